@@ -1,0 +1,33 @@
+package fault
+
+// Code names a refusal in a problem+json reply. Programs branch on it, so a code never changes.
+type Code string
+
+// Codes for any request.
+const (
+	Malformed       Code = "malformed"
+	TooLarge        Code = "too_large"
+	NotFound        Code = "not_found"
+	Conflict        Code = "conflict"
+	Unauthenticated Code = "unauthenticated"
+	Forbidden       Code = "forbidden"
+	Throttled       Code = "throttled"
+	Unavailable     Code = "unavailable"
+	TLSRequired     Code = "tls_required"
+)
+
+// Codes for a refused enrollment, rotation or connection.
+const (
+	TokenUnknown        Code = "token_unknown"
+	TokenExpired        Code = "token_expired"
+	TokenSpent          Code = "token_spent"
+	TokenRevoked        Code = "token_revoked"
+	AgentRevoked        Code = "agent_revoked"
+	CertificateRequired Code = "certificate_required"
+	CertificateUnknown  Code = "certificate_unknown"
+	CertificateExpired  Code = "certificate_expired"
+	CertificateRetired  Code = "certificate_retired"
+	CertificateRevoked  Code = "certificate_revoked"
+	AttestationRequired Code = "attestation_required"
+	AttestationFailed   Code = "attestation_failed"
+)

@@ -1,0 +1,67 @@
+// Package ports declares the interfaces at the I/O boundaries. Use cases are written
+// against them, and adapters provide them.
+package ports
+
+import (
+	"context"
+	"crypto"
+
+	"cyphers.example/scout/domain/attest"
+)
+
+// KeyStore is a key-store string, such as "file", "tpm:?pcrs=7" or a pkcs11: URI.
+type KeyStore string
+
+// KeyKind names a sort of store without saying which device.
+type KeyKind string
+
+// The sorts of store.
+const (
+	FileKey   KeyKind = "file"
+	TPMKey    KeyKind = "tpm"
+	SealedKey KeyKind = "tpm-sealed"
+	PKCS11Key KeyKind = "pkcs11"
+)
+
+// KeyRef is the content of a key file: the key itself, or where it lives in hardware.
+// Treat it as a secret.
+type KeyRef []byte
+
+// KeyOwner marks the keys of one data directory, so that clean-up in a shared token
+// spares everyone else's. It has at most 32 characters from a-z, 0-9 and -.
+type KeyOwner string
+
+// KeyHome says where a key lives.
+type KeyHome struct {
+	Kind KeyKind
+	// Store makes another key beside this one.
+	Store KeyStore
+}
+
+// Key signs with a private key wherever it lives. It is safe for concurrent use, holds
+// nothing that needs closing, and works again by itself when a lost device returns.
+type Key interface {
+	crypto.Signer
+	Ref() KeyRef
+}
+
+// Keys makes, finds and deletes keys in any store. A device's errors are of kind fault.KeyStore.
+type Keys interface {
+	// Create makes a P-384 key.
+	Create(ctx context.Context, store KeyStore, owner KeyOwner) (Key, error)
+	// Open returns a key that is known to sign.
+	Open(ctx context.Context, ref KeyRef) (Key, error)
+	// Locate reads a reference without touching any device.
+	Locate(ref KeyRef) (KeyHome, error)
+	// List returns the owner's keys that outlive their key file, each exactly as Ref gives it.
+	// Only a PKCS#11 token has any.
+	List(ctx context.Context, store KeyStore, owner KeyOwner) ([]KeyRef, error)
+	// Delete removes a key that List returned. One that is already gone is no error.
+	Delete(ctx context.Context, ref KeyRef) error
+}
+
+// Attester is a Key that can prove that it was made inside a TPM.
+type Attester interface {
+	Evidence(ctx context.Context) (attest.Evidence, error)
+	Answer(ctx context.Context, challenge attest.Challenge) (attest.Proof, error)
+}
