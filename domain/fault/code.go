@@ -31,3 +31,6 @@ const (
 	AttestationRequired Code = "attestation_required"
 	AttestationFailed   Code = "attestation_failed"
 )
+
+// PINRejected marks a key store's error that trying again cannot cure, and may make worse.
+const PINRejected Code = "pin_rejected"
