@@ -1,0 +1,89 @@
+// Package dial makes the clients' connections, and tells their failures apart, since a
+// closed port, a plain port and a wrong server each need a different fix.
+package dial
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"sync/atomic"
+	"time"
+
+	"cyphers.example/scout/domain/fault"
+)
+
+const (
+	connectLimit   = 10 * time.Second
+	handshakeLimit = 10 * time.Second
+	requestLimit   = 60 * time.Second
+	idleLimit      = 5 * time.Second
+)
+
+// Client returns an HTTP/1.1 client that verifies servers as config says, also through
+// HTTPS_PROXY, and follows no redirect. For plain HTTP, config may be nil.
+// Set its Timeout to zero to read a streamed reply. Pass its errors to Classify.
+func Client(config *tls.Config) *http.Client {
+	dialer := &net.Dialer{Timeout: connectLimit}
+	direct := &http.Transport{
+		DialContext:            dialer.DialContext,
+		TLSClientConfig:        config,
+		TLSHandshakeTimeout:    handshakeLimit,
+		ResponseHeaderTimeout:  requestLimit,
+		IdleConnTimeout:        idleLimit,
+		MaxResponseHeaderBytes: 64 << 10,
+		DisableCompression:     true,
+		Protocols:              new(http.Protocols),
+	}
+	direct.Protocols.SetHTTP1(true)
+
+	proxied := direct.Clone()
+	proxied.Proxy = http.ProxyFromEnvironment
+	proxied.OnProxyConnectResponse = checkTunnel
+	// This dials only the hop to an https:// proxy, which config is not meant for.
+	proxied.DialTLSContext = (&tls.Dialer{NetDialer: dialer}).DialContext
+
+	return &http.Client{
+		Transport:     transport{direct: direct, proxied: proxied},
+		Timeout:       requestLimit,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}
+
+func checkTunnel(_ context.Context, proxy *url.URL, connect *http.Request, resp *http.Response) error {
+	if resp.StatusCode == http.StatusOK {
+		return nil
+	}
+	return fault.Unreachable.Errorf("the proxy at %s answered %d %s when asked for %s",
+		proxy.Host, resp.StatusCode, http.StatusText(resp.StatusCode), connect.Host).Hint(proxyHint)
+}
+
+// transport marks the errors of a handshake, which look like those of a lost reply.
+type transport struct{ direct, proxied *http.Transport }
+
+type handshakeError struct{ error }
+
+func (e handshakeError) Unwrap() error { return e.error }
+
+func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	route := t.direct
+	if proxy, err := http.ProxyFromEnvironment(req); proxy != nil || err != nil {
+		route = t.proxied
+	}
+	var failed atomic.Bool
+	ctx := httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
+		TLSHandshakeDone: func(_ tls.ConnectionState, err error) { failed.Store(err != nil) },
+	})
+	resp, err := route.RoundTrip(req.WithContext(ctx))
+	if err != nil && failed.Load() {
+		return nil, handshakeError{err}
+	}
+	return resp, err
+}
+
+func (t transport) CloseIdleConnections() {
+	t.direct.CloseIdleConnections()
+	t.proxied.CloseIdleConnections()
+}

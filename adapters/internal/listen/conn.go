@@ -1,0 +1,101 @@
+package listen
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+)
+
+// handshakeRecord is the first byte of every TLS connection, and of no HTTP request.
+const handshakeRecord = 0x16
+
+var errPlainPort = errors.New("TLS on a plain port")
+
+// conn is what net/http sees: plain text, whether or not TLS lies beneath. Given a
+// *tls.Conn it would hang up on any ALPN value that it does not know.
+type conn struct {
+	*socket
+	tls   *tls.Conn            // nil on a plain port
+	state *tls.ConnectionState // nil unless the handshake is done
+
+	opening sync.Once
+	failure error
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	c.opening.Do(func() { c.failure = c.open() })
+	if c.failure != nil {
+		return 0, c.failure
+	}
+	return c.stream().Read(p)
+}
+
+func (c *conn) Write(p []byte) (int, error) { return c.stream().Write(p) }
+
+func (c *conn) Close() error {
+	if c.tls != nil {
+		return c.tls.Close()
+	}
+	return c.socket.Close()
+}
+
+func (c *conn) stream() io.ReadWriter {
+	if c.state != nil {
+		return c.tls
+	}
+	return c.socket
+}
+
+// open looks at the first byte, and shakes hands if the client wants to.
+func (c *conn) open() error {
+	first, err := c.peek()
+	if err != nil || first != handshakeRecord {
+		return err
+	}
+	if c.tls == nil {
+		return errPlainPort // net/http answers it with a plain 400
+	}
+	_ = c.SetWriteDeadline(time.Now().Add(c.port.limits.header)) // net/http has set the one for reading
+	err = c.tls.Handshake()
+	c.computing = false
+	c.endTurn()
+	if err != nil {
+		slog.Debug("TLS handshake failed", "from", c.RemoteAddr().String(), "error", err)
+		return io.EOF // the one error after which net/http writes nothing
+	}
+	c.state = new(c.tls.ConnectionState())
+	return c.SetDeadline(time.Now().Add(c.port.limits.header))
+}
+
+// gated returns a config whose handshakes wait for their turn once the client's hello
+// is in. One that gets no turn ends in an internal_error alert.
+func gated(config *tls.Config) *tls.Config {
+	choose := config.GetConfigForClient
+	config = withoutHTTP2(config).Clone()
+	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		s := hello.Conn.(*socket)
+		if !s.takeTurn(s.port.handshakes) {
+			return nil, errBusy
+		}
+		s.computing = true
+		if choose == nil {
+			return nil, nil
+		}
+		chosen, err := choose(hello)
+		return withoutHTTP2(chosen), err
+	}
+	return config
+}
+
+func withoutHTTP2(config *tls.Config) *tls.Config {
+	if config == nil || !slices.Contains(config.NextProtos, "h2") {
+		return config
+	}
+	config = config.Clone()
+	config.NextProtos = slices.DeleteFunc(slices.Clone(config.NextProtos), func(name string) bool { return name == "h2" })
+	return config
+}

@@ -1,0 +1,122 @@
+// Package listen serves HTTP on ports that anyone can reach. It spends CPU on a bounded
+// number of clients at a time, and lets no slow or silent client hold up another.
+package listen
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"runtime"
+	"time"
+)
+
+// Server serves one handler over HTTP/1.1.
+type Server struct {
+	// Handler is called once a request has arrived whole. To stream a reply for longer
+	// than a minute, it lifts the write deadline with http.ResponseController.
+	Handler http.Handler
+	// MaxBody is the largest request body in bytes. Zero means 1 MiB.
+	MaxBody int64
+
+	limits limits
+}
+
+type limits struct {
+	header, request, reply, idle, shutdown time.Duration
+
+	// Connections that wait for their peer or their turn, and the bytes that they have sent.
+	waiting, waitingBytes int
+
+	handshakes, handlers capacity
+}
+
+func defaultLimits() limits {
+	cores := runtime.GOMAXPROCS(0)
+	return limits{
+		header: 10 * time.Second, request: 30 * time.Second, reply: time.Minute,
+		idle: 30 * time.Second, shutdown: 5 * time.Second,
+		waiting: 4096, waitingBytes: 16 << 20,
+		handshakes: capacity{running: cores, queued: min(512*cores, 2048), wait: 5 * time.Second},
+		// Handlers also wait for the database, which commits many together.
+		handlers: capacity{running: 256, queued: 1024, wait: 5 * time.Second},
+	}
+}
+
+// ServeTLS serves until ctx ends, then lets running requests finish and returns nil.
+// It closes the listener. Plain HTTP is answered with 426.
+func (s Server) ServeTLS(ctx context.Context, listener net.Listener, config *tls.Config) error {
+	return s.serve(ctx, listener, gated(config))
+}
+
+// ServePlain is ServeTLS without TLS, for public data.
+func (s Server) ServePlain(ctx context.Context, listener net.Listener) error {
+	return s.serve(ctx, listener, nil)
+}
+
+func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Config) error {
+	limits := cmp.Or(s.limits, defaultLimits())
+	port := &port{
+		Listener: listener, config: config, limits: limits,
+		handler: s.Handler, maxBody: cmp.Or(s.MaxBody, 1<<20),
+		lobby:      &lobby{maxSockets: limits.waiting, maxBytes: limits.waitingBytes},
+		handshakes: newGate(limits.handshakes), handlers: newGate(limits.handlers),
+	}
+	server := &http.Server{
+		Handler:           port,
+		ReadHeaderTimeout: limits.header,
+		ReadTimeout:       limits.request,
+		WriteTimeout:      limits.reply,
+		IdleTimeout:       limits.idle,
+		MaxHeaderBytes:    16 << 10,
+		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelError),
+		BaseContext:       func(net.Listener) context.Context { return context.WithoutCancel(ctx) },
+		ConnContext:       func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) },
+	}
+	defer server.Close()
+	server.RegisterOnShutdown(port.lobby.dismissUnserved)
+
+	stopped := make(chan error, 1)
+	go func() { stopped <- server.Serve(port) }()
+	select {
+	case err := <-stopped:
+		return fmt.Errorf("serving on %s: %w", listener.Addr(), err)
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), limits.shutdown)
+	defer cancel()
+	if err := server.Shutdown(grace); err != nil {
+		slog.Warn("cut off unfinished requests to stop", "addr", listener.Addr().String())
+	}
+	<-stopped
+	return nil
+}
+
+// port is the state that one listener's connections share.
+type port struct {
+	net.Listener
+	config  *tls.Config // nil on a plain port
+	limits  limits
+	handler http.Handler
+	maxBody int64
+
+	lobby                *lobby
+	handshakes, handlers *gate
+}
+
+// Accept reads nothing, so a silent client costs the next one no time.
+func (p *port) Accept() (net.Conn, error) {
+	raw, err := p.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{socket: &socket{Conn: raw, port: p}}
+	if p.config != nil {
+		c.tls = tls.Server(c.socket, p.config)
+	}
+	p.lobby.enter(c.socket)
+	return c, nil
+}

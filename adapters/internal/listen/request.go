@@ -1,0 +1,68 @@
+package listen
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"cyphers.example/scout/adapters/internal/problem"
+	"cyphers.example/scout/domain/fault"
+)
+
+type connKey struct{}
+
+var errBusy = fault.Unreachable.Errorf("the Hub is too busy").Code(fault.Unavailable).Hint("try again shortly")
+
+// ServeHTTP passes a request on once it is whole and has its turn.
+func (p *port) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c := r.Context().Value(connKey{}).(*conn)
+	if err := p.admit(w, r, c); err != nil {
+		w.Header().Set("Connection", "close")
+		problem.Write(w, r, err)
+		return
+	}
+	defer c.awaitPeer()
+	r.TLS = c.state
+	p.handler.ServeHTTP(w, r)
+}
+
+func (p *port) admit(w http.ResponseWriter, r *http.Request, c *conn) error {
+	if p.config != nil && c.state == nil {
+		w.Header().Set("Upgrade", "TLS/1.3, HTTP/1.1")
+		return fault.Transport.Errorf("this port speaks TLS, and the request was plain HTTP").
+			Code(fault.TLSRequired).Hint("use https://%s", cmp.Or(r.Host, c.LocalAddr().String()))
+	}
+	if err := p.receiveBody(w, r); err != nil {
+		return err
+	}
+	c.served.Store(true)
+	if !c.takeTurn(p.handlers) {
+		// Spread out, so that those refused together do not return together.
+		return errBusy.RetryAfter(time.Second + rand.N(9*time.Second))
+	}
+	p.lobby.leave(c.socket)
+	return nil
+}
+
+// receiveBody reads the body ahead of the handler, so that a slow sender holds no turn.
+func (p *port) receiveBody(w http.ResponseWriter, r *http.Request) error {
+	if r.ContentLength == 0 {
+		return nil
+	}
+	if r.ContentLength > p.maxBody {
+		return problem.TooLarge(p.maxBody)
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, p.maxBody))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return problem.TooLarge(p.maxBody)
+	}
+	if err != nil {
+		return fault.Unreachable.Errorf("the request's body did not arrive whole").Code(fault.Unavailable).Hint("try again")
+	}
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	return nil
+}
