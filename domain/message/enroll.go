@@ -1,0 +1,51 @@
+// Package message holds what Scout and the Hub say to each other. The JSON names are a
+// public contract. Readers ignore unknown fields and allow absent ones, except in the two
+// bodies of /enroll, which therefore never change.
+package message
+
+import (
+	"cyphers.example/scout/domain/attest"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/policy"
+)
+
+// EnrollRequest asks for a first certificate, or for the next one.
+type EnrollRequest struct {
+	CSR      string           `json:"csr_pem"`
+	Token    lineage.Token    `json:"enrollment_token"`
+	Hostname string           `json:"hostname,omitempty"`
+	Segment  identity.Segment `json:"segment,omitempty"`
+	Location string           `json:"location,omitempty"`
+	Labels   identity.Labels  `json:"labels,omitempty"`
+	// Proof travels as a header.
+	Proof attest.Proof `json:"-"`
+}
+
+// EnrollReply is the Hub's answer. Nothing in it is to be believed until checked against the pins.
+type EnrollReply struct {
+	AgentID           identity.AgentID `json:"agent_id"`
+	Certificate       string           `json:"cert_pem"`
+	URI               string           `json:"resource_spiffe_uri"`
+	ReEnrollmentToken lineage.Token    `json:"re_enrollment_token"`
+	SignedPolicy
+}
+
+// SignedPolicy is the current policy with its signer's public key, as PEM.
+type SignedPolicy struct {
+	Policy policy.Signed `json:"acceptance_policy"`
+	Signer string        `json:"acceptance_policy_signer"`
+}
+
+// HubInfo is what the Hub tells anyone who asks.
+type HubInfo struct {
+	// Brokers are tls:// URLs.
+	Brokers     []string            `json:"brokers"`
+	Successions []policy.Succession `json:"successions"`
+}
+
+// AttestRequest asks for a challenge, after /enroll has answered attestation_required.
+type AttestRequest struct {
+	Token lineage.Token `json:"enrollment_token"`
+	attest.Evidence
+}

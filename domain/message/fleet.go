@@ -1,0 +1,89 @@
+package message
+
+import (
+	"encoding/json"
+	"time"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/domain/span"
+)
+
+// MaxSize is the most bytes that a report or a command's result may have.
+const MaxSize = 256 << 10
+
+// WarningCode names a sort of ill health. Programs branch on it, so a code never changes.
+type WarningCode string
+
+// Warning is something wrong that has not stopped the program.
+type Warning struct {
+	Code    WarningCode `json:"code"`
+	Message string      `json:"message"`
+	Hint    string      `json:"hint,omitempty"`
+}
+
+// ProcessID is random for each run of Scout. Two that alternate betray a clone.
+type ProcessID string
+
+// Heartbeat says that a Scout is alive, and how it is.
+type Heartbeat struct {
+	Process ProcessID `json:"process_id"`
+	Version string    `json:"version"`
+	// KeyStore is the sort of store, on the host's word alone.
+	KeyStore      string    `json:"key_store"`
+	PolicyVersion int64     `json:"policy_version"`
+	Warnings      []Warning `json:"warnings"`
+}
+
+// HeartbeatReply lets a Scout catch up on what it missed.
+type HeartbeatReply struct {
+	Interval span.Span `json:"interval"`
+	// Policy is set if the heartbeat named another version than the Hub's.
+	Policy policy.Signed `json:"policy,omitempty"`
+}
+
+// CommandName is one of the few things that the Hub can ask of a host.
+type CommandName string
+
+// The commands. The Hub cannot make a host run anything else.
+const (
+	Ping   CommandName = "ping"
+	Status CommandName = "status"
+	Rotate CommandName = "rotate"
+	Doctor CommandName = "doctor"
+)
+
+// ParseCommandName refuses all but the known commands.
+func ParseCommandName(text string) (CommandName, error) {
+	switch name := CommandName(text); name {
+	case Ping, Status, Rotate, Doctor:
+		return name, nil
+	}
+	return "", fault.Usage.Errorf("%.80q is not a command", text).Code(fault.Malformed).Hint("use ping, status, rotate or doctor")
+}
+
+// CommandID is random, and the same in every repeat of a command. It is a subject token.
+type CommandID string
+
+// Command is sent until its result comes or its deadline passes.
+type Command struct {
+	ID       CommandID   `json:"id"`
+	Name     CommandName `json:"name"`
+	Deadline time.Time   `json:"deadline"`
+	// Remaining is the time to the deadline at sending. Scout goes by it, since its clock may be off.
+	Remaining span.Span `json:"remaining"`
+}
+
+// Result is the outcome of a command. It failed if Error is set.
+type Result struct {
+	Output json.RawMessage `json:"output,omitempty"`
+	Error  string          `json:"error,omitempty"`
+	Hint   string          `json:"hint,omitempty"`
+}
+
+// ReportAck answers a report: stored, or refused for good. A Hub that cannot say yet stays silent.
+type ReportAck struct {
+	Stored bool   `json:"stored"`
+	Error  string `json:"error,omitempty"`
+	Hint   string `json:"hint,omitempty"`
+}

@@ -1,0 +1,145 @@
+package pki
+
+import (
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/hex"
+	"slices"
+	"strings"
+	"time"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+)
+
+const comparePins = "compare with `scout-hub fingerprint` on the Hub. Nothing was sent."
+
+// VerifyHub is Scout's test of the certificates that a server sent: the pinned CA itself
+// issued the leaf, which is a Hub's and valid now. It returns the pinned CA's chain.
+//
+// Finding the pin among them proves nothing, since anyone can append a public CA to their
+// own leaf. The pinned certificate is the only anchor of a path validation.
+func VerifyHub(served []*x509.Certificate, pin Fingerprint, now time.Time) (Chain, error) {
+	pinned, err := findPinned(served, pin)
+	if err != nil {
+		return nil, err
+	}
+	leaf := served[0]
+	if pinned == leaf {
+		return nil, wrongLevel("the server's own leaf certificate", served)
+	}
+	if err := verifyServer(leaf, pinned, nil, now); err != nil {
+		if path := BuildChain(leaf, served); slices.Index(path, pinned) > 1 {
+			return nil, wrongLevel("the root, or another CA above the issuing CA", served)
+		}
+		return nil, err
+	}
+	if !identity.IsHub(identity.URIOf(leaf)) {
+		return nil, fault.Trust.Errorf("its certificate is from the pinned CA, but is not a Hub's: it lacks the SPIFFE path /hub").
+			Hint("check the Hub's address. Nothing was sent.")
+	}
+	return BuildChain(pinned, served[1:]), nil
+}
+
+// VerifyAdmin is the operators' test of a server: the pin is the leaf itself, or a CA that
+// it validates to. A company's CA signs other servers too, so there the name must match.
+func VerifyAdmin(served []*x509.Certificate, pin Fingerprint, host string, now time.Time) error {
+	pinned, err := findPinned(served, pin)
+	if err != nil {
+		return err
+	}
+	leaf := served[0]
+	if err := verifyServer(leaf, pinned, served[1:], now); err != nil {
+		return err
+	}
+	if pinned == leaf || identity.IsHub(identity.URIOf(leaf)) {
+		return nil
+	}
+	if err := leaf.VerifyHostname(host); err != nil {
+		return fault.Trust.Errorf("its certificate is from the pinned CA, but for another server: %w", err).
+			Hint("use a name that the certificate holds, or pin the certificate itself. Nothing was sent.")
+	}
+	return nil
+}
+
+func findPinned(served []*x509.Certificate, pin Fingerprint) (*x509.Certificate, error) {
+	for _, cert := range served {
+		if CertificateFingerprint(cert) == pin {
+			return cert, nil
+		}
+	}
+	return nil, fault.Trust.Errorf("no CA in its chain matches the pin\n  pinned:     %s\n  its issuer: %s",
+		pin, issuerOf(served)).Hint(comparePins)
+}
+
+func wrongLevel(what string, served []*x509.Certificate) error {
+	return fault.Trust.Errorf("the pin is that of %s, and Scout pins the issuing CA\n  its issuer: %s",
+		what, issuerOf(served)).Hint(comparePins)
+}
+
+func issuerOf(served []*x509.Certificate) string {
+	if len(served) > 0 {
+		if path := BuildChain(served[0], served); len(path) > 1 {
+			return CertificateFingerprint(path[1]).String()
+		}
+	}
+	return "not among the certificates sent"
+}
+
+func verifyServer(leaf, anchor *x509.Certificate, intermediates []*x509.Certificate, now time.Time) error {
+	_, err := leaf.Verify(x509.VerifyOptions{
+		Roots:         pool(anchor),
+		Intermediates: pool(intermediates...),
+		CurrentTime:   now,
+		KeyUsages:     []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	})
+	if err == nil {
+		return nil
+	}
+	// The clock is blamed only for a path that is otherwise the pinned one.
+	path := BuildChain(leaf, append([]*x509.Certificate{anchor}, intermediates...))
+	for _, cert := range path[:slices.Index(path, anchor)+1] {
+		if err := CheckCurrent("its certificate", cert, now); err != nil {
+			return err
+		}
+	}
+	return fault.Trust.Errorf("its certificate does not validate to the pin as a server's: %w", err).Hint(comparePins)
+}
+
+// CheckCurrent fails, with both times, if a certificate is not valid by this clock.
+func CheckCurrent(what string, cert *x509.Certificate, now time.Time) error {
+	if ValidityOf(cert).Covers(now) {
+		return nil
+	}
+	return fault.Trust.Errorf("%s is not valid by this host's clock\n  this clock: %s\n  valid:      %s to %s",
+		what, stamp(now), stamp(cert.NotBefore), stamp(cert.NotAfter)).
+		Hint("check the clock here and on the Hub (`timedatectl`)")
+}
+
+func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+func pool(certs ...*x509.Certificate) *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, cert := range certs {
+		pool.AddCert(cert)
+	}
+	return pool
+}
+
+const pinProtocol = "scout-ca-"
+
+// PinProtocol is the extra ALPN value by which a client names its pin, so that a Hub with
+// several CAs answers under the right one. SNI stays free for load balancers.
+func PinProtocol(pin Fingerprint) string { return pinProtocol + pin.Hex() }
+
+// NamedPin returns the pin among a client's ALPN values. It is zero if there is none.
+func NamedPin(protocols []string) Fingerprint {
+	for _, protocol := range protocols {
+		if digits, ok := strings.CutPrefix(protocol, pinProtocol); ok {
+			if sum, err := hex.DecodeString(digits); err == nil && len(sum) == sha256.Size {
+				return Fingerprint{[sha256.Size]byte(sum)}
+			}
+		}
+	}
+	return Fingerprint{}
+}

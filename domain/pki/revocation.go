@@ -1,0 +1,87 @@
+package pki
+
+import (
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"slices"
+	"time"
+
+	"golang.org/x/crypto/ocsp"
+
+	"cyphers.example/scout/domain/fault"
+)
+
+// Verdict is what a staple or a CRL says of a certificate.
+type Verdict int
+
+// The verdicts. Evidence that does not count gives Undetermined.
+const (
+	Undetermined Verdict = iota
+	Good
+	Revoked
+)
+
+// Revocation is one entry of a CRL.
+type Revocation struct {
+	Serial Serial
+	At     time.Time
+}
+
+// JudgeStaple reads an OCSP response. It counts only if the CA itself signed it, it is
+// about this certificate, and it is current.
+func JudgeStaple(staple []byte, leaf, ca *x509.Certificate, now time.Time) Verdict {
+	response, err := ocsp.ParseResponseForCert(staple, leaf, ca)
+	// The parser also accepts any certificate that the CA issued as a responder, a Scout's too.
+	if err != nil || response.CheckSignatureFrom(ca) != nil || !current(response.ThisUpdate, response.NextUpdate, now) {
+		return Undetermined
+	}
+	switch response.Status {
+	case ocsp.Good:
+		return Good
+	case ocsp.Revoked:
+		return Revoked
+	}
+	return Undetermined
+}
+
+// CRL is a revocation list that a CA is known to have signed.
+type CRL struct {
+	issuer                 Fingerprint
+	thisUpdate, nextUpdate time.Time
+	revoked                []Serial
+}
+
+// ParseCRL reads a DER list and checks that the CA itself signed it.
+func ParseCRL(der []byte, ca *x509.Certificate) (CRL, error) {
+	list, err := x509.ParseRevocationList(der)
+	if err != nil {
+		return CRL{}, fault.Protocol.Errorf("the CRL is damaged: %w", err)
+	}
+	if err := list.CheckSignatureFrom(ca); err != nil {
+		return CRL{}, fault.Trust.Errorf("the CRL is not signed by the pinned CA: %w", err)
+	}
+	// A critical extension narrows a list's scope, and then silence about a serial means nothing.
+	if slices.ContainsFunc(list.Extensions, func(e pkix.Extension) bool { return e.Critical }) {
+		return CRL{}, fault.Protocol.Errorf("the CRL is a partial or delta list")
+	}
+	crl := CRL{issuer: CertificateFingerprint(ca), thisUpdate: list.ThisUpdate, nextUpdate: list.NextUpdate}
+	for _, entry := range list.RevokedCertificateEntries {
+		crl.revoked = append(crl.revoked, SerialFromInt(entry.SerialNumber))
+	}
+	return crl, nil
+}
+
+// Judge looks up a certificate of the CA. Another CA's list, or one that is not current, gives Undetermined.
+func (c CRL) Judge(leaf, ca *x509.Certificate, now time.Time) Verdict {
+	switch {
+	case c.issuer != CertificateFingerprint(ca) || !current(c.thisUpdate, c.nextUpdate, now):
+		return Undetermined
+	case slices.Contains(c.revoked, SerialOf(leaf)):
+		return Revoked
+	}
+	return Good
+}
+
+func current(thisUpdate, nextUpdate, now time.Time) bool {
+	return !now.Before(thisUpdate) && now.Before(nextUpdate)
+}

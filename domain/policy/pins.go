@@ -1,0 +1,101 @@
+package policy
+
+import (
+	"crypto"
+	"slices"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/pki"
+)
+
+// Pins are the two fingerprints that a Scout trusts.
+type Pins struct {
+	CA     pki.Fingerprint `json:"ca_fingerprint"`
+	Signer pki.Fingerprint `json:"policy_signer_fp"`
+}
+
+// Course is where successions lead.
+type Course struct {
+	Pins Pins
+	// SignerKey is set if the signer changed.
+	SignerKey crypto.PublicKey
+	// Successions are the stored ones, then those newly taken.
+	Successions []Succession
+}
+
+// Follow walks the Hub's successions from these pins, and skips those that start elsewhere
+// or are from another signer. One that returns to a pin already left fails the whole list,
+// since a CA or signer may have been replaced because it was stolen.
+func (p Pins) Follow(stored, offered []Succession) (Course, error) {
+	course := Course{Pins: p, Successions: slices.Clone(stored)}
+	taken := openAll(stored)
+	left := map[pki.Fingerprint]bool{}
+	for _, earlier := range taken {
+		left[earlier.old] = true
+	}
+	for _, succession := range offered {
+		next, err := succession.open()
+		if err != nil {
+			continue
+		}
+		left[next.old] = true
+		if next.signer != course.Pins.Signer {
+			continue
+		}
+		starts := next.of == ofSigner || next.old == course.Pins.CA
+		if starts && left[next.new] {
+			return Course{}, fault.Trust.Errorf("the Hub sent a succession that leads back to the replaced %s %s", next.of, next.new).
+				Hint("nothing was changed; check `scout-hub ca status`, and who holds the Hub's keys")
+		}
+		// A step signed again by a new signer is kept too, for a config that names only that signer.
+		if (starts || slices.ContainsFunc(taken, next.sameMove)) && !slices.ContainsFunc(taken, next.same) {
+			taken = append(taken, next)
+			course.Successions = append(course.Successions, succession)
+		}
+		switch {
+		case next.of == ofSigner:
+			course.Pins.Signer, course.SignerKey = next.new, next.newKey
+		case starts:
+			course.Pins.CA = next.new
+		}
+	}
+	return course, nil
+}
+
+// LeadTo reports whether successions lead from these pins, as a config gives them, to
+// the stored ones. A pin that the config does not give is not compared.
+func (p Pins) LeadTo(stored Pins, successions []Succession) bool {
+	steps := openAll(successions)
+	signers := reach(p.Signer, steps, func(s step) bool { return s.of == ofSigner })
+	cas := reach(p.CA, steps, func(s step) bool { return s.of == ofCA && (p.Signer.IsZero() || signers[s.signer]) })
+	return (p.Signer.IsZero() || signers[stored.Signer]) && (p.CA.IsZero() || cas[stored.CA])
+}
+
+func reach(start pki.Fingerprint, steps []step, counts func(step) bool) map[pki.Fingerprint]bool {
+	reached := map[pki.Fingerprint]bool{start: true}
+	for size := 0; size < len(reached); {
+		size = len(reached)
+		for _, s := range steps {
+			if counts(s) && reached[s.old] {
+				reached[s.new] = true
+			}
+		}
+	}
+	return reached
+}
+
+func openAll(successions []Succession) []step {
+	var steps []step
+	for _, succession := range successions {
+		if opened, err := succession.open(); err == nil {
+			steps = append(steps, opened)
+		}
+	}
+	return steps
+}
+
+func (s step) sameMove(other step) bool {
+	return s.of == other.of && s.old == other.old && s.new == other.new
+}
+
+func (s step) same(other step) bool { return s.sameMove(other) && s.signer == other.signer }
