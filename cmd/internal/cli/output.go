@@ -1,0 +1,77 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"reflect"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"cyphers.example/scout/domain/fault"
+)
+
+// JSON reports whether --json was given.
+func JSON(cmd *cobra.Command) bool {
+	wanted, _ := cmd.Flags().GetBool(jsonFlag)
+	return wanted
+}
+
+// Print writes a command's result: data under --json, otherwise the parts for people,
+// such as a Table, Fields or a Line, with a blank line between them.
+func Print[T any](cmd *cobra.Command, data T, parts ...fmt.Stringer) error {
+	if JSON(cmd) {
+		return PrintJSON(cmd, data)
+	}
+	var blocks []string
+	for _, part := range parts {
+		if block := part.String(); block != "" {
+			blocks = append(blocks, block)
+		}
+	}
+	return write(cmd, strings.Join(blocks, "\n"))
+}
+
+// PrintJSON writes data as indented JSON, and a nil slice as [].
+func PrintJSON[T any](cmd *cobra.Command, data T) error {
+	if value := reflect.ValueOf(data); value.Kind() == reflect.Slice && value.Len() == 0 {
+		return write(cmd, "[]\n")
+	}
+	var encoded bytes.Buffer
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	if err := encoder.Encode(data); err != nil {
+		return err
+	}
+	// Package json lets these through, and a terminal would act on them.
+	var safe strings.Builder
+	for _, r := range encoded.String() {
+		if r != '\n' && unicode.In(r, unicode.Cc, unicode.Bidi_Control) {
+			fmt.Fprintf(&safe, `\u%04x`, r)
+		} else {
+			safe.WriteRune(r)
+		}
+	}
+	return write(cmd, safe.String())
+}
+
+func write(cmd *cobra.Command, output string) error {
+	if _, err := io.WriteString(cmd.OutOrStdout(), output); err != nil {
+		return fault.LocalState.Errorf("cannot write the output: %w", err).Hint("check where standard output leads")
+	}
+	return nil
+}
+
+// Line is a sentence for Print, formatted as by fmt.Sprintf. Control characters other
+// than line breaks are spelled out.
+func Line(format string, args ...any) fmt.Stringer {
+	return line(printableLines(fmt.Sprintf(format, args...)) + "\n")
+}
+
+type line string
+
+func (l line) String() string { return string(l) }

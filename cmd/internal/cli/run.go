@@ -1,0 +1,185 @@
+// Package cli gives both programs the same manners: where settings come from, how
+// secrets are read, what output and errors look like, and what an exit code means.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/text"
+)
+
+// Main runs the command line and returns the exit code. SIGINT or SIGTERM ends the
+// command's context, and a second one ends the process.
+//
+// It gives root --config, --json, --log-format, --log-level and a version command.
+// Commands use RunE, by when their flags hold the settings from every source.
+// A command without Args takes no arguments.
+func Main(root *cobra.Command, options ...Option) int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+	return Run(ctx, root, os.Args[1:], options...)
+}
+
+// Run is Main with a given context and arguments. A command tree runs only once.
+func Run(ctx context.Context, root *cobra.Command, args []string, options ...Option) int {
+	p := &program{root: root}
+	for _, option := range options {
+		option(p)
+	}
+	p.dress()
+	root.SetArgs(append([]string{}, args...)) // never nil, for which cobra takes os.Args
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	if !p.started {
+		err = misuse(cmd, err)
+	}
+	report(root.ErrOrStderr(), root.Name(), err)
+	return int(fault.KindOf(err))
+}
+
+// Option adjusts how a program reads its config file.
+type Option func(*program)
+
+type program struct {
+	root          *cobra.Command
+	defaultConfig string
+	sections      []section
+	configPath    string
+	logging       logging
+	started       bool // the command line was accepted
+}
+
+// extraCommands are those that a build tag adds.
+var extraCommands []func() *cobra.Command
+
+func (p *program) dress() {
+	root := p.root
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.Version = Version()
+	root.SuggestionsMinimumDistance = 2
+
+	flags := root.PersistentFlags()
+	flags.StringVar(&p.configPath, configFlag, p.defaultConfig, "TOML `file` of settings, named as flags are but with underscores")
+	flags.Bool(jsonFlag, false, "print data as JSON")
+	p.logging.addFlags(flags)
+
+	root.AddCommand(versionCommand())
+	for _, extra := range extraCommands {
+		root.AddCommand(extra())
+	}
+	walk(root, p.prepare)
+	root.InitDefaultCompletionCmd()
+	walk(root, refuseUnknownSubcommands)
+}
+
+// prepare has a command load its settings once its arguments are accepted, which is
+// before any hook of its own and before cobra looks for required flags.
+func (p *program) prepare(cmd *cobra.Command) {
+	run, accept := cmd.RunE, cmd.Args
+	if run == nil {
+		return
+	}
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if accept == nil {
+			accept = noArguments
+		}
+		if err := accept(cmd, args); err != nil {
+			return err
+		}
+		if err := p.loadSettings(cmd); err != nil {
+			return err
+		}
+		p.logging.start(cmd.ErrOrStderr())
+		return nil
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		p.started = true
+		return run(cmd, args)
+	}
+}
+
+// noArguments does not repeat a stray argument, which may be a token that lost its flag.
+func noArguments(cmd *cobra.Command, args []string) error {
+	switch {
+	case len(args) == 0:
+		return nil
+	case cmd.HasSubCommands():
+		return unknownCommand(cmd, args[0])
+	default:
+		return fmt.Errorf("`%s` takes only flags, and was given an argument", cmd.CommandPath())
+	}
+}
+
+// refuseUnknownSubcommands makes a typo under a group an error. Cobra would print the
+// group's help and succeed.
+func refuseUnknownSubcommands(cmd *cobra.Command) {
+	if !cmd.Runnable() && cmd.HasSubCommands() {
+		cmd.Args = noArguments
+		cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		cmd.FParseErrWhitelist.UnknownFlags = true // the mistyped command is the better thing to name
+	}
+}
+
+func unknownCommand(group *cobra.Command, name string) error {
+	err := fault.Usage.Errorf("`%s` has no command %q", group.CommandPath(), name)
+	group.SuggestionsMinimumDistance = 2
+	if near := group.SuggestionsFor(name); len(near) > 0 {
+		return err.Hint("did you mean `%s %s`?", group.CommandPath(), near[0])
+	}
+	return err
+}
+
+func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
+	visit(cmd)
+	for _, child := range cmd.Commands() {
+		walk(child, visit)
+	}
+}
+
+// misuse gives a kind and a hint to an error from before the command began.
+func misuse(cmd *cobra.Command, err error) error {
+	err = rewordFlagError(err)
+	if fault.HintOf(err) != "" {
+		return err
+	}
+	kind := fault.Usage
+	if _, known := errors.AsType[*fault.Error](err); known {
+		kind = fault.KindOf(err)
+	}
+	return kind.Errorf("%w", err).Hint("usage: %s; see `%s --help`", usageLine(cmd), cmd.CommandPath())
+}
+
+func usageLine(cmd *cobra.Command) string {
+	if cmd.HasSubCommands() {
+		return cmd.CommandPath() + " COMMAND"
+	}
+	return cmd.UseLine()
+}
+
+func report(w io.Writer, program string, err error) {
+	fmt.Fprintf(w, "%s: %s\n", program, printableLines(err.Error()))
+	if hint := fault.HintOf(err); hint != "" {
+		fmt.Fprintf(w, "hint: %s\n", printableLines(hint))
+	}
+}
+
+func printableLines(message string) string {
+	lines := strings.Split(message, "\n")
+	for i, line := range lines {
+		lines[i] = text.Printable(line)
+	}
+	return strings.Join(lines, "\n")
+}

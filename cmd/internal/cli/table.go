@@ -1,0 +1,115 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+
+	"golang.org/x/text/width"
+
+	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/domain/text"
+)
+
+// Table is rows of cells in aligned columns, the first row being the heading.
+// An empty cell shows as "-", and control characters are spelled out.
+type Table [][]string
+
+// Row adds a row.
+func (t *Table) Row(cells ...string) { *t = append(*t, cells) }
+
+func (t Table) String() string {
+	shown := func(cell string) string { return text.Printable(cmp.Or(cell, "-")) }
+	var widths []int
+	for _, row := range t {
+		for i, cell := range row {
+			if i == len(widths) {
+				widths = append(widths, 0)
+			}
+			widths[i] = max(widths[i], columns(shown(cell)))
+		}
+	}
+	var out strings.Builder
+	for _, row := range t {
+		for i, cell := range row {
+			cell = shown(cell)
+			out.WriteString(cell)
+			if i < len(row)-1 {
+				out.WriteString(strings.Repeat(" ", widths[i]-columns(cell)+2))
+			}
+		}
+		out.WriteByte('\n')
+	}
+	return out.String()
+}
+
+// Fields is one record as "name: value" lines. A field without a value is left out.
+type Fields [][2]string
+
+// Add adds a field. One without a name continues the field above it.
+func (f *Fields) Add(name, value string) { *f = append(*f, [2]string{name, value}) }
+
+func (f Fields) String() string {
+	var table Table
+	for _, field := range f {
+		name, value := field[0]+":", field[1]
+		if name == ":" {
+			name = " "
+		}
+		if value != "" {
+			table.Row(name, value)
+		}
+	}
+	return table.String()
+}
+
+// columns is how wide a terminal draws s.
+func columns(s string) (total int) {
+	for _, r := range s {
+		switch kind := width.LookupRune(r).Kind(); {
+		case unicode.In(r, unicode.Mn, unicode.Me, unicode.Cf):
+		case kind == width.EastAsianWide, kind == width.EastAsianFullwidth:
+			total += 2
+		default:
+			total++
+		}
+	}
+	return total
+}
+
+// Relative says how far t is from now: "in 46 d", "3 min ago". The zero time is "never".
+func Relative(t, now time.Time) string {
+	switch distance := t.Sub(now); {
+	case t.IsZero():
+		return "never"
+	case distance >= time.Second:
+		return "in " + roughly(distance)
+	case distance <= -time.Second:
+		return roughly(distance.Abs()) + " ago"
+	default:
+		return "now"
+	}
+}
+
+// Moment is the time in UTC together with Relative: "2027-01-31 09:30:00 UTC (in 46 d)".
+func Moment(t, now time.Time) string {
+	if t.IsZero() {
+		return Relative(t, now)
+	}
+	return fmt.Sprintf("%s UTC (%s)", t.UTC().Format(time.DateTime), Relative(t, now))
+}
+
+// roughly rounds down, to the largest unit of which there are at least two.
+func roughly(d time.Duration) string {
+	for _, unit := range []struct {
+		size time.Duration
+		name string
+	}{{span.Year, "y"}, {span.Day, "d"}, {time.Hour, "h"}, {time.Minute, "min"}} {
+		if d >= 2*unit.size {
+			return fmt.Sprintf("%d %s", d/unit.size, unit.name)
+		}
+	}
+	return fmt.Sprintf("%d s", d/time.Second)
+}
