@@ -37,7 +37,7 @@ func Classify(addr string, err error) error {
 	if request, ok := errors.AsType[*url.Error](err); ok {
 		err = request.Err
 	}
-	inHandshake := is[handshakeError](err) || errors.Is(err, nats.ErrTLS)
+	inHandshake := duringHandshake(err)
 	cause := printable{err}
 	switch {
 	case operation(err) == "proxyconnect":
@@ -84,6 +84,11 @@ func operation(err error) string {
 		return op.Op
 	}
 	return ""
+}
+
+func duringHandshake(err error) bool {
+	// nats.go also counts a connection that closes just afterwards as a TLS error.
+	return is[handshakeError](err) || errors.Is(err, nats.ErrTLS) && !strings.Contains(err.Error(), "after TLS handshake")
 }
 
 func untrusted(err error) bool {
