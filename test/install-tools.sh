@@ -1,0 +1,70 @@
+#!/bin/sh
+# Installs the outside programs that the tests drive. Where it cannot, it prints the
+# line that would, and leaves those tests to be skipped.
+set -eu
+PATH=$PATH:/usr/sbin:/sbin
+for dir in /usr/lib/postgresql/*/bin; do PATH=$PATH:$dir; done
+
+missing=
+while read -r program package; do
+	command -v "$program" >/dev/null || missing="$missing $package"
+done <<'LIST'
+swtpm swtpm
+swtpm_setup swtpm-tools
+tpm2 tpm2-tools
+softhsm2-util softhsm2
+pkcs11-tool opensc
+openssl openssl
+curl curl
+chromium chromium
+ip iproute2
+initdb postgresql
+haproxy haproxy
+dash dash
+shellcheck shellcheck
+systemd-analyze systemd
+nginx nginx-light
+promtool prometheus
+rpm rpm
+LIST
+[ -n "$missing" ] || exit 0
+
+# The tests start their own servers, so the packages' services stay off, now and at boot.
+# shellcheck disable=SC2016 # it is expanded by the shell that runs it
+install='
+set -eu
+policy=/usr/sbin/policy-rc.d
+if [ ! -e $policy ]; then
+	trap "rm -f $policy" EXIT
+	trap "exit 1" HUP INT TERM
+	printf "#!/bin/sh\nexit 101\n" >$policy
+	chmod 755 $policy
+fi
+export DEBIAN_FRONTEND=noninteractive
+apt-get update -qq
+apt-get install -qq -y --no-install-recommends "$@" >/dev/null
+for package; do
+	case $package in
+	postgresql | haproxy | nginx-light | prometheus) systemctl disable "${package%-light}" 2>/dev/null || true ;;
+	esac
+done'
+
+as_root() {
+	if [ "$(id -u)" = 0 ]; then
+		"$@"
+	elif ! command -v sudo >/dev/null; then
+		return 1
+	elif [ -t 0 ]; then
+		sudo "$@"
+	else
+		sudo -n "$@"
+	fi
+}
+
+if command -v apt-get >/dev/null; then
+	echo "Installing what the tests need:$missing"
+	# shellcheck disable=SC2086 # one word a package
+	as_root sh -c "$install" sh $missing && exit 0
+fi
+echo "Some tests will be skipped. To run them all:"
+echo "  sudo apt-get install --no-install-recommends$missing"
