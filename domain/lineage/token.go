@@ -29,8 +29,7 @@ const (
 
 func (k TokenKind) prefix() string { return "scout_" + string(k) + "_" }
 
-// NewToken makes a random token.
-func NewToken(kind TokenKind) Token {
+func newToken(kind TokenKind) Token {
 	var secret [32]byte
 	_, _ = rand.Read(secret[:]) // never fails
 	return Token(kind.prefix() + hex.EncodeToString(secret[:]))

@@ -1,0 +1,88 @@
+// Package enrollment is the Hub's side of identity: it makes tokens, trades them for
+// certificates, and judges the certificates that hosts present.
+package enrollment
+
+import (
+	"crypto/x509"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
+
+	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/domain/settings"
+	"cyphers.example/scout/ports"
+)
+
+// Authority is what enrollment needs of the CAs and the signer. It answers from memory.
+type Authority interface {
+	TrustDomain() spiffeid.TrustDomain
+	// Secret is the deployment's, made at init and kept in the database.
+	Secret() []byte
+	// Issuer is the named CA if it is held and not retired, and otherwise the current one.
+	Issuer(named pki.Fingerprint) pki.Issuer
+	// Accepted are the CAs that are not retired.
+	Accepted() []*x509.Certificate
+	// Pins are those of the current CA and signer.
+	Pins() policy.Pins
+	Policy() message.SignedPolicy
+	Successions() []policy.Succession
+}
+
+// Store is what enrollment needs of the database.
+type Store interface {
+	ports.Families
+	ports.Tokens
+}
+
+// Service serves the enrollment port. All its exported fields but TPMRoots are required.
+type Service struct {
+	Store     Store
+	Authority Authority
+	Settings  func() settings.Settings
+	Refusals  *state.Refusals
+	Now       func() time.Time
+	// URL and Brokers are the addresses to hand out.
+	URL      string
+	Brokers  []string
+	TPMRoots *x509.CertPool
+
+	retired             retirements
+	enrolled, rotations atomic.Int64
+}
+
+// Peer is the other end of a connection.
+type Peer struct {
+	Addr netip.Addr
+	// Certificate is nil if it presented none.
+	Certificate *x509.Certificate
+	// Pin is the CA that it named, if any.
+	Pin pki.Fingerprint
+}
+
+func (p Peer) origin() audit.Origin { return audit.Origin{Actor: audit.Host, Addr: p.Addr} }
+
+// Answered returns how many enrollments and rotations were answered since the start.
+func (s *Service) Answered() (enrollments, rotations int64) {
+	return s.enrolled.Load(), s.rotations.Load()
+}
+
+// counted passes an error on, and audits it if it is a refusal.
+func (s *Service) counted(err error, peer Peer, agent identity.AgentID) error {
+	switch code := fault.CodeOf(err); {
+	case fault.KindOf(err) != fault.Denied:
+	case code == fault.AttestationRequired: // a step of every attested enrollment
+	case code == fault.CertificateUnknown: // anyone can write any agent's name in one
+		s.Refusals.Count(peer.origin().Did("agent.refuse", s.Now(), "%s", code))
+	default:
+		s.Refusals.Count(peer.origin().Did("agent.refuse", s.Now(), "%s", code).About(agent))
+	}
+	return err
+}

@@ -1,0 +1,120 @@
+// Package state keeps a Hub's local copies of what all Hubs share, and writes to the shared
+// store without losing anyone's edit. The copies serve while the database is away.
+package state
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"sync/atomic"
+
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/ports"
+)
+
+// ErrUnchanged is what an edit returns to end an Update, with no error and nothing written.
+var ErrUnchanged = errors.New("nothing to change")
+
+// Document is the local copy of one versioned JSON document.
+type Document[T any] struct {
+	store ports.Documents
+	name  ports.DocumentName
+	blank func() T
+	local atomic.Pointer[versioned[T]]
+}
+
+type versioned[T any] struct {
+	version int64
+	value   T
+}
+
+// Open reads a document. blank gives the value of one that was never written, and of any field that it lacks.
+func Open[T any](ctx context.Context, store ports.Documents, name ports.DocumentName, blank func() T) (*Document[T], error) {
+	d := &Document[T]{store: store, name: name, blank: blank}
+	d.local.Store(&versioned[T]{value: blank()})
+	return d, d.Refresh(ctx)
+}
+
+// Get returns the local copy, which is shared and must not be changed.
+func (d *Document[T]) Get() T { return d.local.Load().value }
+
+// Version is that of the local copy: 0 if the document was never written.
+func (d *Document[T]) Version() int64 { return d.local.Load().version }
+
+// Refresh adopts a newer version, if the store has one.
+func (d *Document[T]) Refresh(ctx context.Context) error {
+	stored, err := d.read(ctx)
+	if err == nil {
+		d.adopt(stored)
+	}
+	return err
+}
+
+// Update applies an edit to the stored value by compare-and-set. After a lost race the edit
+// runs again on the winner's value, so both are kept.
+func (d *Document[T]) Update(ctx context.Context, edit func(*T) ([]audit.Event, error)) error {
+	return d.update(ctx, func(v *versioned[T]) ([]audit.Event, error) { return edit(&v.value) })
+}
+
+// Seed writes the first version, and reports whether it did. After that the store owns the document.
+func (d *Document[T]) Seed(ctx context.Context, value T, events ...audit.Event) (seeded bool, err error) {
+	err = d.update(ctx, func(v *versioned[T]) ([]audit.Event, error) {
+		if seeded = v.version == 0; !seeded {
+			return nil, ErrUnchanged
+		}
+		v.value = value
+		return events, nil
+	})
+	return seeded && err == nil, err
+}
+
+func (d *Document[T]) update(ctx context.Context, edit func(*versioned[T]) ([]audit.Event, error)) error {
+	for {
+		next, err := d.read(ctx)
+		if err != nil {
+			return err
+		}
+		events, err := edit(next)
+		if errors.Is(err, ErrUnchanged) {
+			return d.Refresh(ctx)
+		} else if err != nil {
+			return err
+		}
+		body, err := json.Marshal(next.value)
+		if err != nil {
+			return err
+		}
+		err = d.store.PutDocument(ctx, d.name, ports.Document{Version: next.version, Body: body}, events...)
+		if err == nil {
+			next.version++
+			d.adopt(next)
+		}
+		if !errors.Is(err, ports.ErrConflict) {
+			return err
+		}
+	}
+}
+
+func (d *Document[T]) read(ctx context.Context) (*versioned[T], error) {
+	doc, err := d.store.Document(ctx, d.name)
+	if err != nil {
+		return nil, err
+	}
+	stored := &versioned[T]{version: doc.Version, value: d.blank()}
+	if doc.Version > 0 {
+		if err := json.Unmarshal(doc.Body, &stored.value); err != nil {
+			return nil, fault.LocalState.Errorf("the database's %s document is damaged: %w", d.name, err).
+				Hint("restore a backup with `scout-hub restore`")
+		}
+	}
+	return stored, nil
+}
+
+func (d *Document[T]) adopt(next *versioned[T]) {
+	for {
+		if held := d.local.Load(); held.version >= next.version || d.local.CompareAndSwap(held, next) {
+			return
+		}
+	}
+}

@@ -1,0 +1,124 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"cyphers.example/scout/ports"
+)
+
+const (
+	pollInterval = 250 * time.Millisecond
+	pollTimeout  = 5 * time.Second
+)
+
+// Watch polls the store's change counter, which is how a Hub learns of revocations and
+// edits, its own and other Hubs' alike.
+type Watch struct {
+	store     ports.Documents
+	followers []*follower
+	away      atomic.Bool
+}
+
+type follower struct {
+	steps []func(context.Context) error
+	seen  int64
+	wake  chan int64
+}
+
+const never = -1
+
+// NewWatch returns a watch that nothing follows yet.
+func NewWatch(store ports.Documents) *Watch { return &Watch{store: store} }
+
+// Follow has the steps run, in order, after each change and when the database is back from
+// an outage. After an error they run again. Followers do not wait for each other, so a
+// slow signature delays no revocation. Call it before Run.
+func (w *Watch) Follow(steps ...func(context.Context) error) {
+	w.followers = append(w.followers, &follower{steps: steps, seen: never, wake: make(chan int64, 1)})
+}
+
+// Away reports whether the last poll failed.
+func (w *Watch) Away() bool { return w.away.Load() }
+
+// Run polls until ctx ends.
+func (w *Watch) Run(ctx context.Context) {
+	var followers sync.WaitGroup
+	defer followers.Wait()
+	for _, f := range w.followers {
+		followers.Go(func() { f.run(ctx) })
+	}
+	var outages int64
+	Every(ctx, pollInterval, func() {
+		poll, cancel := context.WithTimeout(ctx, pollTimeout)
+		defer cancel()
+		counter, err := w.store.Changes(poll)
+		switch wasAway := w.away.Swap(err != nil); {
+		case ctx.Err() != nil:
+			return
+		case err != nil && !wasAway:
+			slog.Error("the database is away; connected Scouts stay connected", "error", err)
+			return
+		case err != nil:
+			return
+		case wasAway:
+			outages++
+			slog.Info("the database is back")
+		}
+		for _, f := range w.followers {
+			select {
+			case f.wake <- counter + outages: // an outage counts as a change
+			default:
+			}
+		}
+	})
+}
+
+func (f *follower) run(ctx context.Context) {
+	failing := false
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case counter := <-f.wake:
+			err := f.catchUp(ctx, counter)
+			if err != nil && !failing && ctx.Err() == nil {
+				slog.Warn("cannot take up a change yet", "error", err)
+			}
+			failing = err != nil
+		}
+	}
+}
+
+func (f *follower) catchUp(ctx context.Context, counter int64) error {
+	if counter == f.seen {
+		return nil
+	}
+	// A failed step does not hold back the rest, which may be the ones that cut a connection.
+	var errs []error
+	for _, step := range f.steps {
+		errs = append(errs, step(ctx))
+	}
+	err := errors.Join(errs...)
+	if err == nil {
+		f.seen = counter
+	}
+	return err
+}
+
+// Every calls work at once, and then at each interval until ctx ends.
+func Every(ctx context.Context, interval time.Duration, work func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for ctx.Err() == nil {
+		work()
+		select {
+		case <-ctx.Done():
+		case <-ticker.C:
+		}
+	}
+}

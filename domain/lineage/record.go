@@ -1,0 +1,119 @@
+package lineage
+
+import (
+	"crypto/x509"
+	"time"
+
+	"cyphers.example/scout/domain/attest"
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/pki"
+)
+
+// Agent is the Hub's record of one host.
+type Agent struct {
+	ID identity.AgentID
+	// Revision counts the record's changes. It is 0 for an agent that is not stored.
+	Revision int64
+	identity.Profile
+	// Bound is what its token fixed, which no rotation changes.
+	Bound Binding
+	// Chip is the TPM that each of its keys must be proven to be in, if any.
+	Chip attest.Chip
+	// Current is the active certificate or, until one is used, the newest candidate.
+	Current Summary
+	// Highest is the highest generation issued or adopted. Floor is the last adopted or
+	// recovered one: no unknown certificate at or below it is adopted.
+	Highest, Floor pki.Generation
+
+	EnrolledAt time.Time
+	// SeenAt is when the host last caused a change. Heartbeats are recorded apart.
+	SeenAt         time.Time
+	RevokedAt      time.Time
+	CloneSuspected bool
+	// Pruned is set on what is left of a forgotten agent: its id, which blocks adoption.
+	Pruned bool
+}
+
+// Status says whether an agent can connect.
+type Status string
+
+// The statuses.
+const (
+	StatusActive  Status = "active"
+	StatusExpired Status = "expired"
+	StatusRevoked Status = "revoked"
+)
+
+// Status returns the agent's status at a time.
+func (a Agent) Status(now time.Time) Status {
+	switch {
+	case a.Barred():
+		return StatusRevoked
+	case now.After(a.Current.NotAfter):
+		return StatusExpired
+	}
+	return StatusActive
+}
+
+// Barred reports whether the agent was revoked or pruned.
+func (a Agent) Barred() bool { return a.Pruned || !a.RevokedAt.IsZero() }
+
+// State is where a certificate stands among its agent's.
+type State string
+
+// The states. Active and Candidate are the live ones.
+const (
+	Candidate State = "candidate" // issued, and not yet used
+	Active    State = "active"
+	Retired   State = "retired" // another was used after it
+	Revoked   State = "revoked" // listed in the CRL
+)
+
+// Summary tells one certificate from another.
+type Summary struct {
+	Serial pki.Serial
+	CA     pki.Fingerprint
+	identity.Validity
+}
+
+// Certificate is the Hub's record of a certificate that it issued to a Scout.
+type Certificate struct {
+	Summary
+	DER []byte
+	// Key and Token identify the request, so that a repeat of it gets the same answer.
+	// An adopted certificate has no Token.
+	Key   pki.Fingerprint
+	Token Digest
+
+	State    State
+	IssuedAt time.Time
+	// EndedAt is when it was retired or revoked.
+	EndedAt time.Time
+}
+
+func record(cert *x509.Certificate, ca pki.Fingerprint, state State, now time.Time) Certificate {
+	return Certificate{
+		Summary: Summary{Serial: pki.SerialOf(cert), CA: ca, Validity: pki.ValidityOf(cert)},
+		DER:     cert.Raw, Key: pki.KeyFingerprint(cert.PublicKey), State: state, IssuedAt: now,
+	}
+}
+
+// Live reports whether the certificate is active or a candidate.
+func (c Certificate) Live() bool { return c.State == Active || c.State == Candidate }
+
+// Change is what one transaction does to one agent, in the order of these fields.
+type Change struct {
+	// Spend, if set, is a token to use once. The change fails if it is revoked or used up.
+	Spend Digest
+	// Agent is the record as it is to be. The change fails unless its Revision is still the stored one.
+	Agent Agent
+	// RevokeAt, if set, revokes every stored certificate of the agent that is not yet
+	// revoked, retired ones too. Every Hub learns of it through the change counter.
+	RevokeAt time.Time
+	// VoidRecovery revokes the agent's recovery tokens.
+	VoidRecovery bool
+	// Moved are stored certificates with a new State and EndedAt. Added are new.
+	Moved, Added []Certificate
+	Events       []audit.Event
+}

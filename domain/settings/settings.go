@@ -1,0 +1,77 @@
+// Package settings holds what operators can change on a running Hub.
+package settings
+
+import (
+	"strings"
+	"time"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/span"
+)
+
+// Settings apply to every Hub of a deployment, without a restart.
+type Settings struct {
+	CertLifetime      span.Span `json:"cert_lifetime"`
+	TokenTTL          span.Span `json:"token_ttl"`
+	HeartbeatInterval span.Span `json:"heartbeat_interval"`
+	ExpiryGrace       span.Span `json:"expiry_grace"`
+	AuditRetention    span.Span `json:"audit_retention"`
+}
+
+// Name is a setting's name in JSON and in a config file.
+type Name string
+
+// Setting describes one of the settings.
+type Setting struct {
+	Name              Name
+	Meaning           string
+	Default, Min, Max time.Duration
+	field             func(*Settings) *span.Span
+}
+
+// All describes every setting.
+func All() []Setting {
+	return []Setting{
+		{"cert_lifetime", "life of a Scout's certificate", 47 * span.Day, 10 * time.Second, 2*span.Year + span.Day,
+			func(s *Settings) *span.Span { return &s.CertLifetime }},
+		{"token_ttl", "life of a token made without --ttl", time.Hour, time.Second, 10 * span.Year,
+			func(s *Settings) *span.Span { return &s.TokenTTL }},
+		{"heartbeat_interval", "time between a Scout's heartbeats", 30 * time.Second, time.Second, time.Hour,
+			func(s *Settings) *span.Span { return &s.HeartbeatInterval }},
+		{"expiry_grace", "how long an expired certificate can still rotate", 180 * span.Day, 0, 20 * span.Year,
+			func(s *Settings) *span.Span { return &s.ExpiryGrace }},
+		{"audit_retention", "how long audit events are kept", span.Year, time.Second, 100 * span.Year,
+			func(s *Settings) *span.Span { return &s.AuditRetention }},
+	}
+}
+
+// Defaults are the settings of a Hub that was given none.
+func Defaults() Settings {
+	var defaults Settings
+	for _, setting := range All() {
+		*setting.field(&defaults) = span.Span(setting.Default)
+	}
+	return defaults
+}
+
+// Of returns this setting's value.
+func (s Setting) Of(settings Settings) span.Span { return *s.field(&settings) }
+
+// Set changes one setting, within its limits. The name may be spelled as its flag is.
+func (s *Settings) Set(name Name, value span.Span) error {
+	var names []string
+	for _, setting := range All() {
+		names = append(names, string(setting.Name))
+		if string(setting.Name) != strings.ReplaceAll(string(name), "-", "_") {
+			continue
+		}
+		if value.Duration() < setting.Min || value.Duration() > setting.Max {
+			return fault.Usage.Errorf("%s cannot be %s", setting.Name, value).Code(fault.Malformed).
+				Hint("use from %s to %s", span.Span(setting.Min), span.Span(setting.Max))
+		}
+		*setting.field(s) = value
+		return nil
+	}
+	return fault.Usage.Errorf("there is no setting %.80q", name).Code(fault.Malformed).
+		Hint("the settings are %s", strings.Join(names, ", "))
+}

@@ -1,0 +1,61 @@
+package ports
+
+import (
+	"context"
+	"crypto/x509"
+	"time"
+
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/pki"
+)
+
+// Standing is what OCSP needs to know of a certificate, a Scout's or a Hub's.
+type Standing struct {
+	CA pki.Fingerprint
+	// RevokedAt is zero unless it is revoked. A retired certificate is not.
+	RevokedAt time.Time
+	IsHub     bool
+}
+
+// Revocations keeps the Hubs' own certificates, and says what is revoked.
+type Revocations interface {
+	AddHubCertificate(ctx context.Context, cert *x509.Certificate, ca pki.Fingerprint) error
+	// RevokeHubCertificate fails with ErrNotFound. It goes by the event's time, and keeps an earlier one.
+	RevokeHubCertificate(ctx context.Context, serial pki.Serial, event audit.Event) error
+	// Standing fails with ErrNotFound.
+	Standing(ctx context.Context, serial pki.Serial) (Standing, error)
+	// Revoked lists a CA's revoked certificates, of both sorts, that have not expired by a time.
+	Revoked(ctx context.Context, ca pki.Fingerprint, now time.Time) ([]pki.Revocation, error)
+}
+
+// NodeID names one Hub process's data directory.
+type NodeID string
+
+// Node is what a Hub tells the others of itself.
+type Node struct {
+	ID     NodeID    `json:"id"`
+	Name   string    `json:"name"`
+	SeenAt time.Time `json:"seen_at"`
+	// Keys are the CA and signer keys that it can sign with.
+	Keys []pki.Fingerprint `json:"keys"`
+}
+
+// Nodes keeps the latest word of each Hub that shares the database.
+type Nodes interface {
+	Announce(ctx context.Context, node Node) error
+	// Leave removes a Hub that is stopping.
+	Leave(ctx context.Context, id NodeID) error
+	Nodes(ctx context.Context) ([]Node, error)
+}
+
+// KeyRing keeps one Hub's key files, by the fingerprint of the public key.
+// Private keys never enter the database.
+type KeyRing interface {
+	// Load fails with ErrNotFound.
+	Load(key pki.Fingerprint) (KeyRef, error)
+	// Save is durable when it returns.
+	Save(key pki.Fingerprint, ref KeyRef) error
+	Held() ([]pki.Fingerprint, error)
+	// Owner marks the keys that this Hub makes in a token.
+	Owner() KeyOwner
+}

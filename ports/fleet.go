@@ -1,0 +1,93 @@
+package ports
+
+import (
+	"context"
+	"encoding/json"
+	"iter"
+	"time"
+
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/pki"
+)
+
+// Sighting is an agent's latest heartbeat.
+type Sighting struct {
+	Agent     identity.AgentID
+	At        time.Time
+	Heartbeat message.Heartbeat
+}
+
+// Member is an agent with its latest heartbeat, which is zero if it never sent one.
+type Member struct {
+	lineage.Agent
+	Sighting Sighting
+}
+
+// LastSeen is when the host was last heard from, on either port.
+func (m Member) LastSeen() time.Time {
+	if m.Sighting.At.After(m.SeenAt) {
+		return m.Sighting.At
+	}
+	return m.SeenAt
+}
+
+// MemberFilter picks agents. A zero field picks all.
+type MemberFilter struct {
+	ID      identity.AgentID
+	Name    string
+	Segment identity.Segment
+	Labels  identity.Labels
+	// CA picks those whose current certificate is from it.
+	CA pki.Fingerprint
+	// UnseenSince picks those whose LastSeen is before it.
+	UnseenSince time.Time
+}
+
+// Census counts agents. Overdue, Silent, Flagged and ByCA leave out the revoked.
+type Census struct {
+	ByStatus map[lineage.Status]int
+	// ByCA goes by the current certificate.
+	ByCA map[pki.Fingerprint]int
+	// Overdue are past the last moment at which a first try to rotate was due.
+	Overdue int
+	Silent  int
+	Flagged int
+}
+
+// Registry answers questions about many agents. Pruned ones are not among them.
+type Registry interface {
+	// Members lists agents by id. It reads in pages, so a slow reader holds nothing up.
+	Members(ctx context.Context, filter MemberFilter) iter.Seq2[Member, error]
+	// Certificates lists the newest of an agent's certificates, newest first.
+	Certificates(ctx context.Context, id identity.AgentID, limit int) ([]lineage.Certificate, error)
+	// Ended returns those of the certificates that are retired or revoked.
+	Ended(ctx context.Context, serials []pki.Serial) ([]lineage.Certificate, error)
+	// Census counts as silent those whose LastSeen is before silentSince.
+	Census(ctx context.Context, now, silentSince time.Time) (Census, error)
+	// Prune revokes and forgets those of the agents that are still unseen since a time, and returns
+	// them. It leaves their ids, and what the CRL needs of their unexpired certificates. It voids
+	// their recovery tokens, and records the event, whose time it goes by, about each.
+	Prune(ctx context.Context, ids []identity.AgentID, unseenSince time.Time, event audit.Event) ([]identity.AgentID, error)
+}
+
+// Report is the latest JSON that a host sent of one kind.
+type Report struct {
+	Kind identity.ReportKind `json:"kind"`
+	At   time.Time           `json:"received_at"`
+	Body json.RawMessage     `json:"body"`
+}
+
+// MaxReportKinds is how many kinds of report an agent may have.
+const MaxReportKinds = 32
+
+// Inbox keeps what hosts send over NATS. It drops what comes from an agent that is unknown or pruned.
+type Inbox interface {
+	Sight(ctx context.Context, sightings []Sighting) error
+	// PutReport refuses a kind past MaxReportKinds with the code fault.TooLarge.
+	PutReport(ctx context.Context, agent identity.AgentID, report Report) error
+	// Reports lists an agent's, by kind.
+	Reports(ctx context.Context, agent identity.AgentID) ([]Report, error)
+}
