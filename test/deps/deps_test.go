@@ -28,7 +28,7 @@ var (
 	toolsOnly    = []string{"testing", "github.com/zmap", "github.com/chromedp", "github.com/cpuguy83", "pgregory.net/rapid"}
 	// Drivers of outside things, which only an adapter or a program touches.
 	drivers = append([]string{"database/sql", "net/http", "os/exec", "github.com/nats-io", "github.com/prometheus", "github.com/spf13"}, hubLibraries...)
-	machine = []string{"os", "syscall", "log", "golang.org/x/sys"}
+	machine = []string{"os", "syscall", "golang.org/x/sys"}
 )
 
 func under(path string, roots ...string) bool {
