@@ -47,8 +47,11 @@ func (f *Family) Redeem(grant Grant, app Application, now time.Time) (Certificat
 		return f.issue(app, 1, "agent.enroll", "token "+string(grant.ID), now)
 	}
 	// The clock lifts it above any generation that a backup may have lost.
-	f.Agent.Floor = max(f.Agent.Highest+1, pki.Generation(now.UnixMilli()))
-	return f.issue(app, f.Agent.Floor, "agent.recover", "token "+string(grant.ID), now)
+	generation := max(f.Agent.Highest+1, pki.Generation(now.UnixMilli()))
+	if !repeated { // the host may hold the first answer, whose descendants must stay adoptable
+		f.Agent.Floor = generation
+	}
+	return f.issue(app, generation, "agent.recover", "token "+string(grant.ID), now)
 }
 
 func (f *Family) spend(grant Grant, app Application, now time.Time) (err error) {
