@@ -2,7 +2,6 @@
 package span
 
 import (
-	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -42,7 +41,7 @@ func Parse(text string) (Span, error) {
 		}
 		count, err := strconv.ParseFloat(match[1], 64)
 		total += count * float64(units[match[2]])
-		if err != nil || total >= math.MaxInt64 {
+		if err != nil || total > float64(292*Year-time.Second) {
 			return 0, fault.Usage.Errorf("%q is too long a time", text).Hint("stay under 292y")
 		}
 		if rest = rest[len(match[0]):]; rest == "" {
