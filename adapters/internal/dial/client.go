@@ -25,7 +25,9 @@ const (
 // Client returns an HTTP/1.1 client that verifies servers as config says, also through
 // HTTPS_PROXY, and follows no redirect. For plain HTTP, config may be nil.
 // Set its Timeout to zero to read a streamed reply. Pass its errors to Classify.
-func Client(config *tls.Config) *http.Client {
+func Client(config *tls.Config) *http.Client { return newClient(config, http.ProxyFromEnvironment) }
+
+func newClient(config *tls.Config, proxy func(*http.Request) (*url.URL, error)) *http.Client {
 	dialer := &net.Dialer{Timeout: connectLimit}
 	direct := &http.Transport{
 		DialContext:            dialer.DialContext,
@@ -40,7 +42,7 @@ func Client(config *tls.Config) *http.Client {
 	direct.Protocols.SetHTTP1(true)
 
 	proxied := direct.Clone()
-	proxied.Proxy = http.ProxyFromEnvironment
+	proxied.Proxy = proxy
 	proxied.OnProxyConnectResponse = checkTunnel
 	// This dials only the hop to an https:// proxy, which config is not meant for.
 	proxied.DialTLSContext = (&tls.Dialer{NetDialer: dialer}).DialContext
@@ -69,7 +71,7 @@ func (e handshakeError) Unwrap() error { return e.error }
 
 func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	route := t.direct
-	if proxy, err := http.ProxyFromEnvironment(req); proxy != nil || err != nil {
+	if proxy, err := t.proxied.Proxy(req); proxy != nil || err != nil {
 		route = t.proxied
 	}
 	var failed atomic.Bool

@@ -60,9 +60,9 @@ func (c *conn) open() error {
 		return errPlainPort // net/http answers it with a plain 400
 	}
 	_ = c.SetWriteDeadline(time.Now().Add(c.port.limits.header)) // net/http has set the one for reading
+	defer c.endTurn()                                            // also if a callback panics
 	err = c.tls.Handshake()
 	c.computing = false
-	c.endTurn()
 	if err != nil {
 		slog.Debug("TLS handshake failed", "from", c.RemoteAddr().String(), "error", err)
 		return io.EOF // the one error after which net/http writes nothing

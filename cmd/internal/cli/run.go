@@ -69,33 +69,35 @@ func (p *program) dress() {
 	root := p.root
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.Version = Version()
-	root.SuggestionsMinimumDistance = 2
 
 	flags := root.PersistentFlags()
 	flags.StringVar(&p.configPath, configFlag, p.defaultConfig, "TOML `file` of settings, named as flags are but with underscores")
 	flags.Bool(jsonFlag, false, "print data as JSON")
 	p.logging.addFlags(flags)
 
+	walk(root, p.prepare)
+
+	// These come afterwards, so that they work whatever state the config is in.
 	root.AddCommand(versionCommand())
 	for _, extra := range extraCommands {
 		root.AddCommand(extra())
 	}
-	walk(root, p.prepare)
 	root.InitDefaultCompletionCmd()
 	walk(root, refuseUnknownSubcommands)
+	walk(root, p.noteStart)
 }
 
 // prepare has a command load its settings once its arguments are accepted, which is
 // before any hook of its own and before cobra looks for required flags.
 func (p *program) prepare(cmd *cobra.Command) {
-	run, accept := cmd.RunE, cmd.Args
-	if run == nil {
+	if cmd.RunE == nil {
 		return
 	}
+	accept := cmd.Args
+	if accept == nil {
+		accept = noArguments
+	}
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		if accept == nil {
-			accept = noArguments
-		}
 		if err := accept(cmd, args); err != nil {
 			return err
 		}
@@ -105,9 +107,15 @@ func (p *program) prepare(cmd *cobra.Command) {
 		p.logging.start(cmd.ErrOrStderr())
 		return nil
 	}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		p.started = true
-		return run(cmd, args)
+}
+
+// noteStart tells a command's own errors from cobra's, which are all about usage.
+func (p *program) noteStart(cmd *cobra.Command) {
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			p.started = true
+			return run(cmd, args)
+		}
 	}
 }
 
@@ -129,7 +137,13 @@ func refuseUnknownSubcommands(cmd *cobra.Command) {
 	if !cmd.Runnable() && cmd.HasSubCommands() {
 		cmd.Args = noArguments
 		cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
-		cmd.FParseErrWhitelist.UnknownFlags = true // the mistyped command is the better thing to name
+		cmd.SetFlagErrorFunc(func(failed *cobra.Command, err error) error {
+			// After a mistyped command, its flags are unknown too. Name the cause.
+			if failed.HasSubCommands() && failed.Flags().NArg() > 0 {
+				return unknownCommand(failed, failed.Flags().Arg(0))
+			}
+			return err
+		})
 	}
 }
 
