@@ -9,11 +9,11 @@ import (
 
 func TestReadsWhatPeopleWrite(t *testing.T) {
 	for text, want := range map[string]time.Duration{
-		"0": 0, "90s": 90 * time.Second, "1h30m": 90 * time.Minute, " 1h 30 m\r\n": 90 * time.Minute, "250ms": 250 * time.Millisecond,
+		"0": 0, "90s": 90 * time.Second, "1h30m": 90 * time.Minute, "1h 30 m": 90 * time.Minute, "250ms": 250 * time.Millisecond,
 		"47d": 47 * Day, "1.5d": 36 * time.Hour, "2w": 14 * Day, "2y": 730 * Day, "0.1s": 100 * time.Millisecond,
 	} {
 		var got Span
-		if err := got.UnmarshalText([]byte(text)); err != nil || got.Duration() != want {
+		if err := got.UnmarshalText([]byte(" " + text + "\r\n")); err != nil || got.Duration() != want {
 			t.Errorf("%q: got %s, %v", text, got, err)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -21,6 +22,20 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/test/rig"
 )
+
+// TestMain sets HTTPS_PROXY, which net/http reads only once and never applies to loopback.
+func TestMain(m *testing.M) {
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusProxyAuthRequired) }))
+	defer proxy.Close()
+	if err := errors.Join(os.Setenv("HTTPS_PROXY", proxy.URL), os.Setenv("NO_PROXY", "localhost")); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
+func TestTheProxyComesFromTheEnvironment(t *testing.T) {
+	want(t, get(Client(nil), "hub.test:7443"), fault.Unreachable, "answered 407")
+}
 
 // peer plays a server that does this with each connection, and returns its address.
 func peer(t *testing.T, act func(net.Conn)) string {

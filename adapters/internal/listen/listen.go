@@ -77,6 +77,7 @@ func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Co
 		ConnContext:       func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) },
 	}
 	defer server.Close()
+	defer listener.Close() // in case ctx ended before Serve began
 	server.RegisterOnShutdown(port.lobby.dismissUnserved)
 
 	stopped := make(chan error, 1)
@@ -91,7 +92,6 @@ func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Co
 	if err := server.Shutdown(grace); err != nil {
 		slog.Warn("cut off unfinished requests to stop", "addr", listener.Addr().String())
 	}
-	<-stopped
 	return nil
 }
 
