@@ -3,16 +3,27 @@
 package keystore
 
 import (
+	"bytes"
 	"context"
 	"strings"
 
 	"cyphers.example/scout/adapters/keystore/file"
+	"cyphers.example/scout/adapters/keystore/pkcs11"
+	"cyphers.example/scout/adapters/keystore/tpm"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/text"
 	"cyphers.example/scout/ports"
 )
 
+// backend is what every store does. Only a token also lists and deletes.
+type backend interface {
+	Create(context.Context, ports.KeyStore, ports.KeyOwner) (ports.Key, error)
+	Open(context.Context, ports.KeyRef) (ports.Key, error)
+	Locate(ports.KeyRef) (ports.KeyHome, error)
+}
+
 // Stores reaches every kind of store.
-type Stores struct{ file file.Store }
+type Stores struct{}
 
 var _ ports.Keys = (*Stores)(nil)
 
@@ -21,35 +32,68 @@ func New() *Stores { return &Stores{} }
 
 // Check reports whether a key-store string is well formed. It touches no device.
 func Check(store ports.KeyStore) error {
-	if name := ports.KeyStore(strings.TrimSpace(string(store))); name != "" && name != file.Name {
-		return fault.Usage.Errorf("the key store is not one that is known").Hint("use file")
+	_, _, err := named(store)
+	return err
+}
+
+// named returns the store that a string names, and the string without space around it.
+func named(store ports.KeyStore) (backend, ports.KeyStore, error) {
+	name := strings.TrimSpace(string(store))
+	store = ports.KeyStore(name)
+	switch {
+	case store == "" || store == file.Name:
+		return file.Store{}, store, nil
+	case strings.HasPrefix(name, "tpm"):
+		return tpm.Store{}, store, tpm.Store{}.Check(store)
+	case strings.HasPrefix(name, "pkcs11"):
+		return pkcs11.Store{}, store, pkcs11.Store{}.Check(store)
 	}
-	return nil
+	// The string is not echoed: a mistyped URI may hold a PIN.
+	return nil, store, fault.Usage.Errorf("unknown kind of key store").Hint("give file, tpm, tpm:?mode=sealed or a pkcs11: URI")
+}
+
+// holding returns the store that can read a key file.
+func holding(ref ports.KeyRef) backend {
+	switch content := bytes.TrimSpace(text.Decode(ref)); {
+	case bytes.HasPrefix(content, []byte("pkcs11:")):
+		return pkcs11.Store{}
+	case bytes.Contains(content, []byte("-----BEGIN TSS2 PRIVATE KEY-----")):
+		return tpm.Store{}
+	}
+	return file.Store{}
 }
 
 // Create implements ports.Keys.
-func (s *Stores) Create(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) (ports.Key, error) {
-	if err := Check(store); err != nil {
+func (*Stores) Create(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) (ports.Key, error) {
+	chosen, store, err := named(store)
+	if err != nil {
 		return nil, err
 	}
-	return s.file.Create(ctx, store, owner)
+	return chosen.Create(ctx, store, owner)
 }
 
-// Open implements ports.Keys.
-func (s *Stores) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, error) {
-	return s.file.Open(ctx, ref)
+// Open implements ports.Keys. It also takes RSA and P-256 keys that other programs made.
+func (*Stores) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, error) {
+	return holding(ref).Open(ctx, ref)
 }
 
 // Locate implements ports.Keys.
-func (s *Stores) Locate(ref ports.KeyRef) (ports.KeyHome, error) { return s.file.Locate(ref) }
+func (*Stores) Locate(ref ports.KeyRef) (ports.KeyHome, error) { return holding(ref).Locate(ref) }
 
 // List implements ports.Keys.
-func (s *Stores) List(_ context.Context, store ports.KeyStore, _ ports.KeyOwner) ([]ports.KeyRef, error) {
-	return nil, Check(store)
+func (*Stores) List(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) ([]ports.KeyRef, error) {
+	chosen, store, err := named(store)
+	if token, ok := chosen.(pkcs11.Store); ok && err == nil {
+		return token.List(ctx, store, owner)
+	}
+	return nil, err
 }
 
-// Delete implements ports.Keys.
-func (s *Stores) Delete(_ context.Context, ref ports.KeyRef) error {
+// Delete implements ports.Keys. Outside a token, a key goes with its key file.
+func (s *Stores) Delete(ctx context.Context, ref ports.KeyRef) error {
+	if token, ok := holding(ref).(pkcs11.Store); ok {
+		return token.Delete(ctx, ref)
+	}
 	_, err := s.Locate(ref)
 	return err
 }

@@ -1,0 +1,139 @@
+//go:build cgo
+
+package pkcs11
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"path/filepath"
+	"sync"
+
+	p11 "github.com/miekg/pkcs11"
+	"golang.org/x/sync/semaphore"
+
+	"cyphers.example/scout/adapters/keystore/internal/device"
+	"cyphers.example/scout/domain/fault"
+)
+
+// maxCalls is how many operations are inside one module at a time.
+const maxCalls = 32
+
+// module is a loaded PKCS#11 library. Its state belongs to the process, not to a caller.
+type module struct {
+	path string
+	// calls is a read-write lock that one can stop waiting for. An operation takes one
+	// unit. Changing the fields below, or restarting the library, takes all.
+	calls    *semaphore.Weighted
+	library  *p11.Ctx
+	tokens   map[place]*token
+	rejected map[attempt]bool
+}
+
+// modules holds a *module for each library, by its path without links.
+var modules sync.Map
+
+func moduleAt(path string) (*module, error) {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return nil, errNoModule(path, err)
+	}
+	m, known := modules.Load(target)
+	if !known {
+		m, _ = modules.LoadOrStore(target, &module{
+			path: target, calls: semaphore.NewWeighted(maxCalls), tokens: map[place]*token{}, rejected: map[attempt]bool{},
+		})
+	}
+	return m.(*module), nil
+}
+
+func errNoModule(path string, cause error) error {
+	return fault.KeyStore.Errorf("cannot load the PKCS#11 module %s: %w", path, cause).
+		Hint("install the vendor's library, and give its .so file as module-path")
+}
+
+// use runs an operation on a token that is logged in. Lost sessions never recover, and
+// each vendor reports them differently, so any failure gets a second try on fresh ones.
+func use[T any](ctx context.Context, s Store, p place, operation func(*token) (T, error)) (T, error) {
+	return device.Within(ctx, cmp.Or(s.Timeout, device.Timeout), p.name(), func(ctx context.Context) (result T, err error) {
+		m, err := moduleAt(p.module)
+		if err != nil {
+			return result, err
+		}
+		if err := m.calls.Acquire(ctx, 1); err != nil {
+			return result, err
+		}
+		tried := m.tokens[p]
+		if tried != nil {
+			result, err = operation(tried)
+		}
+		m.calls.Release(1)
+		if tried != nil && err == nil {
+			return result, nil
+		}
+
+		if err := m.calls.Acquire(ctx, maxCalls); err != nil {
+			return result, err
+		}
+		defer m.calls.Release(maxCalls)
+		fresh, err := m.reconnect(p, tried)
+		if err == nil {
+			result, err = operation(fresh)
+		}
+		return result, p.explain(err)
+	})
+}
+
+// reconnect returns a connection other than the one that failed. Of many callers that
+// saw the same failure, only the first makes one.
+func (m *module) reconnect(p place, failed *token) (*token, error) {
+	if failed != nil && m.tokens[p] == failed {
+		m.restart()
+	}
+	if t := m.tokens[p]; t != nil {
+		return t, nil
+	}
+	t, err := m.connect(p)
+	if err != nil && len(m.tokens) > 0 && fault.CodeOf(err) != fault.PINRejected {
+		// A running library may not notice a new token, and lets any PIN pass while logged in.
+		m.restart()
+		t, err = m.connect(p)
+	}
+	if err == nil {
+		m.tokens[p] = t
+	}
+	return t, err
+}
+
+// restart closes every connection, and with the last of them crypto11 finalizes the library.
+func (m *module) restart() {
+	for _, t := range m.tokens {
+		_ = t.Close()
+	}
+	clear(m.tokens)
+}
+
+// slots lists the tokens that are present.
+func (m *module) slots() (map[uint]p11.TokenInfo, error) {
+	if m.library == nil {
+		if m.library = p11.New(m.path); m.library == nil {
+			return nil, errNoModule(m.path, errors.New("it is not a PKCS#11 library for this machine"))
+		}
+	}
+	if len(m.tokens) == 0 {
+		// crypto11 refuses a library that someone else has left initialized.
+		if err := m.library.Initialize(); err != nil {
+			return nil, err
+		}
+		defer func() { _ = m.library.Finalize() }()
+	}
+	ids, err := m.library.GetSlotList(true)
+	slots := map[uint]p11.TokenInfo{}
+	for _, id := range ids {
+		// Someone else's unreadable card must not hide our token.
+		if info, err := m.library.GetTokenInfo(id); err == nil && info.Flags&p11.CKF_TOKEN_INITIALIZED != 0 {
+			slots[id] = info
+		}
+	}
+	return slots, err
+}

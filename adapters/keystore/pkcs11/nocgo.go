@@ -1,0 +1,29 @@
+//go:build !cgo
+
+package pkcs11
+
+import (
+	"context"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/ports"
+)
+
+var errNoCgo = fault.KeyStore.Errorf("this program was built without cgo, so it cannot load a PKCS#11 module").
+	Hint("use a build made with CGO_ENABLED=1")
+
+// Create needs cgo.
+func (Store) Create(context.Context, ports.KeyStore, ports.KeyOwner) (ports.Key, error) {
+	return nil, errNoCgo
+}
+
+// Open needs cgo.
+func (Store) Open(context.Context, ports.KeyRef) (ports.Key, error) { return nil, errNoCgo }
+
+// List needs cgo.
+func (Store) List(context.Context, ports.KeyStore, ports.KeyOwner) ([]ports.KeyRef, error) {
+	return nil, errNoCgo
+}
+
+// Delete needs cgo.
+func (Store) Delete(context.Context, ports.KeyRef) error { return errNoCgo }

@@ -1,0 +1,128 @@
+package tpm
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/google/go-tpm/tpm2"
+	"github.com/google/go-tpm/tpm2/transport"
+	"github.com/google/go-tpm/tpm2/transport/linuxtpm"
+
+	"cyphers.example/scout/adapters/keystore/internal/device"
+)
+
+// chip is a connection to a TPM for the length of one operation. Nothing is kept between
+// two, so a TPM that was away works again as soon as it is back.
+type chip struct{ transport.TPMCloser }
+
+// Send implements transport.TPM.
+func (c chip) Send(command []byte) ([]byte, error) {
+	response, err := c.TPMCloser.Send(command)
+	if response == nil && err == nil {
+		return nil, tpm2.TPMRCRetry // go-tpm says nothing when its retries run out
+	}
+	return response, err
+}
+
+// turns holds a one-place channel per device, so that a hung TPM ties up one goroutine.
+var turns sync.Map
+
+// use runs one operation on the TPM. Whatever the operation loads is flushed after it.
+func use[T any](ctx context.Context, c config, limit time.Duration, operation func(chip) (T, error)) (T, error) {
+	return device.Within(ctx, limit, "the TPM at "+c.device, func(ctx context.Context) (result T, err error) {
+		entry, _ := turns.LoadOrStore(c.device, make(chan struct{}, 1))
+		turn := entry.(chan struct{})
+		select {
+		case turn <- struct{}{}:
+			defer func() { <-turn }()
+		case <-ctx.Done():
+			return result, ctx.Err()
+		}
+		conn, err := connect(ctx, c.device)
+		if err != nil {
+			return result, c.unreachable(err)
+		}
+		defer conn.Close()
+		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+		tpm := chip{conn}
+		if !managed(c.device) {
+			// Handles outlive the connection here, and a killed process leaves its own behind.
+			if err := tpm.flushAll(); err != nil {
+				return result, c.explain(err)
+			}
+			defer func() { _ = tpm.flushAll() }() // should this fail, the next operation does it
+		}
+		result, err = operation(tpm)
+		return result, c.explain(err)
+	})
+}
+
+// managed reports whether the kernel's resource manager flushes our handles on close.
+func managed(path string) bool {
+	target, _ := filepath.EvalSymlinks(path)
+	return strings.HasPrefix(target, "/dev/tpmrm")
+}
+
+// connect waits for its turn at a TPM that serves one client at a time.
+func connect(ctx context.Context, path string) (transport.TPMCloser, error) {
+	for {
+		conn, err := open(path)
+		if !errors.Is(err, syscall.EAGAIN) && !errors.Is(err, syscall.EBUSY) {
+			return conn, err
+		}
+		select {
+		case <-time.After(10 * time.Millisecond):
+		case <-ctx.Done():
+			return nil, err
+		}
+	}
+}
+
+// open keeps one connection to a socket, where go-tpm would dial for each command. That
+// shuts other processes out for the whole operation, and lets a time-out cut it.
+func open(path string) (transport.TPMCloser, error) {
+	if info, err := os.Stat(path); err != nil || info.Mode()&os.ModeSocket == 0 {
+		return linuxtpm.Open(path)
+	}
+	conn, err := net.Dial("unix", path)
+	if err != nil {
+		return nil, err
+	}
+	return transport.FromReadWriteCloser(conn), nil
+}
+
+func (c chip) flushAll() error {
+	const firstObject, firstSession = 0x80000000, 0x02000000
+	for _, first := range []tpm2.TPMHandle{firstObject, firstSession} {
+		handles, err := c.handles(first)
+		if err != nil {
+			return err
+		}
+		for _, handle := range handles {
+			if _, err := (tpm2.FlushContext{FlushHandle: handle}).Execute(c); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// handles lists the handles of first's type, from first up.
+func (c chip) handles(first tpm2.TPMHandle) ([]tpm2.TPMHandle, error) {
+	reply, err := tpm2.GetCapability{Capability: tpm2.TPMCapHandles, Property: uint32(first), PropertyCount: 64}.Execute(c)
+	if err != nil {
+		return nil, err
+	}
+	list, err := reply.CapabilityData.Data.Handles()
+	if err != nil {
+		return nil, err
+	}
+	return list.Handle, nil
+}

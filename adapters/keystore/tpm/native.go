@@ -1,0 +1,117 @@
+package tpm
+
+import (
+	"context"
+	"crypto"
+	"crypto/rsa"
+	"encoding/asn1"
+	"errors"
+	"io"
+	"math/big"
+	"time"
+
+	"github.com/google/go-tpm/tpm2"
+
+	"cyphers.example/scout/adapters/keystore/internal/device"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/ports"
+)
+
+// p384 names no signing scheme, since TLS picks the hash.
+func p384() tpm2.TPMUPublicParms {
+	return tpm2.NewTPMUPublicParms(tpm2.TPMAlgECC, &tpm2.TPMSECCParms{CurveID: tpm2.TPMECCNistP384})
+}
+
+func (c chip) hasP384() (bool, error) {
+	_, err := tpm2.TestParms{Parameters: tpm2.TPMTPublicParms{Type: tpm2.TPMAlgECC, Parameters: p384()}}.Execute(c)
+	if _, refused := errors.AsType[tpm2.TPMFmt1Error](err); refused {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (c chip) createNative(cfg config) (blob, error) {
+	if able, err := c.hasP384(); err != nil {
+		return blob{}, err
+	} else if !able {
+		cfg.mode = Sealed
+		return blob{}, fault.KeyStore.Errorf("the TPM at %s cannot make P-384 keys", cfg.device).
+			Hint("it can seal one, which is then in memory while in use: give the key store '%s'", cfg.store())
+	}
+	return c.create(cfg, tpm2.TPMTPublic{
+		Type:             tpm2.TPMAlgECC,
+		ObjectAttributes: tpm2.TPMAObject{SensitiveDataOrigin: true, SignEncrypt: true},
+		Parameters:       p384(),
+	}, nil)
+}
+
+// nativeKey is loaded for each signature, since a TPM has room for only three objects.
+type nativeKey struct {
+	blob   blob
+	public crypto.PublicKey
+	limit  time.Duration
+}
+
+func (s Store) openNative(ctx context.Context, b blob) (ports.Key, error) {
+	public, err := b.PublicKey()
+	if err != nil {
+		return nil, damaged(err)
+	}
+	key := &nativeKey{b, public, s.limit()}
+	err = device.Try(public, func(digest []byte, hash crypto.Hash) ([]byte, error) { return key.sign(ctx, digest, hash) })
+	if err != nil {
+		return nil, err
+	}
+	return key, nil
+}
+
+func (k *nativeKey) Ref() ports.KeyRef        { return k.blob.encode() }
+func (k *nativeKey) Public() crypto.PublicKey { return k.public }
+
+func (k *nativeKey) Sign(_ io.Reader, digest []byte, opts crypto.SignerOpts) ([]byte, error) {
+	return k.sign(context.Background(), digest, opts)
+}
+
+var hashes = map[crypto.Hash]tpm2.TPMIAlgHash{
+	crypto.SHA256: tpm2.TPMAlgSHA256, crypto.SHA384: tpm2.TPMAlgSHA384, crypto.SHA512: tpm2.TPMAlgSHA512,
+}
+
+func (k *nativeKey) sign(ctx context.Context, digest []byte, opts crypto.SignerOpts) ([]byte, error) {
+	hash, ok := opts.(crypto.Hash)
+	if !ok || hashes[hash] == 0 {
+		return nil, fault.KeyStore.Errorf("a TPM key signs SHA-2 digests, with ECDSA or RSA PKCS#1 v1.5")
+	}
+	scheme := tpm2.TPMAlgECDSA
+	if _, ok := k.public.(*rsa.PublicKey); ok {
+		scheme = tpm2.TPMAlgRSASSA
+	}
+	return use(ctx, k.blob.config, k.limit, func(tpm chip) ([]byte, error) {
+		key, _, err := tpm.load(k.blob)
+		if err != nil {
+			return nil, err
+		}
+		signed, err := authorized(k.blob.pcrs, func(session tpm2.Session) (*tpm2.SignResponse, error) {
+			return tpm2.Sign{
+				KeyHandle:  key.with(session),
+				Digest:     tpm2.TPM2BDigest{Buffer: digest},
+				InScheme:   tpm2.TPMTSigScheme{Scheme: scheme, Details: tpm2.NewTPMUSigScheme(scheme, &tpm2.TPMSSchemeHash{HashAlg: hashes[hash]})},
+				Validation: tpm2.TPMTTKHashCheck{Tag: tpm2.TPMSTHashCheck},
+			}.Execute(tpm)
+		})
+		if err != nil {
+			return nil, err
+		}
+		return encodeSignature(signed.Signature.Signature)
+	})
+}
+
+func encodeSignature(signature tpm2.TPMUSignature) ([]byte, error) {
+	if plain, err := signature.RSASSA(); err == nil {
+		return plain.Sig.Buffer, nil
+	}
+	pair, err := signature.ECDSA()
+	if err != nil {
+		return nil, err
+	}
+	return asn1.Marshal([]*big.Int{new(big.Int).SetBytes(pair.SignatureR.Buffer), new(big.Int).SetBytes(pair.SignatureS.Buffer)})
+}
