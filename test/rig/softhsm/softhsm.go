@@ -1,0 +1,150 @@
+// Package softhsm gives a test a PKCS#11 token of its own: SoftHSM in a temporary folder.
+package softhsm
+
+import (
+	"crypto/rand"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
+)
+
+const (
+	// Module is where Debian installs the library.
+	Module = "/usr/lib/softhsm/libsofthsm2.so"
+	// PIN is every token's user PIN.
+	PIN = "user-pin-4711"
+
+	configVariable = "SOFTHSM2_CONF"
+)
+
+// Token is an initialized token.
+type Token struct {
+	Label   string
+	PINFile string
+
+	t      testing.TB
+	dir    string
+	folder string // SoftHSM's folder for this token
+}
+
+// New makes a token for programs that run with Env.
+func New(t testing.TB) *Token {
+	t.Helper()
+	rig.Need(t, "softhsm2-util", "pkcs11-tool")
+	dir := rig.ShortTempDir(t)
+	// A library that is still running for an earlier test must not know this label.
+	k := &Token{Label: "test-" + rand.Text()[:8], PINFile: filepath.Join(dir, "pin"), t: t, dir: dir}
+	k.must(os.Mkdir(k.path("tokens"), 0o700))
+	k.must(os.WriteFile(k.path("conf"), []byte("directories.tokendir = "+k.path("tokens")+"\nlog.level = ERROR\n"), 0o600))
+	k.WritePIN(PIN + "\n")
+	k.AddToken(k.Label)
+	folders, err := filepath.Glob(k.path("tokens/*"))
+	k.must(err)
+	k.folder = folders[0]
+	return k
+}
+
+// InProcess makes a token for the test's own process. SoftHSM takes its folder from the
+// environment, so the test cannot be parallel.
+func InProcess(t testing.TB) *Token {
+	t.Helper()
+	k := New(t)
+	t.Setenv(configVariable, k.path("conf"))
+	return k
+}
+
+// Env is the NAME=value with which a child process finds the token.
+func (k *Token) Env() string { return configVariable + "=" + k.path("conf") }
+
+// Store returns the key-store string.
+func (k *Token) Store() ports.KeyStore { return ports.KeyStore(k.uri(Module, "")) }
+
+// Ref returns the URI of a key, given as in "object=ca" or "id=%01".
+func (k *Token) Ref(key string) ports.KeyRef { return ports.KeyRef(k.uri(Module, ";"+key)) }
+
+func (k *Token) uri(module, key string) string {
+	return "pkcs11:token=" + k.Label + key + "?module-path=" + module + "&pin-source=" + k.PINFile
+}
+
+// WritePIN replaces the PIN file's content. The token's PIN stays.
+func (k *Token) WritePIN(content string) {
+	k.t.Helper()
+	k.must(os.WriteFile(k.PINFile, []byte(content), 0o600))
+}
+
+// AddToken makes one more token in the same library, with any label.
+func (k *Token) AddToken(label string) {
+	k.t.Helper()
+	k.run("softhsm2-util", "--module", Module, "--init-token", "--free", "--label", label, "--pin", PIN, "--so-pin", "officer-pin")
+}
+
+// Remove pulls the token out.
+func (k *Token) Remove() {
+	k.t.Helper()
+	k.must(os.Rename(k.folder, k.path("removed")))
+}
+
+// Return puts the token back.
+func (k *Token) Return() {
+	k.t.Helper()
+	k.must(os.Rename(k.path("removed"), k.folder))
+}
+
+// Tool runs pkcs11-tool, logged in to the token, and returns what it prints.
+func (k *Token) Tool(args ...string) string {
+	k.t.Helper()
+	return k.run("pkcs11-tool", append([]string{"--module", Module, "--token-label", k.Label, "--login", "--pin", PIN}, args...)...)
+}
+
+// Generate makes someone else's key pair. The type is as in "EC:secp384r1" or "rsa:2048".
+func (k *Token) Generate(keyType, label, hexID string) {
+	k.t.Helper()
+	k.Tool("--keypairgen", "--key-type", keyType, "--label", label, "--id", hexID)
+}
+
+// Object is a key as pkcs11-tool describes it.
+type Object struct {
+	Private                  bool
+	Label, ID, Usage, Access string
+}
+
+// Objects lists the private and public keys.
+func (k *Token) Objects() (objects []Object) {
+	k.t.Helper()
+	for line := range strings.Lines(k.Tool("--list-objects")) {
+		if strings.Contains(line, " Key Object;") {
+			objects = append(objects, Object{Private: strings.HasPrefix(line, "Private")})
+		} else if name, value, _ := strings.Cut(strings.TrimSpace(line), ":"); len(objects) > 0 {
+			last := &objects[len(objects)-1]
+			if field := (map[string]*string{"label": &last.Label, "ID": &last.ID, "Usage": &last.Usage, "Access": &last.Access})[name]; field != nil {
+				*field = strings.TrimSpace(value)
+			}
+		}
+	}
+	return objects
+}
+
+func (k *Token) run(program string, args ...string) string {
+	k.t.Helper()
+	command := exec.Command(program, args...)
+	command.Env = append(os.Environ(), k.Env())
+	out, err := command.CombinedOutput()
+	if err != nil {
+		k.t.Fatalf("%s %q: %v\n%s", program, args, err, out)
+	}
+	return string(out)
+}
+
+func (k *Token) path(name string) string { return filepath.Join(k.dir, name) }
+
+func (k *Token) must(err error) {
+	k.t.Helper()
+	if err != nil {
+		k.t.Fatal(err)
+	}
+}
