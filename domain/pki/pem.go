@@ -14,7 +14,7 @@ import (
 )
 
 // lineStart matches a line break and the indent that YAML or a mail client puts after it.
-var lineStart = regexp.MustCompile(`(^|\r\n?|\n)[ \t]*`)
+var lineStart = regexp.MustCompile(`(\r\n?|\n|^)[ \t]*`)
 
 // blocks yields each PEM block, whatever the line ends and the text around them.
 func blocks(content []byte) iter.Seq[*pem.Block] {
