@@ -18,19 +18,6 @@ const (
 // Labels are an agent's key-value tags.
 type Labels map[string]string
 
-// ParseLabels reads key=value pairs. Of two with one key, the later wins.
-func ParseLabels(pairs []string) (Labels, error) {
-	labels := Labels{}
-	for _, pair := range pairs {
-		key, value, found := strings.Cut(pair, "=")
-		if !found {
-			return nil, fault.Usage.Errorf("the label %.80q has no value", pair).Hint("write it as key=value")
-		}
-		labels[strings.TrimSpace(key)] = strings.TrimSpace(value)
-	}
-	return labels, labels.Check()
-}
-
 // Check holds the labels to their limits.
 func (l Labels) Check() error {
 	if len(l) > maxLabels {
