@@ -27,6 +27,11 @@ const (
 // Set its Timeout to zero to read a streamed reply. Pass its errors to Classify.
 func Client(config *tls.Config) *http.Client { return newClient(config, http.ProxyFromEnvironment) }
 
+// Direct is Client without a proxy.
+func Direct(config *tls.Config) *http.Client {
+	return newClient(config, func(*http.Request) (*url.URL, error) { return nil, nil })
+}
+
 func newClient(config *tls.Config, proxy func(*http.Request) (*url.URL, error)) *http.Client {
 	dialer := &net.Dialer{Timeout: connectLimit}
 	direct := &http.Transport{

@@ -1,0 +1,109 @@
+// Package client calls the admin API. It sends a password only to a server that has
+// proven itself against a pin or a given CA, never on the word of the system's roots.
+package client
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/adapters/internal/dial"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/pki"
+)
+
+// Config says which Hub to call, how to know it, and as whom.
+type Config struct {
+	URL string
+	// Either Pin or CAs is set. Under CAs the host name is checked.
+	Pin pki.Fingerprint
+	CAs []*x509.Certificate
+
+	User, Password string
+	// Direct passes over HTTPS_PROXY.
+	Direct bool
+}
+
+// Client calls one Hub.
+type Client struct {
+	http           *http.Client
+	base           url.URL
+	user, password string
+}
+
+// New checks the config. It makes no connection.
+func New(config Config) (*Client, error) {
+	base, err := ParseURL(config.URL)
+	if err != nil {
+		return nil, err
+	}
+	if config.Pin.IsZero() == (len(config.CAs) == 0) {
+		return nil, fault.Usage.Errorf("the Hub is known by either a pin or a CA file").Hint("give one of --ca-fingerprint and --ca-file")
+	}
+	connect := dial.Client
+	if config.Direct {
+		connect = dial.Direct
+	}
+	c := &Client{http: connect(config.trust(base.Hostname())), base: *base, user: config.User, password: config.Password}
+	c.http.Timeout = 0 // a stream takes as long as it takes; the wait for a status is still bounded
+	return c, nil
+}
+
+// Close ends the connections that are kept for further calls.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
+func (c Config) trust(host string) *tls.Config {
+	config := &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: x509.NewCertPool()}
+	named := c.Pin
+	if named.IsZero() {
+		named = pki.CertificateFingerprint(c.CAs[0])
+		for _, ca := range c.CAs {
+			config.RootCAs.AddCert(ca)
+		}
+	} else {
+		config.InsecureSkipVerify = true // the pin takes the place of the usual check
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			if err := pki.VerifyAdmin(state.PeerCertificates, c.Pin, host, time.Now()); err != nil {
+				return fault.Trust.Errorf("the server at %s is not your Hub: %w", host, err)
+			}
+			return nil
+		}
+	}
+	config.NextProtos = []string{pki.PinProtocol(named), "http/1.1"}
+	return config
+}
+
+// ParseURL reads the admin API's address. The scheme and the port may be left out.
+func ParseURL(text string) (*url.URL, error) {
+	text = strings.TrimSpace(text)
+	if !strings.Contains(text, "://") {
+		text = "https://" + text
+	}
+	// The text is not echoed, since it may hold a password.
+	refuse := func(why string) (*url.URL, error) {
+		return nil, fault.Usage.Errorf("the admin URL %s", why).Hint("write it as https://hub.example.org:%s", wire.DefaultPort)
+	}
+	parsed, err := url.Parse(text)
+	switch {
+	case err != nil || parsed.Hostname() == "":
+		return refuse("is malformed")
+	case parsed.Scheme != "https":
+		return refuse("must start with https://, since the admin API speaks only TLS")
+	case parsed.User != nil:
+		return refuse("cannot hold a login: that goes in --user and --password-file")
+	case strings.Trim(parsed.Path, "/") != "" || parsed.RawQuery != "" || parsed.Fragment != "":
+		return refuse("has only a host and a port")
+	}
+	port := cmp.Or(parsed.Port(), wire.DefaultPort)
+	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
+		return refuse("has a port outside 1 to 65535")
+	}
+	return &url.URL{Scheme: "https", Host: net.JoinHostPort(parsed.Hostname(), port)}, nil
+}

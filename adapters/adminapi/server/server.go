@@ -1,0 +1,57 @@
+// Package server serves the admin API. Every route goes through one table, which checks
+// the login and the role before a handler sees anything.
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+
+	"cyphers.example/scout/adapters/internal/listen"
+	"cyphers.example/scout/app/auth"
+	"cyphers.example/scout/app/enrollment"
+	"cyphers.example/scout/app/upkeep"
+	"cyphers.example/scout/domain/pki"
+)
+
+const maxBody = 1 << 20
+
+// Services are what the routes call.
+type Services struct {
+	Auth       *auth.Service
+	Upkeep     *upkeep.Service
+	Enrollment *enrollment.Service
+}
+
+// routes fills the table. Each area adds its routes from its own file.
+func (s Services) routes() *table {
+	t := newTable(s.Auth)
+	s.userRoutes(t)
+
+	return t
+}
+
+// Handler answers the admin API's requests.
+func Handler(services Services) http.Handler { return services.routes() }
+
+// Certificates picks the certificate for a client that named a pin, or the zero one.
+type Certificates func(named pki.Fingerprint) (*tls.Certificate, error)
+
+// Supplied serves one certificate to every client.
+func Supplied(certificate tls.Certificate) Certificates {
+	return func(pki.Fingerprint) (*tls.Certificate, error) { return &certificate, nil }
+}
+
+// Serve serves the admin API over TLS 1.3 until ctx ends, and closes the listener.
+func Serve(ctx context.Context, listener net.Listener, services Services, certificates Certificates) error {
+	return listen.Server{Handler: Handler(services), MaxBody: maxBody}.ServeTLS(ctx, listener, &tls.Config{
+		MinVersion: tls.VersionTLS13,
+		NextProtos: []string{"http/1.1"},
+		// A resumed session would skip a renewed certificate.
+		SessionTicketsDisabled: true,
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			return certificates(pki.NamedPin(hello.SupportedProtos))
+		},
+	})
+}

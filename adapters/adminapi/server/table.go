@@ -1,0 +1,115 @@
+package server
+
+import (
+	"context"
+	"mime"
+	"net/http"
+	"net/netip"
+
+	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/adapters/internal/problem"
+	"cyphers.example/scout/app/auth"
+	"cyphers.example/scout/domain/account"
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
+)
+
+// caller is who made a request.
+type caller struct {
+	Origin audit.Origin
+	account.Login
+}
+
+type route struct {
+	wire.Endpoint
+	serve func(http.ResponseWriter, *http.Request, caller) error
+}
+
+type table struct {
+	auth   *auth.Service
+	routes map[string]route
+	origin http.CrossOriginProtection
+}
+
+func newTable(auth *auth.Service) *table { return &table{auth: auth, routes: map[string]route{}} }
+
+// call adds a route that answers with one value.
+func call[In, Out any](t *table, at wire.Call[In, Out], handle func(context.Context, caller, In) (Out, error)) {
+	add(t, wire.Endpoint(at), func(w http.ResponseWriter, r *http.Request, who caller, in In) error {
+		out, err := handle(r.Context(), who, in)
+		if err == nil {
+			problem.Reply(w, r, out)
+		}
+		return err
+	})
+}
+
+func add[In any](t *table, at wire.Endpoint, serve func(http.ResponseWriter, *http.Request, caller, In) error) {
+	if _, taken := t.routes[at.String()]; taken {
+		panic("two routes at " + at.String())
+	}
+	t.routes[at.String()] = route{at, func(w http.ResponseWriter, r *http.Request, who caller) error {
+		in, err := input[In](r)
+		if err != nil {
+			return err
+		}
+		return serve(w, r, who, in)
+	}}
+}
+
+func input[In any](r *http.Request) (none In, err error) {
+	if r.Method == http.MethodGet {
+		return wire.DecodeQuery[In](r.URL.RawQuery)
+	}
+	// No form can send this type, so no page can act with a password that a browser remembers.
+	if media, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); media != "application/json" {
+		return none, fault.Usage.Errorf("the request is not marked as JSON").Hint("send Content-Type: application/json")
+	}
+	if r.URL.RawQuery != "" {
+		return none, fault.Usage.Errorf("a POST takes no query").Hint("put its input in the JSON body")
+	}
+	return problem.DecodeRequest[In](r, maxBody, problem.Strict)
+}
+
+func (t *table) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	err := t.dispatch(w, r)
+	if err == nil {
+		return
+	}
+	if fault.CodeOf(err) == fault.Unauthenticated {
+		w.Header().Set("WWW-Authenticate", `Basic realm="scout-hub", charset="UTF-8"`)
+	}
+	problem.Write(w, r, err)
+}
+
+func (t *table) dispatch(w http.ResponseWriter, r *http.Request) error {
+	if err := t.origin.Check(r); err != nil {
+		return fault.Denied.Errorf("a page from another site cannot use the admin API").Hint("use `scout-hub` or curl")
+	}
+	who, err := t.logIn(r)
+	if err != nil {
+		return err
+	}
+	route, known := t.routes[r.Method+" "+r.URL.Path]
+	if !known {
+		return fault.Usage.Errorf("the admin API has no route %.10s %.80q", r.Method, r.URL.Path).Code(fault.NotFound).
+			Hint("check the method and the path; a newer client needs a newer Hub")
+	}
+	if !route.Allows(who.Role) {
+		return t.auth.Forbid(who.Origin, who.Role, route.String())
+	}
+	return route.serve(w, r, who)
+}
+
+// logIn goes by the connection's own address. No forwarding header is read.
+func (t *table) logIn(r *http.Request) (caller, error) {
+	name, password, given := r.BasicAuth()
+	if !given {
+		return caller{}, fault.Denied.Errorf("the admin API needs a login").Code(fault.Unauthenticated).
+			Hint("send a user name and password by HTTP Basic; `scout-hub user add` on the Hub's host makes a user")
+	}
+	peer, _ := netip.ParseAddrPort(r.RemoteAddr) // the zero address is not loopback
+	from := peer.Addr().Unmap()
+	login, err := t.auth.Login(r.Context(), name, password, from)
+	return caller{Origin: audit.Origin{Actor: audit.Actor(login.Name), Addr: from}, Login: login}, err
+}

@@ -1,0 +1,45 @@
+package wire
+
+import (
+	"time"
+
+	"cyphers.example/scout/app/auth"
+	"cyphers.example/scout/app/upkeep"
+	"cyphers.example/scout/domain/account"
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/settings"
+)
+
+// The routes for users, settings and the audit log.
+var (
+	ListUsers   = Call[None, []account.User](Get("/v1/users"))
+	AddUser     = Call[auth.NewUser, account.User](Post("/v1/users"))
+	SetPassword = Call[NewPassword, account.User](Post("/v1/users/password"))
+	RemoveUser  = Call[UserName, account.User](Post("/v1/users/remove"))
+
+	ShowSettings = Call[None, settings.Settings](Get("/v1/settings", account.Viewer))
+	SetSettings  = Call[upkeep.Values, settings.Settings](Post("/v1/settings"))
+
+	ListEvents = Stream[EventFilter, audit.Event](Get("/v1/audit", account.Viewer))
+)
+
+// UserName picks a stored user.
+type UserName struct {
+	Name string `json:"name"`
+}
+
+// NewPassword replaces a stored user's password.
+type NewPassword struct {
+	Name     string `json:"name"`
+	Password string `json:"password"`
+}
+
+// EventFilter is audit.Filter, with the agent given by id or name.
+type EventFilter struct {
+	Agent  string       `json:"agent"`
+	Actor  audit.Actor  `json:"actor"`
+	Action audit.Action `json:"action"`
+	Since  time.Time    `json:"since"`
+	Until  time.Time    `json:"until"`
+	Limit  int          `json:"limit"`
+}

@@ -1,0 +1,115 @@
+// Package auth keeps the operators' accounts, and answers their logins at a cost that
+// strangers cannot drive up.
+package auth
+
+import (
+	"context"
+	"net/netip"
+	"time"
+
+	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/domain/account"
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/ports"
+)
+
+// Config is what the service needs.
+type Config struct {
+	Store    ports.Documents
+	Refusals *state.Refusals
+	Now      func() time.Time
+	// NodeSecret is what account.Node's password is derived from. Without one, it cannot log in.
+	NodeSecret []byte
+	// Builtin turns the built-in pair on.
+	Builtin bool
+}
+
+// Service decides logins from its local copy of the users, so also while the database is away.
+type Service struct {
+	config       Config
+	nodePassword string
+	users        *state.Document[roster]
+	throttle     throttle
+	hashing      *turns
+}
+
+// Open reads the users.
+func Open(ctx context.Context, config Config) (*Service, error) {
+	users, err := openRoster(ctx, config.Store)
+	if err != nil {
+		return nil, err
+	}
+	s := &Service{config: config, users: users, hashing: newTurns()}
+	if len(config.NodeSecret) > 0 {
+		s.nodePassword = account.NodePassword(config.NodeSecret)
+	}
+	return s, nil
+}
+
+// Refresh adopts changes to the users that another Hub made.
+func (s *Service) Refresh(ctx context.Context) error { return s.users.Refresh(ctx) }
+
+func (s *Service) directory() account.Directory {
+	return account.Directory{NodePassword: s.nodePassword, Users: s.users.Get().Users, Builtin: s.config.Builtin}
+}
+
+// Login decides a password login. from is the connection's own source address.
+func (s *Service) Login(ctx context.Context, name, password string, from netip.Addr) (account.Login, error) {
+	attempt := account.Attempt{Name: name, Password: password, From: from.Unmap()}
+	// Node's password cannot be guessed and costs no hashing, so no flood keeps it out.
+	if directory := s.directory(); directory.IsNode(attempt) {
+		return directory.Decide(attempt)
+	}
+	login, err := s.decideInTurn(ctx, attempt)
+	if err != nil && ctx.Err() == nil {
+		origin := audit.Origin{Actor: audit.Actor(s.directory().Claimed(attempt)), Addr: attempt.From}
+		detail := err.Error()
+		if hint := fault.HintOf(err); fault.KindOf(err) == fault.Denied {
+			detail += ": " + hint // NATS cannot carry it to the client
+		}
+		s.config.Refusals.Count(origin.Did("login.refuse", s.config.Now(), "%s", detail))
+	}
+	return login, err
+}
+
+func (s *Service) decideInTurn(ctx context.Context, attempt account.Attempt) (account.Login, error) {
+	if err := s.throttle.check(attempt.From, s.config.Now()); err != nil {
+		return account.Login{}, err
+	}
+	return inTurn(ctx, s.hashing, func() (account.Login, error) {
+		// Those ahead in the queue may have used up this address's failures.
+		if err := s.throttle.check(attempt.From, s.config.Now()); err != nil {
+			return account.Login{}, err
+		}
+		login, err := s.directory().Decide(attempt)
+		if err != nil {
+			s.throttle.fail(attempt.From, s.config.Now())
+		}
+		return login, err
+	})
+}
+
+// Holds reports whether a login is still good: not after its user was removed or got a new password.
+func (s *Service) Holds(login account.Login) bool { return s.directory().Holds(login) }
+
+// Warnings says so while the built-in pair works.
+func (s *Service) Warnings() []message.Warning {
+	if !s.directory().BuiltinWorks() {
+		return nil
+	}
+	return []message.Warning{{
+		Code:    "builtin_user",
+		Message: "the built-in login is on, so any account on this host can read the Hub as a viewer",
+		Hint:    "turn it off with --builtin-user=false, or builtin_user = false in the config file",
+	}}
+}
+
+// Forbid counts and words the refusal of something that a role does not allow.
+func (s *Service) Forbid(by audit.Origin, role account.Role, what string) error {
+	err := fault.Denied.Errorf("the role %s does not allow %s", role, what).Code(fault.Forbidden).
+		Hint("ask an admin, or run the command on the Hub's host without --user")
+	s.config.Refusals.Count(by.Did("request.refuse", s.config.Now(), "%s", err))
+	return err
+}

@@ -1,0 +1,158 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"cyphers.example/scout/adapters/adminapi/client"
+	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/adapters/hubdir"
+	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/account"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/ports"
+)
+
+const (
+	// A local command waits for a Hub that was started just before it.
+	startupWait = 10 * time.Second
+	startupNote = 2 * time.Second
+	startupPoll = 50 * time.Millisecond
+
+	remoteFlags = "--admin-url, --ca-fingerprint or --ca-file, and --user"
+)
+
+// managed makes cmd a client of the admin API: it gets the flags that find a Hub, and runs with a client.
+func managed(cmd *cobra.Command, run func(cmd *cobra.Command, args []string, hub *client.Client) error) *cobra.Command {
+	return adminFlags(cmd).runs(cmd, run)
+}
+
+// admin holds the flags that say which Hub to manage, and as whom.
+type admin struct {
+	dataDir           *string
+	url, caFile, user string
+	pin               pki.Fingerprint
+	password          cli.Secret
+}
+
+func adminFlags(cmd *cobra.Command) *admin {
+	flags := cmd.Flags()
+	a := &admin{dataDir: dataDirFlag(flags), password: cli.SecretFlags(flags, "password", "the password of --user")}
+	flags.StringVar(&a.url, "admin-url", "", "`URL` of a Hub's admin API (default: the Hub that serves --data-dir)")
+	flags.Var(cli.Value(&a.pin, pki.ParseFingerprint), "ca-fingerprint", "`pin` of the CA or the certificate at --admin-url")
+	flags.StringVar(&a.caFile, "ca-file", "", "PEM `file` of the CAs to trust at --admin-url, instead of a pin")
+	flags.StringVar(&a.user, "user", "", "`name` to log in as")
+	return a
+}
+
+func (a *admin) runs(cmd *cobra.Command, run func(*cobra.Command, []string, *client.Client) error) *cobra.Command {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		hub, err := a.connect(cmd)
+		if err != nil {
+			return err
+		}
+		defer hub.Close()
+		return run(cmd, args, hub)
+	}
+	return cmd
+}
+
+func (a *admin) connect(cmd *cobra.Command) (*client.Client, error) {
+	config, err := a.target(cmd)
+	if err != nil {
+		return nil, err
+	}
+	if a.user != "" {
+		config.User = a.user
+		if config.Password, err = a.password.ReadOrAsk(cmd, "Password for "+a.user); err != nil {
+			return nil, err
+		}
+	}
+	return client.New(config)
+}
+
+// target never mixes the two ways: what the data directory holds goes only to the address that it holds.
+func (a *admin) target(cmd *cobra.Command) (client.Config, error) {
+	trusts := !a.pin.IsZero() || a.caFile != ""
+	config := client.Config{URL: a.url, Pin: a.pin}
+	switch {
+	case a.url == "" && trusts:
+		return config, fault.Usage.Errorf("--ca-fingerprint and --ca-file go with --admin-url, which is not given").
+			Hint("give --admin-url, or leave them out to manage the Hub on this host")
+	case a.url == "":
+		return a.awaitLocal(cmd)
+	case !trusts || a.user == "":
+		return config, fault.Usage.Errorf("a remote Hub needs %s", remoteFlags).
+			Hint("on the Hub's host, `scout-hub fingerprint` prints the pin and `scout-hub user add` makes a user")
+	}
+	_, err := client.ParseURL(a.url) // before a password is asked for
+	if err != nil || a.caFile == "" {
+		return config, err
+	}
+	content, err := os.ReadFile(a.caFile)
+	if err == nil {
+		config.CAs, err = pki.ParseCertificates(content)
+	}
+	if err != nil {
+		return config, fault.Usage.Errorf("--ca-file: %w", err)
+	}
+	return config, nil
+}
+
+func (a *admin) awaitLocal(cmd *cobra.Command) (client.Config, error) {
+	note := time.After(startupNote)
+	for deadline := time.Now().Add(startupWait); ; {
+		config, starting, err := a.tryLocal(cmd.Context())
+		if !starting || time.Now().After(deadline) {
+			return config, err
+		}
+		select {
+		case <-cmd.Context().Done():
+			return config, err
+		case <-note:
+			fmt.Fprint(cmd.ErrOrStderr(), cli.Line("waiting for a Hub to serve %s", *a.dataDir))
+		case <-time.After(startupPoll):
+		}
+	}
+}
+
+// tryLocal also reports whether its failure is one that a Hub causes while it starts.
+func (a *admin) tryLocal(ctx context.Context) (config client.Config, starting bool, err error) {
+	const elsewhere = "for a Hub elsewhere, give " + remoteFlags
+	access, err := readAccess(*a.dataDir)
+	switch {
+	case errors.Is(err, ports.ErrNotFound):
+		return config, true, fault.Unreachable.Errorf("no Hub is serving %s", *a.dataDir).
+			Hint("start one with `scout-hub serve`, or name its --data-dir (which may need sudo); " + elsewhere)
+	case errors.Is(err, os.ErrPermission):
+		return config, false, fault.LocalState.Errorf("%w", err).
+			Hint("run this with sudo or as the user of `scout-hub serve`, or name another --data-dir; " + elsewhere)
+	case err != nil:
+		return config, false, err
+	}
+	config = client.Config{URL: access.URL, Pin: access.Pin, User: string(account.Node), Password: access.Password, Direct: true}
+	hub, err := client.New(config)
+	if err != nil {
+		return config, false, err
+	}
+	defer hub.Close()
+	if _, err = client.Call(ctx, hub, wire.WhoAmI, wire.None{}); fault.KindOf(err) == fault.Unreachable {
+		return config, true, fault.Unreachable.Errorf("the Hub of %s does not answer: %w", *a.dataDir, err).
+			Hint("start it with `scout-hub serve`; " + elsewhere)
+	}
+	return config, false, err
+}
+
+func readAccess(path string) (hubdir.Access, error) {
+	dir, err := hubdir.Open(path)
+	if err != nil {
+		return hubdir.Access{}, err
+	}
+	return dir.ReadAccess()
+}

@@ -1,0 +1,121 @@
+package main
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"cyphers.example/scout/adapters/adminapi/client"
+	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/app/auth"
+	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/account"
+)
+
+const newPasswordHelp = `The new password is asked for on a terminal, or read from --new-password-file.
+When no --user is logging in, --password-file gives it too.`
+
+func userCommand() *cobra.Command {
+	return group("user", "Manage the operators who can log in", userAdd(), userPasswd(), userRemove(), userList())
+}
+
+func userAdd() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "add NAME",
+		Short: "Add a user",
+		Long: `Add a user. An admin can do everything, an enroller can only manage enrollment
+tokens, and a viewer can only read.
+
+` + newPasswordHelp,
+		Example: `  scout-hub user add alice --role admin
+  scout-hub user add ci --role enroller --password-file ci.password`,
+		Args: cobra.ExactArgs(1),
+	}
+	role := account.Viewer
+	cmd.Flags().Var(cli.Value(&role, account.ParseRole), "role", "the user's `role`: admin, enroller or viewer")
+	cli.PerInvocation(cmd.Flags(), "role")
+	return withNewPassword(cmd, func(cmd *cobra.Command, hub *client.Client, name, password string) error {
+		user, err := client.Call(cmd.Context(), hub, wire.AddUser, auth.NewUser{Name: name, Role: string(role), Password: password})
+		if err != nil {
+			return err
+		}
+		return cli.Print(cmd, user, cli.Line("Added %s, with the role %s.", user.Name, user.Role))
+	})
+}
+
+func userPasswd() *cobra.Command {
+	return withNewPassword(&cobra.Command{
+		Use:     "passwd NAME",
+		Short:   "Give a user a new password",
+		Long:    "Give a user a new password, and end the connections made with the old one.\n\n" + newPasswordHelp,
+		Example: "  scout-hub user passwd alice",
+		Args:    cobra.ExactArgs(1),
+	}, func(cmd *cobra.Command, hub *client.Client, name, password string) error {
+		user, err := client.Call(cmd.Context(), hub, wire.SetPassword, wire.NewPassword{Name: name, Password: password})
+		if err != nil {
+			return err
+		}
+		return cli.Print(cmd, user, cli.Line("%s has a new password, and the old one no longer works.", user.Name))
+	})
+}
+
+// withNewPassword is managed for a command that takes a user's name and a new password.
+func withNewPassword(cmd *cobra.Command, run func(cmd *cobra.Command, hub *client.Client, name, password string) error) *cobra.Command {
+	login := adminFlags(cmd)
+	source := cli.SecretFlags(cmd.Flags(), "new-password", "the new password")
+	cli.PerInvocation(cmd.Flags(), "new-password", "new-password-file")
+	return login.runs(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
+		name, err := account.ParseName(args[0])
+		if err != nil {
+			return err
+		}
+		if !source.Given() && login.user == "" {
+			source = login.password
+		}
+		password, err := source.ReadOrAskTwice(cmd, "New password for "+string(name))
+		if err != nil {
+			return err
+		}
+		// JSON would quietly replace bytes that are not UTF-8.
+		if err := account.CheckPassword(password); err != nil {
+			return err
+		}
+		return run(cmd, hub, string(name), password)
+	})
+}
+
+func userRemove() *cobra.Command {
+	return managed(&cobra.Command{
+		Use:     "remove NAME",
+		Short:   "Remove a user, and end its connections",
+		Example: "  scout-hub user remove alice",
+		Args:    cobra.ExactArgs(1),
+	}, func(cmd *cobra.Command, args []string, hub *client.Client) error {
+		user, err := client.Call(cmd.Context(), hub, wire.RemoveUser, wire.UserName{Name: args[0]})
+		if err != nil {
+			return err
+		}
+		return cli.Print(cmd, user, cli.Line("Removed %s. Tokens that this user made still work: see `scout-hub token list`.", user.Name))
+	})
+}
+
+func userList() *cobra.Command {
+	return managed(&cobra.Command{
+		Use:     "list",
+		Short:   "List the stored users",
+		Example: "  scout-hub user list --json",
+	}, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
+		users, err := client.Call(cmd.Context(), hub, wire.ListUsers, wire.None{})
+		if err != nil {
+			return err
+		}
+		if len(users) == 0 {
+			return cli.Print(cmd, users, cli.Line("No users yet. `scout-hub user add NAME` makes one."))
+		}
+		table := cli.Table{{"NAME", "ROLE", "PASSWORD SET"}}
+		for _, user := range users {
+			table.Row(string(user.Name), string(user.Role), cli.Relative(user.PasswordSetAt, time.Now()))
+		}
+		return cli.Print(cmd, users, table)
+	})
+}

@@ -1,0 +1,124 @@
+package account
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"net/netip"
+
+	"golang.org/x/text/unicode/norm"
+
+	"cyphers.example/scout/domain/fault"
+)
+
+const (
+	// Node is the admin that commands on a Hub's own host log in as.
+	Node Name = "@node"
+	// Builtin is the name of the built-in viewer, and also its password.
+	Builtin Name = "scout"
+	// Unknown stands in the audit log for a name that nobody has, which may be a mistyped password.
+	Unknown Name = "@unknown"
+)
+
+// NodePassword derives Node's password, which tells nothing of the secret's other uses.
+func NodePassword(nodeSecret []byte) string {
+	mac := hmac.New(sha256.New, nodeSecret)
+	mac.Write([]byte("scout @node password"))
+	return hex.EncodeToString(mac.Sum(nil))
+}
+
+// Attempt is a password login, on the admin API or on NATS.
+type Attempt struct {
+	Name, Password string
+	// From is the connection's own source address, never one that a header claims.
+	From netip.Addr
+}
+
+func (a Attempt) name() Name { return Name(norm.NFC.String(a.Name)) }
+
+// Login is an accepted attempt.
+type Login struct {
+	Name Name `json:"name"`
+	Role Role `json:"role"`
+	// stamp tells one stored password from the next. It is zero for Node and the built-in viewer.
+	stamp [sha256.Size]byte
+}
+
+var (
+	nodeLogin    = Login{Name: Node, Role: Admin}
+	builtinLogin = Login{Name: Builtin, Role: Viewer}
+)
+
+func (r Record) login() Login {
+	return Login{Name: r.Name, Role: r.Role, stamp: sha256.Sum256([]byte(r.Hash))}
+}
+
+// Directory is everyone who can log in.
+type Directory struct {
+	// NodePassword is empty where Node cannot log in.
+	NodePassword string
+	Users        Users
+	// Builtin turns the built-in pair on.
+	Builtin bool
+}
+
+// Decide is the one login decision: Node, then a stored user, then the built-in pair.
+// Every denial costs one argon2 run, so its time does not tell which names exist.
+func (d Directory) Decide(attempt Attempt) (Login, error) {
+	if d.IsNode(attempt) {
+		return nodeLogin, nil
+	}
+	if record, stored := d.Users[attempt.name()]; stored {
+		if record.Hash.matches(attempt.Password) {
+			return record.login(), nil
+		}
+		return Login{}, attempt.denial()
+	}
+	if d.Builtin && attempt.isBuiltinPair() && attempt.From.IsLoopback() {
+		return builtinLogin, nil
+	}
+	blank().encode().matches(attempt.Password)
+	return Login{}, attempt.denial()
+}
+
+// IsNode reports whether Decide would accept the attempt as Node's. It costs no hashing.
+func (d Directory) IsNode(attempt Attempt) bool {
+	return d.NodePassword != "" && attempt.name() == Node && hmac.Equal([]byte(attempt.Password), []byte(d.NodePassword))
+}
+
+// Holds reports whether a login is still good: not after its user was removed or got a new password.
+func (d Directory) Holds(login Login) bool {
+	if record, stored := d.Users[login.Name]; stored {
+		return login == record.login()
+	}
+	return login == nodeLogin || login == builtinLogin && d.Builtin
+}
+
+// BuiltinWorks reports whether the built-in pair is on, and no stored user has replaced it.
+func (d Directory) BuiltinWorks() bool { return d.Holds(builtinLogin) }
+
+// Claimed is the attempt's name if that is safe to record, and otherwise Unknown.
+func (d Directory) Claimed(attempt Attempt) Name {
+	name := attempt.name()
+	if _, stored := d.Users[name]; stored || name == Node || name == Builtin {
+		return name
+	}
+	return Unknown
+}
+
+func (a Attempt) isBuiltinPair() bool { return a.name() == Builtin && a.Password == string(Builtin) }
+
+// denial depends on the attempt alone, so its words do not tell which names exist either.
+func (a Attempt) denial() error {
+	const addUser = "on the Hub's host, run `scout-hub user add NAME --role viewer`, and log in as that user"
+	denied := func(why string) *fault.Error { return fault.Denied.Errorf("%s", why).Code(fault.Unauthenticated) }
+	switch {
+	case a.isBuiltinPair() && !a.From.IsLoopback():
+		return denied("the built-in login works only from loopback").Hint(addUser)
+	case a.isBuiltinPair():
+		return denied("the built-in login is turned off, or a stored user has replaced it").Hint(addUser)
+	default:
+		return denied("wrong user name or password").
+			Hint("check both; on the Hub's host, `scout-hub user passwd NAME` sets a new password")
+	}
+}
