@@ -1,0 +1,127 @@
+package sqlstore
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"iter"
+	"time"
+
+	"cyphers.example/scout/domain/audit"
+)
+
+const (
+	eventColumns = `at, action, actor, address, agent_id, detail, count`
+	// forgetAtOnce bounds how long ForgetEvents keeps other writers waiting.
+	forgetAtOnce = 2000
+)
+
+func insertEvent(e audit.Event) statement {
+	address, _ := e.Addr.MarshalText() // never fails
+	return do(`INSERT INTO events (`+eventColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
+		e.At.UnixMilli(), text(e.Action), text(e.Actor), text(string(address)), textOrNull(e.Agent), text(e.Detail), max(e.Count, 1))
+}
+
+func insertEvents(events ...audit.Event) []statement {
+	inserts := make([]statement, len(events))
+	for i, event := range events {
+		inserts[i] = insertEvent(event)
+	}
+	return inserts
+}
+
+// Record implements ports.Audit.
+func (s *Store) Record(ctx context.Context, events ...audit.Event) error {
+	return s.writeAll(ctx, insertEvents(events...)...)
+}
+
+// Tally implements ports.Audit.
+func (s *Store) Tally(ctx context.Context, events ...audit.Event) error {
+	tallies := make([]statement, len(events))
+	for i, event := range events {
+		tallies[i] = do(`INSERT INTO events (`+eventColumns+`, tally) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+			ON CONFLICT (tally) WHERE tally IS NOT NULL DO UPDATE SET count = events.count + excluded.count,
+			at = CASE WHEN excluded.at > events.at THEN excluded.at ELSE events.at END`,
+			append(insertEvent(event).args, tallyKey(event))...)
+	}
+	return s.writeAll(ctx, tallies...)
+}
+
+func tallyKey(e audit.Event) string {
+	sum := sha256.Sum256([]byte(jsonText([]any{e.At.Truncate(time.Hour).Unix(), e.Action, e.Actor, e.Addr, e.Agent, e.Detail})))
+	return hex.EncodeToString(sum[:16])
+}
+
+type eventRow struct {
+	audit.Event
+	seq int64
+}
+
+func (r *eventRow) fields() []any {
+	return []any{asTime(&r.At), asText(&r.Action), asText(&r.Actor), asParsed(&r.Addr), asText(&r.Agent), &r.Detail, &r.Count, &r.seq}
+}
+
+// selectEvents picks what matches and, if last is a row, comes after it.
+func selectEvents(filter audit.Filter, last eventRow) (string, []any) {
+	var c conditions
+	c.addIf(filter.Agent != "", `agent_id = ?`, text(filter.Agent))
+	c.addIf(filter.Actor != "", `actor = ?`, text(filter.Actor))
+	c.addIf(filter.Action != "", `action = ?`, text(filter.Action))
+	c.addIf(!filter.Until.IsZero(), `at < ?`, filter.Until.UnixMilli())
+	if last.seq != 0 {
+		c.add(`(at, seq) > (?, ?)`, last.At.UnixMilli(), last.seq)
+	} else {
+		c.addIf(!filter.Since.IsZero(), `at >= ?`, filter.Since.UnixMilli())
+	}
+	return `SELECT ` + eventColumns + `, seq FROM events` + c.where(), c.args
+}
+
+// beforeNewest returns the event just before those that the filter's limit keeps, if there is one.
+func (s *Store) beforeNewest(ctx context.Context, filter audit.Filter) (eventRow, error) {
+	if filter.Limit <= 0 {
+		return eventRow{}, nil
+	}
+	query, args := selectEvents(filter, eventRow{})
+	args = append(args, int64(filter.Limit))
+	rows, err := scan(ctx, s, (*eventRow).fields, query+` ORDER BY at DESC, seq DESC LIMIT 1 OFFSET `+placeholders(len(args), len(args)), args...)
+	if len(rows) == 0 {
+		return eventRow{}, err
+	}
+	return rows[0], nil
+}
+
+// Events implements ports.Audit.
+func (s *Store) Events(ctx context.Context, filter audit.Filter) iter.Seq2[audit.Event, error] {
+	next := func(last eventRow) (_ []eventRow, err error) {
+		if last.seq == 0 {
+			if last, err = s.beforeNewest(ctx, filter); err != nil {
+				return nil, err
+			}
+		}
+		query, args := selectEvents(filter, last)
+		return scan(ctx, s, (*eventRow).fields, query+` ORDER BY at, seq`+onePage, args...)
+	}
+	return func(yield func(audit.Event, error) bool) {
+		count := 0
+		for row, err := range pages(next) {
+			if count++; !yield(row.Event, err) || count == filter.Limit {
+				return
+			}
+		}
+	}
+}
+
+// ForgetEvents implements ports.Audit.
+func (s *Store) ForgetEvents(ctx context.Context, before time.Time) error {
+	for {
+		var forgotten int64
+		err := s.write(ctx, func(tx *session) (err error) {
+			forgotten, err = tx.affect(`DELETE FROM events WHERE seq IN (SELECT seq FROM events WHERE at < $1 ORDER BY at LIMIT $2)`,
+				before.UnixMilli(), int64(forgetAtOnce))
+			return err
+		})
+		if err != nil || forgotten < forgetAtOnce {
+			return err
+		}
+	}
+}

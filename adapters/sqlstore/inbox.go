@@ -1,0 +1,71 @@
+package sqlstore
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/ports"
+)
+
+const (
+	// sightAtOnce bounds how long Sight keeps other writers waiting.
+	sightAtOnce = 1000
+	// overtaken is how late one Hub's sighting may come after another's newer one, and lose to it.
+	// A stored one that is further ahead is from a clock that was wrong, and must not stick.
+	overtaken = 5 * time.Minute
+)
+
+// Sight implements ports.Inbox.
+func (s *Store) Sight(ctx context.Context, sightings []ports.Sighting) error {
+	latest := make(map[string]ports.Sighting, len(sightings))
+	for _, sighting := range sightings {
+		if id := text(sighting.Agent); !sighting.At.Before(latest[id].At) {
+			latest[id] = sighting
+		}
+	}
+	// In the order of the index, so that a transaction touches few of its pages.
+	for ids := range slices.Chunk(slices.Sorted(maps.Keys(latest)), sightAtOnce) {
+		rows := make([][3]any, len(ids))
+		for i, id := range ids {
+			rows[i] = [3]any{id, latest[id].At.UnixMilli(), jsonText(latest[id].Heartbeat)}
+		}
+		err := s.writeAll(ctx, do(`INSERT INTO sightings (agent_id, seen_at, heartbeat)
+			SELECT value ->> 0, CAST(value ->> 1 AS BIGINT), value ->> 2 FROM json_each($1) AS sighted
+			WHERE EXISTS (SELECT 1 FROM agents WHERE agents.id = sighted.value ->> 0 AND NOT pruned)
+			ON CONFLICT (agent_id) DO UPDATE SET seen_at = excluded.seen_at, heartbeat = excluded.heartbeat
+			WHERE sightings.seen_at - excluded.seen_at NOT BETWEEN 1 AND $2`, jsonText(rows), overtaken.Milliseconds()))
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// PutReport implements ports.Inbox.
+func (s *Store) PutReport(ctx context.Context, agent identity.AgentID, report ports.Report) error {
+	id, kind, body := text(agent), text(report.Kind), blob(report.Body)
+	return s.write(ctx, func(tx *session) error {
+		others, err := collect(tx, itself[int], `SELECT (SELECT COUNT(*) FROM reports WHERE agent_id = $1 AND kind <> $2)
+			FROM agents WHERE id = $1 AND NOT pruned`, id, kind)
+		switch {
+		case err != nil || len(others) == 0:
+			return err
+		case others[0] >= ports.MaxReportKinds:
+			return refusal{fault.Usage.Errorf("this agent has %d kinds of report, which is the limit", ports.MaxReportKinds).
+				Code(fault.TooLarge).Hint("send it under one of the kinds that it already has")}
+		}
+		return tx.exec(`INSERT INTO reports (agent_id, kind, received_at, body) VALUES ($1, $2, $3, $4)
+			ON CONFLICT (agent_id, kind) DO UPDATE SET received_at = excluded.received_at, body = excluded.body`,
+			id, kind, report.At.UnixMilli(), body)
+	})
+}
+
+// Reports implements ports.Inbox.
+func (s *Store) Reports(ctx context.Context, agent identity.AgentID) ([]ports.Report, error) {
+	return scan(ctx, s, func(r *ports.Report) []any { return []any{asText(&r.Kind), asTime(&r.At), (*[]byte)(&r.Body)} },
+		`SELECT kind, received_at, body FROM reports WHERE agent_id = $1 ORDER BY kind`, text(agent))
+}

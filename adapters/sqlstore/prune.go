@@ -1,0 +1,57 @@
+package sqlstore
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/identity"
+)
+
+// pruneAtOnce bounds how long Prune keeps other writers waiting.
+const pruneAtOnce = 500
+
+// Prune implements ports.Registry. It takes the agents a few hundred to a transaction, so
+// with an error it returns those that it had pruned by then.
+func (s *Store) Prune(ctx context.Context, ids []identity.AgentID, unseenSince time.Time, event audit.Event) ([]identity.AgentID, error) {
+	var all []identity.AgentID
+	for some := range slices.Chunk(ids, pruneAtOnce) {
+		var pruned []identity.AgentID
+		asked := list(some, text)
+		err := s.write(ctx, func(tx *session) (err error) {
+			pruned, err = collect(tx, itself[identity.AgentID], `SELECT a.id`+agentsWithSightings+`
+				WHERE a.id IN `+listed+` AND NOT a.pruned AND `+unseen("$2")+` ORDER BY a.id`, asked, unseenSince.UnixMilli())
+			if err != nil || len(pruned) == 0 {
+				return err
+			}
+			return tx.execAll(forget(pruned, event)...)
+		})
+		if err != nil {
+			return all, err
+		}
+		all = append(all, pruned...)
+	}
+	return all, nil
+}
+
+func forget(ids []identity.AgentID, event audit.Event) []statement {
+	agents, now := list(ids, text), event.At.UnixMilli()
+	statements := []statement{
+		do(`UPDATE agents SET pruned = TRUE, revision = revision + 1, revoked_at = COALESCE(revoked_at, $2),
+			name = '', hostname = '', segment = '', location = '', labels = 'null', binding = '{}', chip = '',
+			serial = '', ca = '', not_before = NULL, not_after = NULL, rotate_by = NULL, highest_generation = 0, floor_generation = 0,
+			enrolled_at = NULL, seen_at = NULL, clone_suspected = FALSE WHERE id IN `+listed, agents, now),
+		do(`DELETE FROM certificates WHERE agent_id IN `+listed+` AND not_after < $2`, agents, now),
+		do(`UPDATE certificates SET state = 'revoked', ended_at = CASE WHEN state = 'revoked' THEN ended_at ELSE $2 END,
+			public_key = '', token_digest = '', der = NULL WHERE agent_id IN `+listed, agents, now),
+		do(`UPDATE tokens SET revoked = TRUE WHERE recovers IN `+listed, agents),
+		do(`DELETE FROM sightings WHERE agent_id IN `+listed, agents),
+		do(`DELETE FROM reports WHERE agent_id IN `+listed, agents),
+		countChange,
+	}
+	for _, id := range ids {
+		statements = append(statements, insertEvent(event.About(id)))
+	}
+	return statements
+}

@@ -1,0 +1,101 @@
+package sqlstore
+
+import (
+	"context"
+	"iter"
+	"time"
+
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/ports"
+)
+
+const agentsWithSightings = ` FROM agents a LEFT JOIN sightings s ON s.agent_id = a.id`
+
+// unseen is the condition that a member's LastSeen is before a time.
+func unseen(since string) string {
+	return `(a.seen_at IS NULL OR a.seen_at < ` + since + `) AND (s.seen_at IS NULL OR s.seen_at < ` + since + `)`
+}
+
+var selectMembers = `SELECT ` + of("a", agentColumns) + `, s.agent_id, s.seen_at, s.heartbeat` + agentsWithSightings
+
+func memberFields(m *ports.Member) []any {
+	return append(agentFields(&m.Agent), asText(&m.Sighting.Agent), asTime(&m.Sighting.At), asJSON(&m.Sighting.Heartbeat))
+}
+
+// Members implements ports.Registry.
+func (s *Store) Members(ctx context.Context, filter ports.MemberFilter) iter.Seq2[ports.Member, error] {
+	next := func(last ports.Member) ([]ports.Member, error) {
+		var c conditions
+		c.add(`NOT a.pruned AND a.id > ?`, text(last.ID))
+		c.addIf(filter.ID != "", `a.id = ?`, text(filter.ID))
+		c.addIf(filter.Name != "", `a.name = ?`, text(filter.Name))
+		c.addIf(filter.Segment != "", `a.segment = ?`, text(filter.Segment))
+		c.addIf(!filter.CA.IsZero(), `a.ca = ?`, filter.CA.String())
+		c.addIf(!filter.UnseenSince.IsZero(), unseen("?"), filter.UnseenSince.UnixMilli(), filter.UnseenSince.UnixMilli())
+		// Without its own bound, PostgreSQL may walk the sightings from the start for every page.
+		return scan(ctx, s, memberFields, selectMembers+` AND s.agent_id > $1`+c.where()+` ORDER BY a.id`+onePage, c.args...)
+	}
+	return func(yield func(ports.Member, error) bool) {
+		for member, err := range pages(next) {
+			if (err != nil || member.Labels.Include(filter.Labels)) && !yield(member, err) {
+				return
+			}
+		}
+	}
+}
+
+// Certificates implements ports.Registry.
+func (s *Store) Certificates(ctx context.Context, id identity.AgentID, limit int) ([]lineage.Certificate, error) {
+	return scan(ctx, s, certificateFields, `SELECT `+certificateColumns+` FROM certificates
+		WHERE agent_id = $1 AND EXISTS (SELECT 1 FROM agents WHERE id = $1 AND NOT pruned)
+		ORDER BY seq DESC LIMIT $2`, text(id), int64(max(limit, 0)))
+}
+
+// Ended implements ports.Registry. It includes what is left of a pruned agent's certificates.
+func (s *Store) Ended(ctx context.Context, serials []pki.Serial) ([]lineage.Certificate, error) {
+	return scan(ctx, s, certificateFields, `SELECT `+certificateColumns+` FROM certificates
+		WHERE serial IN `+listed+` AND state IN ('retired', 'revoked')`, list(serials, pki.Serial.String))
+}
+
+// censusRow counts the agents of one CA that are, or are not, revoked.
+type censusRow struct {
+	ca                                     pki.Fingerprint
+	revoked                                bool
+	all, expired, overdue, silent, flagged int
+}
+
+func (r *censusRow) fields() []any {
+	return []any{asParsed(&r.ca), &r.revoked, &r.all, &r.expired, &r.overdue, &r.silent, &r.flagged}
+}
+
+// Census implements ports.Registry.
+func (s *Store) Census(ctx context.Context, now, silentSince time.Time) (ports.Census, error) {
+	rows, err := scan(ctx, s, (*censusRow).fields, `SELECT a.ca, a.revoked_at IS NOT NULL, COUNT(*),
+		COUNT(*) FILTER (WHERE a.not_after IS NULL OR a.not_after < $1), COUNT(*) FILTER (WHERE a.rotate_by < $1),
+		COUNT(*) FILTER (WHERE `+unseen("$2")+`), COUNT(*) FILTER (WHERE a.clone_suspected)`+
+		agentsWithSightings+` WHERE NOT a.pruned GROUP BY 1, 2`, now.UnixMilli(), silentSince.UnixMilli())
+	if err != nil {
+		return ports.Census{}, err
+	}
+	census := ports.Census{ByStatus: map[lineage.Status]int{}, ByCA: map[pki.Fingerprint]int{}}
+	count := func(status lineage.Status, agents int) {
+		if agents > 0 {
+			census.ByStatus[status] += agents
+		}
+	}
+	for _, row := range rows {
+		if row.revoked {
+			count(lineage.StatusRevoked, row.all)
+			continue
+		}
+		count(lineage.StatusActive, row.all-row.expired)
+		count(lineage.StatusExpired, row.expired)
+		census.ByCA[row.ca] = row.all
+		census.Overdue += row.overdue
+		census.Silent += row.silent
+		census.Flagged += row.flagged
+	}
+	return census, nil
+}
