@@ -36,6 +36,9 @@ type KeyHome struct {
 	Kind KeyKind
 	// Store makes another key beside this one.
 	Store KeyStore
+	// ID is the same for every spelling of a reference that List could return, and empty
+	// outside a token. Clean-up compares this, since a person may have edited the key file.
+	ID string
 }
 
 // Key signs with a private key wherever it lives. It is safe for concurrent use, holds

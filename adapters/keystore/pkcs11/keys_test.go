@@ -124,6 +124,19 @@ func TestCleanUpSparesAKeyMadeUnderAnotherSpellingOfTheToken(t *testing.T) {
 	}
 }
 
+func TestAnEditedReferenceKeepsItsID(t *testing.T) {
+	store := softhsm.InProcess(t).Store()
+	id := func(ref string) string {
+		home, err := keys.Locate(ports.KeyRef(ref))
+		must(t, err)
+		return home.ID
+	}
+	ref, other := string(create(t, store).Ref()), string(create(t, store).Ref())
+	if edited := strings.TrimSpace(ref) + "-moved\r\n"; id(edited) != id(ref) || id(other) == id(ref) {
+		t.Errorf("the key is %s, edited %s, and another %s", id(ref), id(edited), id(other))
+	}
+}
+
 func TestASuppliedKeyOpensByLabelOrIDAndIsNeverDeleted(t *testing.T) {
 	token := softhsm.InProcess(t)
 	token.Generate("rsa:2048", "our ca", "01")

@@ -3,6 +3,7 @@
 package pkcs11
 
 import (
+	"encoding/hex"
 	"time"
 
 	"cyphers.example/scout/ports"
@@ -26,5 +27,5 @@ func (Store) Locate(ref ports.KeyRef) (ports.KeyHome, error) {
 	if err != nil {
 		return ports.KeyHome{}, err
 	}
-	return ports.KeyHome{Kind: ports.PKCS11Key, Store: u.store()}, nil
+	return ports.KeyHome{Kind: ports.PKCS11Key, Store: u.store(), ID: hex.EncodeToString([]byte(u.id))}, nil
 }

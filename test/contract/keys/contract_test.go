@@ -139,8 +139,8 @@ func opensAsSaved(s subject) {
 
 func locates(s subject) {
 	home, err := s.keys.Locate(s.create("a").Ref())
-	if want := (ports.KeyHome{Kind: s.kind, Store: s.store}); err != nil || home != want {
-		s.Errorf("got %v, %v; want %v", home, err, want)
+	if err != nil || home.Kind != s.kind || home.Store != s.store || (home.ID != "") != (s.kind == ports.PKCS11Key) {
+		s.Errorf("got %v, %v; want a %s key in %s", home, err, s.kind, s.store)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -113,7 +114,8 @@ type Object struct {
 	Label, ID, Usage, Access string
 }
 
-// Objects lists the private and public keys.
+// Objects lists the private and public keys. It leaves out the blanks that SoftHSM keeps
+// when a process dies before a new object has a name or a key.
 func (k *Token) Objects() (objects []Object) {
 	k.t.Helper()
 	for line := range strings.Lines(k.Tool("--list-objects")) {
@@ -126,7 +128,9 @@ func (k *Token) Objects() (objects []Object) {
 			}
 		}
 	}
-	return objects
+	return slices.DeleteFunc(objects, func(o Object) bool {
+		return o.ID == "" && (o.Label == "" || o.Label == "<empty>") && !strings.Contains(o.Access, "local")
+	})
 }
 
 func (k *Token) run(program string, args ...string) string {
