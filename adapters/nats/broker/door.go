@@ -1,0 +1,145 @@
+package broker
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"golang.org/x/time/rate"
+
+	"cyphers.example/scout/adapters/nats/wire"
+	"cyphers.example/scout/app/fleet"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/pki"
+)
+
+var errBusy = errors.New("too many handshakes at once")
+
+// door shakes hands with clients, and asks the fleet service about each.
+type door struct {
+	certificate func(pki.Fingerprint) (*tls.Certificate, error)
+	server      *server.Server
+	pace        *pace
+	complaints  *rate.Limiter
+
+	lifetime context.Context
+	shut     context.CancelFunc
+	opened   chan struct{}
+	service  *fleet.Service // set before opened is closed
+
+	// served has the Hub's serial for each handshake whose login is still to come. The key is
+	// the connection's remote net.Addr, a pointer that package net shares between calls.
+	served sync.Map
+}
+
+func newDoor(certificate func(pki.Fingerprint) (*tls.Certificate, error)) *door {
+	d := &door{certificate: certificate, pace: newPace(), complaints: newLogLimit(), opened: make(chan struct{})}
+	d.lifetime, d.shut = context.WithCancel(context.Background())
+	return d
+}
+
+func (d *door) open(service *fleet.Service) {
+	d.service = service
+	close(d.opened)
+}
+
+// configFor leaves NextProtos unset, since the client's ALPN values only name its pin.
+func (d *door) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	if !d.pace.begin(d.lifetime) {
+		return nil, errBusy
+	}
+	cert, err := d.certificate(pki.NamedPin(hello.SupportedProtos))
+	if err != nil {
+		return nil, err
+	}
+	from := hello.Conn.RemoteAddr()
+	return &tls.Config{
+		MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
+		Certificates: []tls.Certificate{*cert},
+		ClientAuth:   tls.RequestClientCert, // judged by Check
+		VerifyConnection: func(tls.ConnectionState) error {
+			d.pace.finish()
+			d.served.Store(from, pki.SerialOf(cert.Leaf))
+			time.AfterFunc(2*timeout, func() { d.served.Delete(from) })
+			return nil
+		},
+	}, nil
+}
+
+// Check implements server.Authentication.
+func (d *door) Check(client server.ClientAuthentication) bool {
+	remote := client.RemoteAddress()
+	from, overTCP := remote.(*net.TCPAddr)
+	if !overTCP {
+		// The Hub's own credential is to arrive through a pipe, which only this process can.
+		return remote != nil && remote.Network() == "pipe"
+	}
+	state := client.GetTLSConnectionState()
+	served, first := d.served.LoadAndDelete(remote)
+	if state == nil || !first { // NATS would allow any number of logins on one connection
+		return false
+	}
+	select {
+	case <-d.opened:
+	case <-d.lifetime.Done():
+		return false
+	}
+	arrival := fleet.Arrival{Connection: connection{d.server, client.GetID()}, From: from.AddrPort().Addr().Unmap(), Served: served.(pki.Serial)}
+	user, err := d.admit(arrival, state, client.GetOpts())
+	if err == nil {
+		client.RegisterUser(user)
+	} else if fault.KindOf(err) != fault.Denied {
+		arrival.Connection.Cut() // without the words that would tell a good client that it was refused
+	}
+	return err == nil
+}
+
+func (d *door) admit(arrival fleet.Arrival, state *tls.ConnectionState, login *server.ClientOpts) (*server.User, error) {
+	ctx, cancel := context.WithTimeout(d.lifetime, timeout)
+	defer cancel()
+	if len(state.PeerCertificates) == 0 {
+		err := d.service.AdmitUser(ctx, arrival, login.Username, login.Password)
+		if err != nil && d.complaints.Allow() { // NATS cannot carry the reason
+			slog.Warn("refused a NATS login", "from", arrival.From, "why", err, "hint", fault.HintOf(err))
+		}
+		return &server.User{Permissions: viewerPermissions()}, err
+	}
+	cert := state.PeerCertificates[0]
+	agent, err := d.service.AdmitScout(ctx, arrival, cert)
+	deadline := time.Now().Add(cert.NotAfter.Sub(d.service.Now()))
+	return &server.User{Permissions: scoutPermissions(agent), ConnectionDeadline: deadline}, err
+}
+
+func scoutPermissions(agent identity.AgentID) *server.Permissions {
+	own := wire.Subjects(agent)
+	return &server.Permissions{
+		Publish:   &server.SubjectPermission{Allow: []string{own.Heartbeat(), own.Report("*"), own.Result("*")}},
+		Subscribe: &server.SubjectPermission{Allow: []string{own.Command(), own.Inbox() + ".>", wire.PolicyUpdates}},
+	}
+}
+
+func viewerPermissions() *server.Permissions {
+	return &server.Permissions{
+		Publish: &server.SubjectPermission{Deny: []string{">"}},
+		Subscribe: &server.SubjectPermission{
+			Allow: []string{wire.AnyAgent.Heartbeat(), wire.AnyAgent.Report("*")},
+			// In the Hubs' queue group a viewer would take messages away from them.
+			Deny: []string{"> " + hubs},
+		},
+	}
+}
+
+// connection is a ports.Connection.
+type connection struct {
+	server *server.Server
+	id     uint64
+}
+
+func (c connection) Open() bool { return c.server.GetClient(c.id) != nil }
+func (c connection) Cut()       { _ = c.server.DisconnectClientByID(c.id) } // fails only if it is gone

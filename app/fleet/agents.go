@@ -1,0 +1,136 @@
+package fleet
+
+import (
+	"context"
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/ports"
+)
+
+// maxNamesakes is how many ids the error about an ambiguous name lists.
+const maxNamesakes = 20
+
+// Filter picks agents. A zero field picks all.
+type Filter struct {
+	Segment identity.Segment `json:"segment,omitempty"`
+	Labels  identity.Labels  `json:"labels,omitempty"`
+	Status  lineage.Status   `json:"status,omitempty"`
+}
+
+// Check refuses a filter that no agent could match.
+func (f Filter) Check() error {
+	if !slices.Contains([]lineage.Status{"", lineage.StatusActive, lineage.StatusExpired, lineage.StatusRevoked}, f.Status) {
+		return fault.Usage.Errorf("%.80q is not a status", f.Status).Code(fault.Malformed).Hint("use active, expired or revoked")
+	}
+	return identity.Profile{Segment: f.Segment, Labels: f.Labels}.Check()
+}
+
+func (s *Service) members(ctx context.Context, filter Filter) iter.Seq2[ports.Member, error] {
+	if err := filter.Check(); err != nil {
+		return func(yield func(ports.Member, error) bool) { yield(ports.Member{}, err) }
+	}
+	return s.Store.Members(ctx, ports.MemberFilter{Segment: filter.Segment, Labels: filter.Labels})
+}
+
+// List yields the agents that match, by id.
+func (s *Service) List(ctx context.Context, filter Filter) iter.Seq2[Agent, error] {
+	return func(yield func(Agent, error) bool) {
+		for member, err := range s.members(ctx, filter) {
+			if err != nil {
+				yield(Agent{}, err)
+				return
+			}
+			if (filter.Status == "" || filter.Status == member.Status(s.Now())) && !yield(s.describe(member), nil) {
+				return
+			}
+		}
+	}
+}
+
+// Resolve finds the agent with an id or, failing that, the only one with a name. An id comes
+// first because a host chooses its own name, and could take another's id for it.
+func (s *Service) Resolve(ctx context.Context, idOrName string) (ports.Member, error) {
+	var filters []ports.MemberFilter
+	if id, err := identity.ParseAgentID(strings.TrimSpace(idOrName)); err == nil {
+		filters = append(filters, ports.MemberFilter{ID: id})
+	}
+	if idOrName != "" && (identity.Profile{Name: idOrName}).Check() == nil {
+		filters = append(filters, ports.MemberFilter{Name: idOrName})
+	}
+	for _, filter := range filters {
+		switch found, err := first(s.Store.Members(ctx, filter), maxNamesakes+1); {
+		case err != nil:
+			return ports.Member{}, err
+		case len(found) == 1:
+			return found[0], nil
+		case len(found) > 1:
+			return ports.Member{}, ambiguous(found, s.Now())
+		}
+	}
+	return ports.Member{}, fault.Usage.Errorf("no agent has the id or name %.80q", idOrName).Code(fault.NotFound).
+		Hint("`scout-hub agent list` shows them")
+}
+
+func first[T any](all iter.Seq2[T, error], limit int) ([]T, error) {
+	items := []T{}
+	for item, err := range all {
+		if err != nil {
+			return nil, err
+		}
+		if items = append(items, item); len(items) == limit {
+			break
+		}
+	}
+	return items, nil
+}
+
+func ambiguous(namesakes []ports.Member, now time.Time) error {
+	var ids []string
+	for _, member := range namesakes[:min(len(namesakes), maxNamesakes)] {
+		ids = append(ids, string(member.ID)+" ("+string(member.Status(now))+")")
+	}
+	if len(namesakes) > maxNamesakes {
+		ids = append(ids, "and more")
+	}
+	return fault.Usage.Errorf("several agents are named %.80q: %s", namesakes[0].Name, strings.Join(ids, ", ")).
+		Code(fault.Conflict).Hint("give one of the ids")
+}
+
+// Revoke ends an agent and all its certificates, and returns it as it now is.
+func (s *Service) Revoke(ctx context.Context, by audit.Origin, idOrName string) (Agent, error) {
+	revoked, err := s.change(ctx, idOrName, func(family *lineage.Family) { family.Revoke(by, s.Now()) })
+	for _, conn := range s.connections.of(revoked.ID) { // other Hubs learn of it from their watch
+		s.cut(conn, "the agent was revoked")
+	}
+	return revoked, err
+}
+
+// Unflag clears an agent's clone flag, and returns it as it now is.
+func (s *Service) Unflag(ctx context.Context, by audit.Origin, idOrName string) (Agent, error) {
+	return s.change(ctx, idOrName, func(family *lineage.Family) { family.Unflag(by, s.Now()) })
+}
+
+func (s *Service) change(ctx context.Context, idOrName string, edit func(*lineage.Family)) (Agent, error) {
+	member, err := s.Resolve(ctx, idOrName)
+	if err != nil {
+		return Agent{}, err
+	}
+	err = state.Decide(ctx, s.Store, member.ID, pki.Serial{}, func(family *lineage.Family) error {
+		edit(family)
+		member.Agent = family.Agent
+		return nil
+	})
+	if err != nil {
+		return Agent{}, err
+	}
+	return s.describe(member), nil
+}

@@ -1,0 +1,70 @@
+package fleet
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"log/slog"
+	"time"
+
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/span"
+)
+
+// A reconnect loses what is in flight, so a command is repeated: soon at first, then steadily.
+const (
+	firstRepeat  = 250 * time.Millisecond
+	steadyRepeat = 2 * time.Second
+)
+
+// awaiting names a result by its sender too, so that no agent can answer for another.
+type awaiting struct {
+	agent   identity.AgentID
+	command message.CommandID
+}
+
+// Result hands a command's result to whoever waits for it on this Hub. It does not block.
+func (s *Service) Result(agent identity.AgentID, command message.CommandID, body []byte) {
+	waiter, ok := s.awaited.LoadAndDelete(awaiting{agent, command})
+	if !ok {
+		s.heard(agent, len(body))
+		return
+	}
+	waiter.(chan []byte) <- body
+}
+
+// ask sends a command until its result comes, and reports whether it did in time.
+func (s *Service) ask(ctx context.Context, agent identity.AgentID, name message.CommandName, timeout time.Duration) (message.Result, bool) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	end, _ := ctx.Deadline()
+	command := message.Command{ID: message.CommandID(rand.Text()), Name: name, Deadline: s.Now().Add(timeout)}
+	result := make(chan []byte, 1)
+	s.awaited.Store(awaiting{agent, command.ID}, result)
+	defer s.awaited.Delete(awaiting{agent, command.ID})
+	for pause := firstRepeat; ctx.Err() == nil; pause = min(2*pause, steadyRepeat) {
+		command.Remaining = span.Span(max(time.Until(end), time.Millisecond))
+		if err := s.Bus.Send(agent, command); err != nil {
+			slog.Debug("cannot send a command yet", "agent", agent, "error", err)
+		}
+		select {
+		case body := <-result:
+			return parseResult(body), true
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+	}
+	return message.Result{}, false
+}
+
+func parseResult(body []byte) (result message.Result) {
+	err := checkJSON("it", body)
+	if err == nil {
+		err = json.Unmarshal(body, &result)
+	}
+	if err != nil {
+		return message.Result{Error: "the host's answer is malformed: " + clip(err.Error(), maxSentence), Hint: "run `scout doctor` on the host"}
+	}
+	return result
+}

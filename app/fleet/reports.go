@@ -1,0 +1,105 @@
+package fleet
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"log/slog"
+	"unicode/utf8"
+
+	"golang.org/x/sync/semaphore"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/ports"
+)
+
+// maxDepth keeps a host's JSON readable once it is wrapped in a reply and indented.
+const maxDepth = 100
+
+// reports bounds those that wait for the database, in units, and those being written.
+type reports struct{ backlog, writers *semaphore.Weighted }
+
+func newReports() reports {
+	return reports{backlog: semaphore.NewWeighted(32 << 20 / unitSize), writers: semaphore.NewWeighted(16)}
+}
+
+// Report stores a report and then acknowledges it. If it cannot say yet it stays silent, and
+// the host sends it again. It does not block.
+func (s *Service) Report(ctx context.Context, agent identity.AgentID, kind string, body []byte, acknowledge func(message.ReportAck)) {
+	from, cost := s.heard(agent, len(body)), int64(units(len(body)))
+	if !from.afford(len(body)) || !from.backlog.TryAcquire(cost) {
+		return
+	}
+	if !s.reports.backlog.TryAcquire(cost) {
+		from.backlog.Release(cost)
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	earlier, done := from.queueReport()
+	go func() {
+		defer cancel()
+		defer s.reports.backlog.Release(cost)
+		defer from.backlog.Release(cost)
+		defer close(done)
+		// One at a time for each host: the latest wins, and no host takes two writers.
+		if earlier != nil {
+			<-earlier
+		}
+		switch err := s.storeReport(ctx, agent, kind, body); {
+		case err == nil:
+			acknowledge(message.ReportAck{Stored: true})
+		case fault.CodeOf(err) == fault.Malformed, fault.CodeOf(err) == fault.TooLarge:
+			acknowledge(message.ReportAck{Error: err.Error(), Hint: fault.HintOf(err)})
+		default:
+			slog.Debug("cannot store a report yet", "agent", agent, "error", err)
+		}
+	}()
+}
+
+func (h *host) queueReport() (earlier <-chan struct{}, done chan<- struct{}) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	earlier, h.stored = h.stored, make(chan struct{})
+	return earlier, h.stored
+}
+
+func (s *Service) storeReport(ctx context.Context, agent identity.AgentID, kindText string, body []byte) error {
+	if err := s.reports.writers.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer s.reports.writers.Release(1)
+	kind, err := identity.ParseReportKind(kindText)
+	if err != nil {
+		return err
+	}
+	if err := checkJSON("the report", body); err != nil {
+		return err
+	}
+	return s.Store.PutReport(ctx, agent, ports.Report{Kind: kind, At: s.Now(), Body: body})
+}
+
+func checkJSON(what string, body []byte) error {
+	if len(body) > message.MaxSize {
+		return fault.Usage.Errorf("%s has %d bytes, and the limit is %d", what, len(body), message.MaxSize).
+			Code(fault.TooLarge).Hint("send less, or split it into kinds")
+	}
+	if !utf8.Valid(body) || !json.Valid(body) {
+		return fault.Usage.Errorf("%s is not JSON", what).Code(fault.Malformed).Hint("send one JSON value, in UTF-8")
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.UseNumber() // or a huge number would end the walk
+	for depth := 0; depth <= maxDepth; {
+		switch token, _ := decoder.Token(); token {
+		case json.Delim('['), json.Delim('{'):
+			depth++
+		case json.Delim(']'), json.Delim('}'):
+			depth--
+		}
+		if depth == 0 {
+			return nil
+		}
+	}
+	return fault.Usage.Errorf("%s is nested more than %d deep", what, maxDepth).Code(fault.TooLarge).Hint("flatten it")
+}
