@@ -34,3 +34,6 @@ const (
 
 // PINRejected marks a key store's error that trying again cannot cure, and may make worse.
 const PINRejected Code = "pin_rejected"
+
+// NotCurrent marks a certificate that is refused only for its dates, which putting a clock right cures.
+const NotCurrent Code = "not_current"

@@ -113,7 +113,7 @@ func CheckCurrent(what string, cert *x509.Certificate, now time.Time) error {
 	}
 	return fault.Trust.Errorf("%s is not valid by this host's clock\n  this clock: %s\n  valid:      %s to %s",
 		what, stamp(now), stamp(cert.NotBefore), stamp(cert.NotAfter)).
-		Hint("check the clock here and on the Hub (`timedatectl`)")
+		Code(fault.NotCurrent).Hint("check the clock here and on the Hub (`timedatectl`)")
 }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
