@@ -1,0 +1,58 @@
+// Package client is Scout's side of NATS. It makes single connections: when to make the next,
+// to which broker and with which certificate is the agent's business.
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"cyphers.example/scout/adapters/internal/pinned"
+	"cyphers.example/scout/adapters/nats/wire"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/ports"
+)
+
+const (
+	connectLimit = 10 * time.Second
+	pingInterval = 30 * time.Second
+)
+
+// Dialer implements ports.BrokerDialer.
+type Dialer struct{}
+
+// Connect implements ports.BrokerDialer.
+func (Dialer) Connect(ctx context.Context, url string, agent identity.AgentID, handshake ports.Handshake) (ports.BrokerLink, error) {
+	addr := strings.TrimPrefix(url, "tls://")
+	client := pinned.New(addr, handshake)
+	// The library takes no context, and hides why a dial failed.
+	socket, err := (&net.Dialer{Timeout: connectLimit}).DialContext(ctx, "tcp", addr)
+	if err != nil {
+		return nil, client.Explain(err)
+	}
+	defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
+
+	l := &link{subjects: wire.Subjects(agent), explain: client.Explain}
+	l.alive, l.end = context.WithCancelCause(context.Background())
+	l.conn, err = nats.Connect(url,
+		nats.Secure(client.Config()), nats.SetCustomDialer(dialed{socket}), nats.SkipHostLookup(),
+		nats.NoReconnect(), nats.IgnoreDiscoveredServers(), nats.CustomInboxPrefix(l.subjects.Inbox()),
+		nats.Timeout(connectLimit), nats.FlusherTimeout(connectLimit), nats.PingInterval(pingInterval),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default prints; what is lost is sent again
+		nats.ClosedHandler(func(conn *nats.Conn) { l.end(l.explain(cmp.Or(conn.LastError(), nats.ErrConnectionClosed))) }))
+	if err != nil {
+		_ = socket.Close()
+		l.end(err)
+		return nil, client.Explain(errors.Join(ctx.Err(), err))
+	}
+	return l, nil
+}
+
+type dialed struct{ socket net.Conn }
+
+func (d dialed) Dial(string, string) (net.Conn, error) { return d.socket, nil }
