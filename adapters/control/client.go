@@ -1,0 +1,68 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"io/fs"
+	"net"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"cyphers.example/scout/adapters/internal/durable"
+	"cyphers.example/scout/app/agent"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/ports"
+)
+
+const defaultTimeout = 5 * time.Minute
+
+// ErrNotRunning means that no Scout listens in the directory, and so that nothing was asked.
+var ErrNotRunning = errors.New("`scout run` is not running")
+
+// Client reaches the Scout that runs in a data directory.
+type Client struct{ Dir string }
+
+// Status returns the running Scout's status.
+func (c Client) Status(ctx context.Context) (agent.Status, error) {
+	return c.call(ctx, request{Verb: status, Timeout: requestLimit})
+}
+
+// Rotate has it rotate, and returns its status afterwards.
+func (c Client) Rotate(ctx context.Context, store ports.KeyStore) (agent.Status, error) {
+	return c.call(ctx, request{Verb: rotate, KeyStore: store})
+}
+
+// Report has it send a report, and keep trying for a time.
+func (c Client) Report(ctx context.Context, kind identity.ReportKind, body []byte, timeout time.Duration) error {
+	_, err := c.call(ctx, request{Verb: report, Kind: kind, Body: body, Timeout: timeout})
+	return err
+}
+
+func (c Client) call(ctx context.Context, asked request) (agent.Status, error) {
+	conn, err := atSocket(c.Dir, func(path string) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", path) })
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
+		return agent.Status{}, ErrNotRunning
+	}
+	if err != nil {
+		return agent.Status{}, durable.Explain("connect to", filepath.Join(c.Dir, socketName), err)
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	// Later than the Scout's own limit, so that its reason for giving up arrives.
+	_ = conn.SetDeadline(time.Now().Add(cmp.Or(asked.Timeout, defaultTimeout) + requestLimit))
+
+	var said reply
+	if err = json.NewEncoder(conn).Encode(asked); err == nil {
+		err = json.NewDecoder(io.LimitReader(conn, maxMessage)).Decode(&said)
+	}
+	if err != nil {
+		return agent.Status{}, fault.Unreachable.Errorf("the running Scout did not answer: %w", err).
+			Hint("see its log (`journalctl -u scout`), and try again")
+	}
+	return said.Status, said.err()
+}

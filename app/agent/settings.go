@@ -1,0 +1,94 @@
+package agent
+
+import (
+	"cmp"
+	"net"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/ports"
+)
+
+// Settings are what flags, the environment and the config file give. Any may be empty.
+type Settings struct {
+	// DataDir is only named in messages.
+	DataDir string
+	// HubURL and Brokers are as ParseHubURL and ParseBrokerURL return them.
+	HubURL  string
+	Brokers []string
+	Pins    policy.Pins
+	Token   lineage.Token
+	// KeyStore is where a first key is made.
+	KeyStore ports.KeyStore
+	Profile  identity.Profile
+}
+
+// CanEnroll names, all at once, what a first enrollment still needs beside what is stored.
+func (s Settings) CanEnroll(stored ports.HostState) error {
+	var missing []string
+	need := func(lacking bool, what string) {
+		if lacking {
+			missing = append(missing, what)
+		}
+	}
+	pins := s.pinsOver(stored.Pins)
+	need(s.Token == "", "a token (--token or --token-file)")
+	need(pins.CA.IsZero(), "--ca-fingerprint")
+	need(pins.Signer.IsZero(), "--policy-signer-fp")
+	need(cmp.Or(s.HubURL, stored.HubURL) == "", "--hub-url")
+	if len(missing) > 0 {
+		return fault.Usage.Errorf("enrollment needs %s", strings.Join(missing, ", ")).
+			Hint("`scout-hub token create` on the Hub prints a ready `scout enroll` line")
+	}
+	return s.Profile.Check()
+}
+
+func (s Settings) pinsOver(stored policy.Pins) policy.Pins {
+	return policy.Pins{CA: cmp.Or(s.Pins.CA, stored.CA), Signer: cmp.Or(s.Pins.Signer, stored.Signer)}
+}
+
+// over lays the settings that may change in an agent's life over its state.
+func (s Settings) over(state ports.HostState) ports.HostState {
+	state.HubURL = cmp.Or(s.HubURL, state.HubURL)
+	state.Name = cmp.Or(s.Profile.Name, state.Name, s.Profile.Hostname)
+	state.Location = cmp.Or(s.Profile.Location, state.Location)
+	if len(s.Profile.Labels) > 0 {
+		state.Labels = s.Profile.Labels
+	}
+	return state
+}
+
+// ParseHubURL returns the Hub's address as https://HOST:PORT.
+func ParseHubURL(text string) (string, error) { return parseURL(text, "https", "7443") }
+
+// ParseBrokerURL returns a broker's address as tls://HOST:PORT.
+func ParseBrokerURL(text string) (string, error) { return parseURL(text, "tls", "4222") }
+
+// parseURL does not repeat the text, which may hold a password or be a misplaced token.
+func parseURL(text, scheme, defaultPort string) (string, error) {
+	refuse := func(why string) (string, error) {
+		return "", fault.Usage.Errorf("the URL %s", why).
+			Hint("write %s://HOST or %[1]s://HOST:PORT, with an IPv6 address in [brackets]", scheme)
+	}
+	text = strings.TrimSpace(text)
+	if !strings.HasPrefix(strings.ToLower(text), scheme+"://") {
+		return refuse("does not start with " + scheme + "://")
+	}
+	parsed, err := url.Parse(text)
+	if err != nil || parsed.Hostname() == "" || strings.Contains(parsed.Hostname(), ":") != strings.HasPrefix(parsed.Host, "[") {
+		return refuse("has no valid host and port")
+	}
+	port, err := strconv.ParseUint(cmp.Or(parsed.Port(), defaultPort), 10, 16)
+	switch {
+	case err != nil || port == 0:
+		return refuse("has a port outside 1 to 65535")
+	case parsed.User != nil || strings.Trim(parsed.Path, "/")+parsed.RawQuery+parsed.Fragment != "" || strings.Contains(parsed.Host, ","):
+		return refuse("has more than a host and a port")
+	}
+	return (&url.URL{Scheme: scheme, Host: net.JoinHostPort(parsed.Hostname(), strconv.FormatUint(port, 10))}).String(), nil
+}

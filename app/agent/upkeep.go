@@ -1,0 +1,74 @@
+package agent
+
+import (
+	"context"
+	"crypto/x509"
+	"time"
+)
+
+// schedule says when the next check is. It goes by Uptime, so sleep counts and steps do not.
+type schedule struct {
+	next     time.Duration
+	failures int
+	// What the schedule was made for: a certificate, and a setting of the wall clock.
+	cert *x509.Certificate
+	boot time.Time
+}
+
+// keepUp checks at start, once per interval, as soon as rotation is due, and again after a failure.
+func (a *Agent) keepUp(ctx context.Context) {
+	s := schedule{cert: a.held.Load().Cert}
+	for ctx.Err() == nil {
+		a.tick()
+		pause := a.untilCheck(&s)
+		if pause <= 0 {
+			err := a.Check(ctx)
+			s.record(a.held.Load(), a.cfg.Uptime(), err)
+			continue
+		}
+		select {
+		case signed := <-a.offers:
+			a.takePushed(ctx, signed)
+		case <-a.wake:
+		case <-time.After(min(pause, glance)):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (s *schedule) record(h *held, uptime time.Duration, err error) {
+	pause := h.validity().CheckInterval()
+	if err == nil {
+		s.failures = 0
+	} else {
+		pause = min(pause, backoff(s.failures, maxRetryPause, err))
+		s.failures++
+	}
+	s.next, s.cert = uptime+pause, h.Cert
+}
+
+func (a *Agent) untilCheck(s *schedule) time.Duration {
+	h, now, uptime := a.held.Load(), a.cfg.Now(), a.cfg.Uptime()
+	if h.Cert != s.cert { // someone asked for a rotation, which was a check too
+		s.record(h, uptime, nil)
+	}
+	boot := now.Round(0).Add(-uptime)
+	stepped := boot.Sub(s.boot).Abs() > glance
+	s.boot = boot
+
+	switch {
+	case s.failures > 0 && stepped: // the clock may have been the trouble
+		return 0
+	case s.failures > 0:
+		return s.next - uptime
+	case a.health.has(StorageFailed, CleanupFailed, HubUnavailable):
+		return 0
+	case h.due(now) || a.moving.Load():
+		return min(s.next-uptime, a.restLeft())
+	}
+	return min(s.next-uptime, max(h.rotateAfter().Sub(now), a.restLeft()))
+}
+
+func (a *Agent) restLeft() time.Duration {
+	return time.Duration(a.restUntil.Load()) - a.cfg.Uptime()
+}

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"cyphers.example/scout/adapters/control"
+	"cyphers.example/scout/app/agent"
+	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/fault"
+)
+
+func enrollCommand(h *host) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "enroll",
+		Short: "Get this host its identity",
+		Long: `Enroll makes a key and gets a certificate for it from the Hub. It needs a token, both pins and the
+Hub's URL; "scout-hub token create" prints the whole line. It is safe to run again: a cut-off
+attempt is picked up, and a host that is already enrolled keeps its identity and spends no token.`,
+		Example: `  scout enroll --hub-url https://hub.example.org --token-file token.txt \
+      --ca-fingerprint sha256:… --policy-signer-fp sha256:…
+  scout enroll --replace --token-file recovery.txt --key-store tpm`,
+	}
+	token := h.enrollFlags(cmd.Flags())
+	replace := cmd.Flags().Bool("replace", false, "enroll over the present identity, even a damaged one")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx := cmd.Context()
+		if err := h.prepare(cmd, token, *replace); err != nil {
+			return err
+		}
+		if *replace {
+			return h.withLock(ctx, h.refuseBesideRun(ctx), func(scout *agent.Agent) error {
+				if err := scout.Replace(ctx); err != nil {
+					return err
+				}
+				return printEnrolled(cmd, scout.Status(), true)
+			})
+		}
+		besideRun := func(running control.Client) error {
+			status, err := running.Status(ctx)
+			if err != nil {
+				return err
+			}
+			if status.AgentID == "" {
+				return h.refuseBesideRun(ctx)(running)
+			}
+			if _, err := h.inspect(ctx); err != nil {
+				return err
+			}
+			return printEnrolled(cmd, status, false)
+		}
+		return h.withLock(ctx, besideRun, func(scout *agent.Agent) error {
+			fresh, err := scout.Enroll(ctx)
+			if err != nil {
+				return err
+			}
+			return printEnrolled(cmd, scout.Status(), fresh)
+		})
+	}
+	return cmd
+}
+
+func printEnrolled(cmd *cobra.Command, status agent.Status, fresh bool) error {
+	if fresh {
+		return printOutcome(cmd, status, "Enrolled as %s. `scout run` keeps it valid and connected.")
+	}
+	return printOutcome(cmd, status, "This host is already enrolled as %s; no token was used.")
+}
+
+func resetCommand(h *host) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "reset",
+		Short: "Delete this host's identity and its keys",
+		Long: `Reset deletes the identity, and its keys wherever they live. The host then needs a new token.
+The Hub is not told: use "scout-hub agent revoke" there.`,
+		Example: "  scout reset --yes",
+	}
+	yes := cmd.Flags().Bool("yes", false, "confirm that the identity is to be deleted")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if !*yes {
+			return fault.Usage.Errorf("this deletes the identity in %s for good", h.DataDir).Hint("add --yes to go ahead")
+		}
+		ctx := cmd.Context()
+		if _, err := os.Stat(h.DataDir); !errors.Is(err, fs.ErrNotExist) {
+			if err := h.withLock(ctx, h.refuseBesideRun(ctx), func(scout *agent.Agent) error { return scout.Reset(ctx) }); err != nil {
+				return err
+			}
+		}
+		return cli.Print(cmd, map[string]bool{"enrolled": false}, cli.Line("%s now holds no identity.", h.DataDir))
+	}
+	return cmd
+}

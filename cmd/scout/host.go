@@ -1,0 +1,151 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/sys/unix"
+
+	"cyphers.example/scout/adapters/control"
+	enrollclient "cyphers.example/scout/adapters/enrollapi/client"
+	"cyphers.example/scout/adapters/keystore"
+	natsclient "cyphers.example/scout/adapters/nats/client"
+	pkiclient "cyphers.example/scout/adapters/pkiapi/client"
+	"cyphers.example/scout/adapters/statedir"
+	"cyphers.example/scout/app/agent"
+	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/ports"
+)
+
+// host holds the settings, and wires an agent to the real world.
+type host struct{ agent.Settings }
+
+// hubFlags say which Hub this is, and how to reach it.
+func (h *host) hubFlags(flags *pflag.FlagSet) {
+	flags.Var(cli.Value(&h.HubURL, agent.ParseHubURL), "hub-url", "the Hub's https:// `URL`, port 7443 if it has none")
+	flags.Var(cli.Text(&h.Pins.CA), "ca-fingerprint", "`pin` of the Hub's issuing CA, from scout-hub fingerprint")
+	flags.Var(cli.Text(&h.Pins.Signer), "policy-signer-fp", "`pin` of the policy signer, from scout-hub fingerprint")
+	flags.Var(cli.List(&h.Brokers, agent.ParseBrokerURL), "nats-url", "a broker's tls:// `URL`, in place of those that the Hub names; repeatable")
+	cli.Conceal(flags, "hub-url", "ca-fingerprint", "policy-signer-fp", "nats-url")
+}
+
+// profileFlags say what the host tells the Hub of itself, at enrollment and at each rotation.
+func (h *host) profileFlags(flags *pflag.FlagSet) {
+	flags.StringVar(&h.Profile.Name, "name", "", "`name` under which the Hub lists this host (default: the host name)")
+	flags.StringVar(&h.Profile.Location, "location", "", "where this host is, as free `text`")
+	flags.Var(cli.Pairs(&h.Profile.Labels), "label", "a `key=value` tag; repeatable")
+}
+
+// enrollFlags are all that a first enrollment takes.
+func (h *host) enrollFlags(flags *pflag.FlagSet) (token cli.Secret) {
+	h.hubFlags(flags)
+	h.profileFlags(flags)
+	flags.Var(cli.Value(&h.Profile.Segment, identity.ParseSegment), "segment", "`segment` of the fleet, which is part of the identity for good")
+	keyStoreFlag(flags, &h.KeyStore, "`store` in which to make the key: file (the default), tpm, or a pkcs11: URI")
+	return cli.SecretFlags(flags, "token", "the enrollment token")
+}
+
+func keyStoreFlag(flags *pflag.FlagSet, store *ports.KeyStore, usage string) {
+	flags.Var(cli.Value(store, func(text string) (ports.KeyStore, error) {
+		store := ports.KeyStore(strings.TrimSpace(text))
+		return store, keystore.Check(store)
+	}), "key-store", usage)
+	cli.Conceal(flags, "key-store")
+}
+
+// prepare reads the token and checks the settings before anything is created. An enrolled host
+// needs no token, and may long since have lost its token file.
+func (h *host) prepare(cmd *cobra.Command, token cli.Secret, replace bool) error {
+	stored, err := statedir.Peek(h.DataDir)
+	if !replace && (err != nil || stored.Cert != nil) {
+		return h.Profile.Check() // taking the directory up finds any fault in it
+	}
+	secret, err := token.Read(cmd)
+	if err != nil {
+		return err
+	}
+	h.Token = lineage.Token(secret)
+	return h.CanEnroll(stored.State)
+}
+
+func (h *host) config(dir ports.DataDir) agent.Config {
+	settings := h.Settings
+	settings.Profile.Hostname, _ = os.Hostname() // the Hub does without
+	return agent.Config{
+		Settings: settings, Dir: dir, Keys: keystore.New(),
+		Hub: enrollclient.Dialer{}, Broker: natsclient.Dialer{}, CRLs: pkiclient.CRLs{},
+		Now: time.Now, Uptime: uptime, Version: cli.Version(),
+	}
+}
+
+func uptime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // every kernel that Go runs on has it
+	return time.Duration(now.Nano())
+}
+
+// inspect reads the identity without the lock.
+func (h *host) inspect(ctx context.Context) (*agent.Agent, error) {
+	stored, err := statedir.Peek(h.DataDir)
+	if err != nil {
+		return nil, err
+	}
+	scout := agent.New(h.config(nil))
+	return scout, scout.Inspect(ctx, stored)
+}
+
+const (
+	lockPatience = 30 * time.Second
+	lockPoll     = 50 * time.Millisecond
+)
+
+// withLock does work with the directory to itself. It waits for another command to finish.
+// For as long as it waits, it offers the work to viaRun, which returns control.ErrNotRunning to decline.
+func (h *host) withLock(ctx context.Context, viaRun func(control.Client) error, work func(*agent.Agent) error) error {
+	for deadline := time.Now().Add(lockPatience); ; time.Sleep(lockPoll) {
+		dir, err := statedir.Open(h.DataDir)
+		if err == nil {
+			defer dir.Close()
+			return work(agent.New(h.config(dir)))
+		}
+		if !errors.Is(err, statedir.ErrLocked) || ctx.Err() != nil || time.Now().After(deadline) {
+			return err
+		}
+		if err := viaRun(control.Client{Dir: h.DataDir}); !errors.Is(err, control.ErrNotRunning) {
+			return err
+		}
+	}
+}
+
+// refuseBesideRun is the viaRun of work that a running Scout cannot do for us.
+func (h *host) refuseBesideRun(ctx context.Context) func(control.Client) error {
+	return func(running control.Client) error {
+		if _, err := running.Status(ctx); errors.Is(err, control.ErrNotRunning) {
+			return err
+		}
+		return fault.LocalState.Errorf("%s is locked: `scout run` is already using it", h.DataDir).
+			Hint("stop it first (`systemctl stop scout`), or choose another directory with --data-dir")
+	}
+}
+
+// withIdentity is withLock for work that needs an enrolled host. It creates no directory.
+func (h *host) withIdentity(ctx context.Context, viaRun func(control.Client) error, work func(*agent.Agent) error) error {
+	if _, err := os.Stat(h.DataDir); err != nil {
+		_, err := h.inspect(ctx)
+		return err
+	}
+	return h.withLock(ctx, viaRun, func(scout *agent.Agent) error {
+		if err := scout.Open(ctx); err != nil {
+			return err
+		}
+		return work(scout)
+	})
+}

@@ -1,0 +1,36 @@
+// Scout gives a host an identity that it proves with mTLS, that renews itself, and whose key
+// can live in a TPM or an HSM.
+package main
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"cyphers.example/scout/cmd/internal/cli"
+)
+
+const (
+	defaultConfig  = "/etc/scout/config.toml"
+	defaultDataDir = "/opt/cyphers/data"
+)
+
+func main() { os.Exit(cli.Main(rootCommand(), cli.DefaultConfig(defaultConfig))) }
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "scout",
+		Short: "Give this host an identity that renews itself",
+		Long: `Scout enrolls this host with a Hub, keeps its certificate fresh and keeps it connected.
+
+Settings come from flags, then the environment (SCOUT_DATA_DIR for --data-dir), then the config file.`,
+		Example: `  scout enroll --hub-url https://hub.example.org --token-file token.txt \
+      --ca-fingerprint sha256:… --policy-signer-fp sha256:…
+  scout run
+  scout status`,
+	}
+	h := &host{}
+	root.PersistentFlags().StringVar(&h.DataDir, "data-dir", defaultDataDir, "`directory` that holds the identity")
+	root.AddCommand(enrollCommand(h), runCommand(h), statusCommand(h), rotateCommand(h), reportCommand(h), resetCommand(h), tpmInfoCommand())
+	return root
+}

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"cyphers.example/scout/adapters/control"
+	"cyphers.example/scout/app/agent"
+	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/domain/text"
+)
+
+type reportOutcome struct {
+	Kind   identity.ReportKind `json:"kind"`
+	Stored bool                `json:"stored"`
+}
+
+func reportCommand(h *host) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "report KIND [FILE]",
+		Short: "Send the Hub a JSON report",
+		Long: `Report sends up to 256 KiB of JSON, from FILE or standard input, and succeeds once the Hub has stored it.
+The Hub keeps the latest report of each kind, and "scout-hub agent show" prints them.`,
+		Example: `  echo '{"free_gb": 12}' | scout report disk
+  scout report packages packages.json`,
+		Args: cobra.RangeArgs(1, 2),
+	}
+	h.hubFlags(cmd.Flags())
+	timeout := span.Span(time.Minute)
+	cmd.Flags().Var(cli.Text(&timeout), "timeout", "`time` for which to keep trying")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		kind, err := identity.ParseReportKind(args[0])
+		if err != nil {
+			return err
+		}
+		if timeout == 0 {
+			return fault.Usage.Errorf("--timeout is 0, which leaves no time to send").Hint("give a time such as 30s")
+		}
+		body, err := readReport(cmd, args[1:])
+		if err == nil {
+			err = agent.CheckReport(kind, body)
+		}
+		if err == nil {
+			err = h.report(cmd.Context(), kind, body, timeout.Duration())
+		}
+		if err != nil {
+			return err
+		}
+		return cli.Print(cmd, reportOutcome{kind, true}, cli.Line("The Hub has stored the %s report.", kind))
+	}
+	return cmd
+}
+
+func (h *host) report(ctx context.Context, kind identity.ReportKind, body []byte, timeout time.Duration) error {
+	return h.withIdentity(ctx,
+		func(running control.Client) error { return running.Report(ctx, kind, body, timeout) },
+		func(scout *agent.Agent) error {
+			ctx, cancel := context.WithTimeout(ctx, timeout)
+			defer cancel()
+			return scout.Report(ctx, kind, body)
+		})
+}
+
+func readReport(cmd *cobra.Command, file []string) ([]byte, error) {
+	source := cmd.InOrStdin()
+	if len(file) > 0 && file[0] != "-" {
+		opened, err := os.Open(file[0])
+		if err != nil {
+			return nil, fault.Usage.Errorf("cannot read the report: %w", err).Hint("name a JSON file, or pipe the JSON in")
+		}
+		defer opened.Close()
+		source = opened
+	}
+	// Enough to exceed the limit even if it is UTF-16, which shrinks by half.
+	content, err := io.ReadAll(io.LimitReader(source, 2*message.MaxSize+4))
+	if err != nil {
+		return nil, fault.Usage.Errorf("cannot read the report: %w", err).Hint("name a JSON file, or pipe the JSON in")
+	}
+	return text.Decode(content), nil
+}

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"cyphers.example/scout/adapters/control"
+	"cyphers.example/scout/app/agent"
+	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/ports"
+)
+
+func rotateCommand(h *host) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rotate",
+		Short: "Replace the key and certificate now",
+		Long: `Rotate gets a new key and certificate for the same agent. If it fails, the old ones stay in use.
+A running Scout does the work, with its own settings, and reconnects without a restart.`,
+		Example: `  scout rotate
+  scout rotate --key-store tpm`,
+	}
+	var store ports.KeyStore
+	h.hubFlags(cmd.Flags())
+	h.profileFlags(cmd.Flags())
+	keyStoreFlag(cmd.Flags(), &store, "`store` to move the identity to: file, tpm, or a pkcs11: URI")
+	// The config's key_store is for a first key, and must not undo a later move.
+	cli.PerInvocation(cmd.Flags(), "key-store")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx := cmd.Context()
+		var status agent.Status
+		err := h.withIdentity(ctx,
+			func(running control.Client) (err error) {
+				status, err = running.Rotate(ctx, store)
+				return err
+			},
+			func(scout *agent.Agent) error {
+				err := scout.Rotate(ctx, store)
+				status = scout.Status()
+				return err
+			})
+		if err != nil {
+			return err
+		}
+		return printOutcome(cmd, status, "%s has a new key and certificate.")
+	}
+	return cmd
+}

@@ -1,0 +1,48 @@
+package main
+
+import (
+	"context"
+	"sync"
+
+	"github.com/spf13/cobra"
+
+	"cyphers.example/scout/adapters/control"
+	"cyphers.example/scout/app/agent"
+	"cyphers.example/scout/cmd/internal/systemd"
+)
+
+func runCommand(h *host) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Keep this host's identity valid, and stay connected to the Hub",
+		Long: `Run rotates the certificate when it is due, sends heartbeats and answers the Hub's commands, until
+it is told to stop. It waits out whatever can heal, and "scout status" shows what that is.
+Given the flags of "scout enroll", it enrolls first, and waits for a Hub that is not there yet.`,
+		Example: `  scout run
+  scout run --hub-url https://hub.example.org --token-file token.txt \
+      --ca-fingerprint sha256:… --policy-signer-fp sha256:…`,
+	}
+	token := h.enrollFlags(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := h.prepare(cmd, token, false); err != nil {
+			return err
+		}
+		return h.withLock(cmd.Context(), h.refuseBesideRun(cmd.Context()), func(scout *agent.Agent) error {
+			return h.run(cmd.Context(), scout)
+		})
+	}
+	return cmd
+}
+
+func (h *host) run(ctx context.Context, scout *agent.Agent) error {
+	var notifier sync.WaitGroup
+	defer notifier.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	closeSocket := func() {}
+	defer func() { closeSocket() }()
+	return scout.Run(ctx, func() {
+		closeSocket = control.Serve(h.DataDir, scout)
+		notifier.Go(func() { systemd.Run(ctx, scout.Alive) })
+	})
+}
