@@ -141,11 +141,18 @@ func (a *Agent) sweepStore(ctx context.Context, store ports.KeyStore) error {
 		return err
 	}
 	for _, ref := range listed {
-		if !slices.ContainsFunc(named, func(kept ports.KeyRef) bool { return bytes.Equal(kept, ref) }) {
+		if !slices.ContainsFunc(named, func(kept ports.KeyRef) bool { return a.sameKey(kept, ref) }) {
 			if err := a.cfg.Keys.Delete(ctx, ref); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// sameKey sees through a key file that a person has edited or saved again.
+func (a *Agent) sameKey(kept, listed ports.KeyRef) bool {
+	keptHome, _ := a.cfg.Keys.Locate(kept)
+	listedHome, _ := a.cfg.Keys.Locate(listed)
+	return bytes.Equal(kept, listed) || keptHome.ID != "" && keptHome.ID == listedHome.ID
 }
