@@ -100,12 +100,14 @@ func (s *Service) Tokens(ctx context.Context) iter.Seq2[lineage.Grant, error] {
 	return s.Store.Tokens(ctx)
 }
 
+// ErrNoSuchToken does not echo the id, since that may be the token itself.
+var ErrNoSuchToken = fault.Usage.Errorf("no token has that id").Code(fault.NotFound).Hint("`scout-hub token list` shows the ids")
+
 // RevokeToken voids a token. Agents that it made stay.
 func (s *Service) RevokeToken(ctx context.Context, by audit.Origin, id lineage.TokenID) error {
 	err := s.Store.RevokeToken(ctx, id, by.Did("token.revoke", s.Now(), "token %s", id))
 	if errors.Is(err, ports.ErrNotFound) {
-		// The id is not echoed, since it may be the token itself.
-		return fault.Usage.Errorf("no token has that id").Code(fault.NotFound).Hint("`scout-hub token list` shows the ids")
+		return ErrNoSuchToken
 	}
 	return err
 }

@@ -8,6 +8,7 @@ import (
 
 	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/span"
 )
 
@@ -15,6 +16,11 @@ const sweepInterval = time.Minute
 
 // Events lists the audit events that match, oldest first.
 func (s *Service) Events(ctx context.Context, filter audit.Filter) iter.Seq2[audit.Event, error] {
+	if filter.Limit < 0 {
+		return func(yield func(audit.Event, error) bool) {
+			yield(audit.Event{}, fault.Usage.Errorf("the limit cannot be %d", filter.Limit).Hint("give a number of events, or 0 for all"))
+		}
+	}
 	return s.config.Store.Events(ctx, filter)
 }
 

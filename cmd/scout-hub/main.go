@@ -31,7 +31,10 @@ func program() (*cobra.Command, []cli.Option) {
 	}
 	users := new(configUsers)
 
+	root.AddCommand(tokenCommand())
 	root.AddCommand(userCommand())
+	root.AddCommand(settingsCommand())
+	root.AddCommand(auditCommand())
 
 	return root, []cli.Option{cli.DefaultConfig(defaultConfig), cli.Section("users", users)}
 }

@@ -55,8 +55,7 @@ func (g *Grant) Mint() Token {
 	if g.Recovers != "" {
 		token = newToken(Recovery)
 	}
-	g.Digest = token.Digest()
-	g.ID = TokenID(g.Digest[:16])
+	g.Digest, g.ID = token.Digest(), token.ID()
 	return token
 }
 

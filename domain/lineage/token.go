@@ -68,3 +68,6 @@ func (t Token) Digest() Digest {
 	sum := sha256.Sum256([]byte(t))
 	return Digest(hex.EncodeToString(sum[:]))
 }
+
+// ID is the token's name among operators.
+func (t Token) ID() TokenID { return TokenID(t.Digest()[:16]) }

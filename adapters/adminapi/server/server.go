@@ -11,6 +11,7 @@ import (
 	"cyphers.example/scout/adapters/internal/listen"
 	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/app/enrollment"
+	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/app/upkeep"
 	"cyphers.example/scout/domain/pki"
 )
@@ -22,12 +23,15 @@ type Services struct {
 	Auth       *auth.Service
 	Upkeep     *upkeep.Service
 	Enrollment *enrollment.Service
+	Fleet      *fleet.Service
 }
 
 // routes fills the table. Each area adds its routes from its own file.
 func (s Services) routes() *table {
 	t := newTable(s.Auth)
 	s.userRoutes(t)
+	s.tokenRoutes(t)
+	s.upkeepRoutes(t)
 
 	return t
 }

@@ -1,0 +1,45 @@
+package server
+
+import (
+	"context"
+	"iter"
+
+	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/app/upkeep"
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/settings"
+)
+
+func (s Services) upkeepRoutes(t *table) {
+	call(t, wire.ShowSettings, func(ctx context.Context, _ caller, _ wire.None) (settings.Settings, error) {
+		err := s.Upkeep.Refresh(ctx)
+		return s.Upkeep.Settings(), err
+	})
+	call(t, wire.SetSettings, func(ctx context.Context, who caller, in upkeep.Values) (settings.Settings, error) {
+		return s.Upkeep.Set(ctx, who.Origin, in)
+	})
+	stream(t, wire.ListEvents, func(ctx context.Context, _ caller, in wire.EventFilter) iter.Seq2[audit.Event, error] {
+		agent, err := s.auditedAgent(ctx, in.Agent)
+		if err != nil {
+			return failed[audit.Event](err)
+		}
+		return s.Upkeep.Events(ctx, audit.Filter{Agent: agent, Actor: in.Actor, Action: in.Action, Since: in.Since, Until: in.Until, Limit: in.Limit})
+	})
+}
+
+// auditedAgent also knows a pruned agent, by the id under which the log remembers it.
+func (s Services) auditedAgent(ctx context.Context, idOrName string) (identity.AgentID, error) {
+	if idOrName == "" {
+		return "", nil
+	}
+	agent, unresolved := s.Fleet.Resolve(ctx, idOrName)
+	id, notAnID := identity.ParseAgentID(idOrName)
+	if fault.CodeOf(unresolved) == fault.NotFound && notAnID == nil {
+		for _, err := range s.Upkeep.Events(ctx, audit.Filter{Agent: id, Limit: 1}) {
+			return id, err
+		}
+	}
+	return agent.ID, unresolved
+}

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"cyphers.example/scout/adapters/adminapi/client"
+	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/span"
+)
+
+// tableEvents is how many events a table shows unasked.
+const tableEvents = 200
+
+func auditCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "audit",
+		Short: "List who did what, when and from where",
+		Long: `List who did what, when and from where, oldest first.
+
+A time is a span back from now (24h, 7d), a date in UTC (2027-01-31, which takes in
+the whole day), or RFC 3339. On the Hub's host, --user picks that user's events.
+With --admin-url it is the login, as everywhere, and --actor picks the events.`,
+		Example: `  scout-hub audit --since 24h
+  scout-hub audit --agent web-01
+  scout-hub audit --user alice --action token.create --until 2027-01-31`,
+	}
+	var filter wire.EventFilter
+	flags := cmd.Flags()
+	flags.StringVar(&filter.Agent, "agent", "", "only events about this `agent`, by id or name")
+	flags.StringVar((*string)(&filter.Actor), "actor", "", "only what this `user` did; also @node, @host, @hub or @unknown")
+	flags.StringVar((*string)(&filter.Action), "action", "", "only this `action`, such as token.create")
+	flags.Var(momentFlag(&filter.Since, 0), "since", "only events from this `time` on")
+	flags.Var(momentFlag(&filter.Until, span.Day), "until", "only events up to this `time`")
+	flags.IntVar(&filter.Limit, "limit", 0, fmt.Sprintf("only the newest `N`; 0 is all (default: %d, or all with --json)", tableEvents))
+	cli.PerInvocation(flags, "agent", "actor", "action", "since", "until", "limit")
+	login := adminFlags(cmd)
+	flags.Lookup("user").Usage = "only what the user of this `name` did; with --admin-url, the name to log in as"
+
+	cmd.PreRun = func(*cobra.Command, []string) {
+		if login.url == "" && login.user != "" && filter.Actor == "" {
+			filter.Actor, login.user = audit.Actor(login.user), ""
+		}
+	}
+	return login.runs(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
+		capped := !cli.JSON(cmd) && !cli.Given(cmd, "limit")
+		if capped {
+			filter.Limit = tableEvents + 1
+		}
+		events, err := client.Collect(cmd.Context(), hub, wire.ListEvents, filter)
+		if err != nil {
+			return err
+		}
+		if capped && len(events) > tableEvents {
+			events = events[1:]
+			defer fmt.Fprintf(cmd.ErrOrStderr(), "These are the newest %d events. --limit 0 shows all.\n", tableEvents)
+		}
+		return cli.Print(cmd, events, eventTable(events))
+	})
+}
+
+func eventTable(events []audit.Event) fmt.Stringer {
+	if len(events) == 0 {
+		return cli.Line("No events match.")
+	}
+	table := cli.Table{{"TIME (UTC)", "ACTION", "ACTOR", "FROM", "AGENT", "DETAIL"}}
+	for _, event := range events {
+		from, _ := event.Addr.MarshalText() // empty for no address
+		detail := event.Detail
+		if event.Count > 1 {
+			detail = fmt.Sprintf("(%d times) %s", event.Count, detail)
+		}
+		table.Row(event.At.UTC().Format(time.DateTime), string(event.Action), string(event.Actor), string(from), string(event.Agent), detail)
+	}
+	return table
+}
+
+// momentFlag takes a bare date as so far into that day.
+func momentFlag(target *time.Time, intoDay time.Duration) pflag.Value {
+	return cli.Value(target, func(text string) (time.Time, error) { return parseMoment(text, intoDay, time.Now()) })
+}
+
+func parseMoment(typed string, intoDay time.Duration, now time.Time) (time.Time, error) {
+	text := strings.TrimSpace(typed)
+	if ago, err := span.Parse(text); err == nil {
+		return now.Add(-ago.Duration()), nil
+	}
+	if day, err := time.Parse(time.DateOnly, text); err == nil {
+		return day.Add(intoDay), nil
+	}
+	for _, layout := range []string{time.RFC3339, time.DateTime} { // the second is what the table shows
+		if moment, err := time.Parse(layout, text); err == nil {
+			return moment, nil
+		}
+	}
+	return time.Time{}, fault.Usage.Errorf("%.80q is not a time", typed).
+		Hint("write a span back from now (24h, 7d), a date (2027-01-31) or RFC 3339 (2027-01-31T09:30:00Z)")
+}

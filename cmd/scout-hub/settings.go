@@ -1,0 +1,92 @@
+package main
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"cyphers.example/scout/adapters/adminapi/client"
+	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/app/upkeep"
+	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/settings"
+	"cyphers.example/scout/domain/span"
+)
+
+func settingsCommand() *cobra.Command {
+	return group("settings", "Show or change what applies to every Hub without a restart", settingsShow(), settingsSet())
+}
+
+func settingsShow() *cobra.Command {
+	return managed(&cobra.Command{
+		Use:     "show",
+		Short:   "Show the settings",
+		Example: "  scout-hub settings show",
+	}, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
+		current, err := client.Call(cmd.Context(), hub, wire.ShowSettings, wire.None{})
+		if err != nil {
+			return err
+		}
+		return printSettings(cmd, current)
+	})
+}
+
+func settingsSet() *cobra.Command {
+	var values upkeep.Values
+	cmd := &cobra.Command{
+		Use:   "set NAME VALUE",
+		Short: "Change settings",
+		Long:  "Change one or more settings, all or none. `scout-hub settings show` lists them.",
+		Example: `  scout-hub settings set cert_lifetime 30d
+  scout-hub settings set token_ttl=15m audit_retention=2y`,
+		Args: func(cmd *cobra.Command, args []string) (err error) {
+			if err = cobra.MinimumNArgs(1)(cmd, args); err == nil {
+				values, err = parseAssignments(args)
+			}
+			return err
+		},
+	}
+	for _, setting := range settings.All() {
+		cmd.ValidArgs = append(cmd.ValidArgs, string(setting.Name)+"\t"+setting.Meaning)
+	}
+	return managed(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
+		current, err := client.Call(cmd.Context(), hub, wire.SetSettings, values)
+		if err != nil {
+			return err
+		}
+		return printSettings(cmd, current)
+	})
+}
+
+// parseAssignments reads NAME VALUE and NAME=VALUE, any number of each.
+func parseAssignments(args []string) (upkeep.Values, error) {
+	values := upkeep.Values{}
+	for i := 0; i < len(args); i++ {
+		typed, text, joined := strings.Cut(args[i], "=")
+		if !joined {
+			if i++; i == len(args) {
+				return nil, fault.Usage.Errorf("%.80q has no value", typed).Hint("write NAME VALUE or NAME=VALUE, such as token_ttl 15m")
+			}
+			text = args[i]
+		}
+		name := settings.Name(strings.ReplaceAll(strings.TrimSpace(typed), "-", "_"))
+		if _, repeated := values[name]; repeated {
+			return nil, fault.Usage.Errorf("%.80q is given twice", name).Hint("give each setting once")
+		}
+		value, err := span.Parse(text)
+		if err != nil {
+			return nil, err
+		}
+		values[name] = value
+	}
+	return values, nil
+}
+
+func printSettings(cmd *cobra.Command, current settings.Settings) error {
+	table := cli.Table{{"NAME", "VALUE", "DEFAULT", "MEANING"}}
+	for _, setting := range settings.All() {
+		table.Row(string(setting.Name), setting.Of(current).String(), span.Span(setting.Default).String(), setting.Meaning)
+	}
+	return cli.Print(cmd, current, table)
+}
