@@ -30,6 +30,7 @@ type Services struct {
 func (s Services) routes() *table {
 	t := newTable(s.Auth)
 	s.userRoutes(t)
+	s.agentRoutes(t)
 	s.tokenRoutes(t)
 	s.upkeepRoutes(t)
 

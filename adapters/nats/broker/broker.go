@@ -109,7 +109,7 @@ func (b *Broker) start() (err error) {
 		default:
 		}
 	}
-	b.own, err = nats.Connect("", nats.InProcessServer(b.server), nats.Name("hub"), nats.Timeout(timeout),
+	b.own, err = nats.Connect("", nats.InProcessServer(pipes{b.server}), nats.Name("hub"), nats.Timeout(timeout),
 		nats.MaxReconnects(-1), nats.ReconnectWait(10*time.Millisecond), nats.ReconnectJitter(0, 0),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warnf("the Hub's own connection: %v", err) }))
 	return err

@@ -4,13 +4,11 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"log/slog"
 	"net"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"golang.org/x/time/rate"
 
 	"cyphers.example/scout/adapters/nats/wire"
 	"cyphers.example/scout/app/fleet"
@@ -26,7 +24,6 @@ type door struct {
 	certificate func(pki.Fingerprint) (*tls.Certificate, error)
 	server      *server.Server
 	pace        *pace
-	complaints  *rate.Limiter
 
 	lifetime context.Context
 	shut     context.CancelFunc
@@ -39,7 +36,7 @@ type door struct {
 }
 
 func newDoor(certificate func(pki.Fingerprint) (*tls.Certificate, error)) *door {
-	d := &door{certificate: certificate, pace: newPace(), complaints: newLogLimit(), opened: make(chan struct{})}
+	d := &door{certificate: certificate, pace: newPace(), opened: make(chan struct{})}
 	d.lifetime, d.shut = context.WithCancel(context.Background())
 	return d
 }
@@ -104,11 +101,7 @@ func (d *door) admit(arrival fleet.Arrival, state *tls.ConnectionState, login *s
 	ctx, cancel := context.WithTimeout(d.lifetime, timeout)
 	defer cancel()
 	if len(state.PeerCertificates) == 0 {
-		err := d.service.AdmitUser(ctx, arrival, login.Username, login.Password)
-		if err != nil && d.complaints.Allow() { // NATS cannot carry the reason
-			slog.Warn("refused a NATS login", "from", arrival.From, "why", err, "hint", fault.HintOf(err))
-		}
-		return &server.User{Permissions: viewerPermissions()}, err
+		return &server.User{Permissions: viewerPermissions()}, d.service.AdmitUser(ctx, arrival, login.Username, login.Password)
 	}
 	cert := state.PeerCertificates[0]
 	agent, err := d.service.AdmitScout(ctx, arrival, cert)

@@ -40,12 +40,21 @@ func PrintJSON[T any](cmd *cobra.Command, data T) error {
 	if value := reflect.ValueOf(data); value.Kind() == reflect.Slice && value.Len() == 0 {
 		return write(cmd, "[]\n")
 	}
+	encoded, err := encode(data, "")
+	if err != nil {
+		return err
+	}
+	return write(cmd, encoded)
+}
+
+// encode starts every line but the first with the margin.
+func encode[T any](data T, margin string) (string, error) {
 	var encoded bytes.Buffer
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
+	encoder.SetIndent(margin, "  ")
 	if err := encoder.Encode(data); err != nil {
-		return err
+		return "", err
 	}
 	// Package json lets these through, and a terminal would act on them.
 	var safe strings.Builder
@@ -56,7 +65,7 @@ func PrintJSON[T any](cmd *cobra.Command, data T) error {
 			safe.WriteRune(r)
 		}
 	}
-	return write(cmd, safe.String())
+	return safe.String(), nil
 }
 
 func write(cmd *cobra.Command, output string) error {

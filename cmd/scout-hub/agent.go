@@ -1,0 +1,156 @@
+package main
+
+import (
+	"fmt"
+	"iter"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"cyphers.example/scout/adapters/adminapi/client"
+	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/app/fleet"
+	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
+)
+
+const agentArgHelp = "AGENT is an agent's id or, if no other has the same, its name."
+
+func agentCommand() *cobra.Command {
+	return group("agent", "See and manage the hosts that have enrolled",
+		agentList(), agentShow(), agentOrder(), agentRevoke(), agentUnflag(), agentPrune())
+}
+
+// pickAgentFlags adds --segment and --label. An empty segment, as an unset shell variable
+// gives, is refused: it must not widen the choice.
+func pickAgentFlags(flags *pflag.FlagSet, segment *identity.Segment, labels *identity.Labels) {
+	flags.Var(cli.Value(segment, func(text string) (identity.Segment, error) {
+		if text = strings.TrimSpace(text); text == "" {
+			return "", fault.Usage.Errorf("the segment is empty").Hint("the default one is named %s", identity.DefaultSegment)
+		}
+		return identity.ParseSegment(text)
+	}), "segment", "only agents in this `segment`")
+	flags.Var(cli.Pairs(labels), "label", "only agents with this `key=value` (repeatable)")
+	cli.PerInvocation(flags, "segment", "label")
+}
+
+func agentList() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List the agents",
+		Example: `  scout-hub agent list
+  scout-hub agent list --segment web --label site=berlin --status active --json`,
+	}
+	var filter fleet.Filter
+	pickAgentFlags(cmd.Flags(), &filter.Segment, &filter.Labels)
+	cmd.Flags().Var(cli.Choice(&filter.Status, lineage.StatusActive, lineage.StatusExpired, lineage.StatusRevoked),
+		"status", "only agents with this `status`: active, expired or revoked")
+	cli.PerInvocation(cmd.Flags(), "status")
+	return managed(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
+		count, err := printAgents(cmd, client.Stream(cmd.Context(), hub, wire.ListAgents, filter))
+		switch {
+		case err != nil || count > 0:
+			return err
+		case filter.Segment != "" || len(filter.Labels) > 0 || filter.Status != "":
+			return cli.Say(cmd, cli.Line("No agent matches."))
+		}
+		return cli.Say(cmd, cli.Line("No agents yet. `scout-hub token create` prints the line that enrolls one."))
+	})
+}
+
+func printAgents(cmd *cobra.Command, agents iter.Seq2[fleet.Agent, error]) (int, error) {
+	heading := []string{"ID", "NAME", "SEGMENT", "STATUS", "CONNECTED", "LAST SEEN", "EXPIRES", "ATTENTION"}
+	return cli.PrintEach(cmd, agents, heading, func(agent fleet.Agent) []string {
+		var attention []string
+		for _, flag := range agent.Flags {
+			attention = append(attention, string(flag))
+		}
+		if len(agent.Warnings) > 0 {
+			attention = append(attention, counted(len(agent.Warnings), "warning"))
+		}
+		now := time.Now()
+		return []string{
+			string(agent.ID), agent.Name, string(agent.Segment), string(agent.Status), yesOrNo(agent.Connected),
+			cli.Relative(agent.LastSeen, now), cli.Relative(agent.NotAfter, now), strings.Join(attention, ", "),
+		}
+	})
+}
+
+func yesOrNo(truth bool) string {
+	if truth {
+		return "yes"
+	}
+	return "no"
+}
+
+func counted(count int, noun string) string {
+	if count != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%d %s", count, noun)
+}
+
+func agentRevoke() *cobra.Command {
+	return changeAgent(&cobra.Command{
+		Use:   "revoke AGENT",
+		Short: "End an agent's identity, for good",
+		Long: `End an agent's identity, for good. Its connections are cut, its certificates show
+in the CRL and OCSP, and its recovery tokens are void.
+
+` + agentArgHelp,
+		Example: "  scout-hub agent revoke web-01",
+	}, wire.RevokeAgent, "%s (%q) is revoked. To come back, the host needs a new token and `scout enroll --replace`.")
+}
+
+func agentUnflag() *cobra.Command {
+	return changeAgent(&cobra.Command{
+		Use:   "unflag AGENT",
+		Short: "Clear an agent's clone flag",
+		Long: `Clear an agent's clone flag. First give the copy its own identity, with a new token
+and "scout enroll --replace", or the flag comes back.
+
+` + agentArgHelp,
+		Example: "  scout-hub agent unflag web-01",
+	}, wire.UnflagAgent, "%s (%q) is not flagged now.")
+}
+
+// changeAgent has cmd call a route with its argument. done takes the agent's id and name.
+func changeAgent(cmd *cobra.Command, route wire.Call[wire.AgentName, fleet.Agent], done string) *cobra.Command {
+	cmd.Args = cobra.ExactArgs(1)
+	return managed(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
+		agent, err := client.Call(cmd.Context(), hub, route, wire.AgentName{Agent: args[0]})
+		if err != nil {
+			return err
+		}
+		return cli.Print(cmd, agent, cli.Line(done, agent.ID, agent.Name))
+	})
+}
+
+func agentPrune() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "prune --unseen TIME",
+		Short: "Revoke and forget the agents that have long been unseen",
+		Long: `Revoke and forget the agents that have been unseen for a time. One that is connected
+is never pruned. A pruned host that comes back needs a new token.`,
+		Example: `  scout-hub agent prune --unseen 90d --dry-run
+  scout-hub agent prune --unseen 90d`,
+	}
+	var pruning fleet.Pruning
+	cmd.Flags().Var(cli.Text(&pruning.Unseen), "unseen", "prune those unseen for this `time`, such as 90d")
+	cmd.Flags().BoolVar(&pruning.DryRun, "dry-run", false, "only list them")
+	cli.PerInvocation(cmd.Flags(), "unseen")
+	return managed(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
+		count, err := printAgents(cmd, client.Stream(cmd.Context(), hub, wire.PruneAgents, pruning))
+		switch {
+		case err != nil:
+			return err
+		case pruning.DryRun:
+			return cli.Say(cmd, cli.Line("Would prune %s unseen for %s. Nothing was changed.", counted(count, "agent"), pruning.Unseen))
+		}
+		return cli.Say(cmd, cli.Line("Pruned %s unseen for %s.", counted(count, "agent"), pruning.Unseen))
+	})
+}

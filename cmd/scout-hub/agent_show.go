@@ -1,0 +1,99 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"cyphers.example/scout/adapters/adminapi/client"
+	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/app/fleet"
+	"cyphers.example/scout/cmd/internal/cli"
+)
+
+// reportPreview is how many characters of a report fit beside its kind.
+const reportPreview = 100
+
+func agentShow() *cobra.Command {
+	return managed(&cobra.Command{
+		Use:   "show AGENT",
+		Short: "Show an agent's record, warnings, reports, certificates and history",
+		Long: "Show an agent's record, warnings, reports, latest certificates and recent history.\n" +
+			"With --json the reports are whole.\n\n" + agentArgHelp,
+		Example: `  scout-hub agent show web-01
+  scout-hub agent show web-01 --json | jq .reports`,
+		Args: cobra.ExactArgs(1),
+	}, func(cmd *cobra.Command, args []string, hub *client.Client) error {
+		dossier, err := client.Call(cmd.Context(), hub, wire.ShowAgent, wire.AgentName{Agent: args[0]})
+		if err != nil {
+			return err
+		}
+		return cli.Print(cmd, dossier, dossierParts(dossier, time.Now())...)
+	})
+}
+
+func dossierParts(dossier fleet.Dossier, now time.Time) []fmt.Stringer {
+	warnings := cli.Table{{"WARNING", "MESSAGE", "HINT"}}
+	for _, warning := range dossier.Warnings {
+		warnings.Row(string(warning.Code), warning.Message, warning.Hint)
+	}
+	reports := cli.Table{{"REPORT", "RECEIVED", "CONTENT"}}
+	for _, report := range dossier.Reports {
+		content := string(report.Body)
+		if utf8.RuneCountInString(content) > reportPreview {
+			content = fmt.Sprintf("%.*s… (%d bytes)", reportPreview, content, len(content))
+		}
+		reports.Row(string(report.Kind), cli.Relative(report.At, now), content)
+	}
+	certs := cli.Table{{"CERTIFICATE", "STATE", "ISSUED", "EXPIRES"}}
+	for _, cert := range dossier.Certificates {
+		certs.Row(cert.Serial.String(), string(cert.State), cli.Relative(cert.IssuedAt, now), cli.Relative(cert.NotAfter, now))
+	}
+	parts := []fmt.Stringer{agentFields(dossier.Agent, now)}
+	for _, table := range []cli.Table{warnings, reports, certs} {
+		if len(table) > 1 {
+			parts = append(parts, table)
+		}
+	}
+	return append(parts, eventTable(dossier.History))
+}
+
+func agentFields(agent fleet.Agent, now time.Time) cli.Fields {
+	fields := cli.Fields{
+		{"agent", string(agent.ID)}, {"name", agent.Name}, {"SPIFFE ID", agent.SPIFFEID},
+		{"status", string(agent.Status)}, {"connected", yesOrNo(agent.Connected)},
+	}
+	if slices.Contains(agent.Flags, fleet.CloneSuspected) {
+		fields.Add("flag", string(fleet.CloneSuspected)+": see `scout-hub agent unflag --help`")
+	}
+	fields.Add("last seen", cli.Moment(agent.LastSeen, now))
+	fields.Add("enrolled", cli.Moment(agent.EnrolledAt, now))
+	if !agent.RevokedAt.IsZero() {
+		fields.Add("revoked", cli.Moment(agent.RevokedAt, now))
+	}
+	fields.Add("expires", cli.Moment(agent.NotAfter, now))
+	fields.Add("CA", agent.CA.String())
+	fields.Add("host name", agent.Hostname)
+	fields.Add("segment", string(agent.Segment))
+	fields.Add("location", agent.Location)
+	var labels []string
+	for _, key := range slices.Sorted(maps.Keys(agent.Labels)) {
+		labels = append(labels, key+"="+agent.Labels[key])
+	}
+	fields.Add("labels", strings.Join(labels, ", "))
+	if agent.KeyStore != "" {
+		// The Hub's word comes first, so that a host's own cannot pass for it.
+		fields.Add("key store", fmt.Sprintf("%s: %s", agent.Evidence, agent.KeyStore))
+	}
+	fields.Add("TPM", agent.Chip.String())
+	fields.Add("version", agent.Version)
+	if agent.PolicyVersion != 0 {
+		fields.Add("policy", fmt.Sprint(agent.PolicyVersion))
+	}
+	return fields
+}
