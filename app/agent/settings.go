@@ -2,11 +2,9 @@ package agent
 
 import (
 	"cmp"
-	"net"
-	"net/url"
-	"strconv"
 	"strings"
 
+	"cyphers.example/scout/domain/endpoint"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
@@ -64,31 +62,7 @@ func (s Settings) over(state ports.HostState) ports.HostState {
 }
 
 // ParseHubURL returns the Hub's address as https://HOST:PORT.
-func ParseHubURL(text string) (string, error) { return parseURL(text, "https", "7443") }
+func ParseHubURL(text string) (string, error) { return endpoint.Enroll.Parse(text) }
 
 // ParseBrokerURL returns a broker's address as tls://HOST:PORT.
-func ParseBrokerURL(text string) (string, error) { return parseURL(text, "tls", "4222") }
-
-// parseURL does not repeat the text, which may hold a password or be a misplaced token.
-func parseURL(text, scheme, defaultPort string) (string, error) {
-	refuse := func(why string) (string, error) {
-		return "", fault.Usage.Errorf("the URL %s", why).
-			Hint("write %s://HOST or %[1]s://HOST:PORT, with an IPv6 address in [brackets]", scheme)
-	}
-	text = strings.TrimSpace(text)
-	if !strings.HasPrefix(strings.ToLower(text), scheme+"://") {
-		return refuse("does not start with " + scheme + "://")
-	}
-	parsed, err := url.Parse(text)
-	if err != nil || parsed.Hostname() == "" || strings.Contains(parsed.Hostname(), ":") != strings.HasPrefix(parsed.Host, "[") {
-		return refuse("has no valid host and port")
-	}
-	port, err := strconv.ParseUint(cmp.Or(parsed.Port(), defaultPort), 10, 16)
-	switch {
-	case err != nil || port == 0:
-		return refuse("has a port outside 1 to 65535")
-	case parsed.User != nil || strings.Trim(parsed.Path, "/")+parsed.RawQuery+parsed.Fragment != "" || strings.Contains(parsed.Host, ","):
-		return refuse("has more than a host and a port")
-	}
-	return (&url.URL{Scheme: scheme, Host: net.JoinHostPort(parsed.Hostname(), strconv.FormatUint(port, 10))}).String(), nil
-}
+func ParseBrokerURL(text string) (string, error) { return endpoint.NATS.Parse(text) }

@@ -28,7 +28,7 @@ func (s *Service) Enroll(ctx context.Context, peer Peer, request message.EnrollR
 	if err != nil {
 		return message.EnrollReply{}, err
 	}
-	app, err := s.application(peer, request)
+	app, err := s.application(peer, presenter, request)
 	if err != nil {
 		return message.EnrollReply{}, err
 	}
@@ -61,7 +61,7 @@ func (s *Service) Challenge(ctx context.Context, peer Peer, request message.Atte
 	if err != nil {
 		return attest.Challenge{}, err
 	}
-	challenge, err := s.verifier().Challenge(request.Evidence, []byte(token.Digest()), s.Now())
+	challenge, err := s.verifier(presenter, token).Challenge(request.Evidence, []byte(token.Digest()), s.Now())
 	return challenge, s.counted(err, peer, presenter.ID)
 }
 
@@ -96,7 +96,7 @@ func (s *Service) checkReEnrollment(peer Peer, token lineage.Token) error {
 	return nil
 }
 
-func (s *Service) application(peer Peer, request message.EnrollRequest) (lineage.Application, error) {
+func (s *Service) application(peer Peer, presenter lineage.Agent, request message.EnrollRequest) (lineage.Application, error) {
 	csr, err := pki.ParseRequest([]byte(request.CSR))
 	if err != nil {
 		return lineage.Application{}, err
@@ -113,7 +113,7 @@ func (s *Service) application(peer Peer, request message.EnrollRequest) (lineage
 			return attest.Chip{}, fault.Denied.Errorf("the key must be proven to have been made inside a TPM").
 				Code(fault.AttestationRequired).Hint("use --key-store tpm")
 		}
-		return s.verifier().Verify(request.Proof, []byte(digest), csr.Key, s.Now())
+		return s.verifier(presenter, request.Token).Verify(request.Proof, []byte(digest), csr.Key, s.Now())
 	}
 	app.Sign = func(agent lineage.Agent, generation pki.Generation) (*x509.Certificate, error) {
 		profile := pki.ScoutProfile{
@@ -163,8 +163,12 @@ func (s *Service) uri(agent lineage.Agent) spiffeid.ID {
 	return identity.AgentURI(s.Authority.TrustDomain(), agent.Segment, agent.ID)
 }
 
-func (s *Service) verifier() attest.Verifier {
-	return attest.Verifier{Roots: s.TPMRoots, Secret: s.Authority.Secret()}
+func (s *Service) verifier(presenter lineage.Agent, token lineage.Token) attest.Verifier {
+	verifier := attest.Verifier{Roots: s.TPMRoots, Secret: s.Authority.Secret()}
+	if token.Kind() == lineage.ReEnrollment {
+		verifier.Known = presenter.Chip
+	}
+	return verifier
 }
 
 func trim(token lineage.Token) lineage.Token { return lineage.Token(strings.TrimSpace(string(token))) }

@@ -69,10 +69,11 @@ type Peer struct {
 
 func (p Peer) origin() audit.Origin { return audit.Origin{Actor: audit.Host, Addr: p.Addr} }
 
-// Answered returns how many enrollments and rotations were answered since the start.
-func (s *Service) Answered() (enrollments, rotations int64) {
-	return s.enrolled.Load(), s.rotations.Load()
-}
+// Enrollments is how many enrollments and recoveries were answered since the start.
+func (s *Service) Enrollments() int64 { return s.enrolled.Load() }
+
+// Rotations is how many rotations were answered since the start.
+func (s *Service) Rotations() int64 { return s.rotations.Load() }
 
 // counted passes an error on, and audits it if it is a refusal.
 func (s *Service) counted(err error, peer Peer, agent identity.AgentID) error {

@@ -22,6 +22,7 @@ type Watch struct {
 	store     ports.Documents
 	followers []*follower
 	away      atomic.Bool
+	polled    atomic.Pointer[time.Time]
 }
 
 type follower struct {
@@ -45,6 +46,12 @@ func (w *Watch) Follow(steps ...func(context.Context) error) {
 // Away reports whether the last poll failed.
 func (w *Watch) Away() bool { return w.away.Load() }
 
+// Polling reports whether polls still come to an end, well or badly. If not, the process is stuck.
+func (w *Watch) Polling() bool {
+	last := w.polled.Load()
+	return last == nil || time.Since(*last) < 3*pollTimeout
+}
+
 // Run polls until ctx ends.
 func (w *Watch) Run(ctx context.Context) {
 	var followers sync.WaitGroup
@@ -54,6 +61,7 @@ func (w *Watch) Run(ctx context.Context) {
 	}
 	var outages int64
 	Every(ctx, pollInterval, func() {
+		w.polled.Store(new(time.Now()))
 		poll, cancel := context.WithTimeout(ctx, pollTimeout)
 		defer cancel()
 		counter, err := w.store.Changes(poll)

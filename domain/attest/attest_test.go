@@ -147,6 +147,20 @@ func TestAProofCountsForOneKeyChipTokenClusterAndFiveMinutes(t *testing.T) {
 	denied(t, "no roots", err, "needs --tpm-roots")
 }
 
+func TestOnlyTheKnownChipNeedsNoManufacturer(t *testing.T) {
+	s := newScene(t)
+	chip, err := s.Verify(s.proof(t), token, s.key, s.now)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.Roots, s.Known, s.now = nil, chip, s.now.AddDate(500, 0, 0)
+	if again, err := s.Verify(s.proof(t), token, s.key, s.now); err != nil || again != chip {
+		t.Errorf("the known chip: got %s, %v", again, err)
+	}
+	_, err = s.Challenge(newScene(t).evidence, token, s.now)
+	denied(t, "another chip", err, "needs --tpm-roots")
+}
+
 func TestAVerifierWithoutASecretChallengesNobody(t *testing.T) {
 	s := newScene(t)
 	if _, err := (attest.Verifier{Roots: s.Roots}).Challenge(s.evidence, token, s.now); fault.KindOf(err) != fault.Internal {

@@ -23,9 +23,9 @@ var (
 	oidEKCertificate  = asn1.ObjectIdentifier{2, 23, 133, 8, 1}
 )
 
-// verifyEndorsement returns the first certificate, if a manufacturer in roots vouches
-// for it as a TPM's endorsement key.
-func verifyEndorsement(chain [][]byte, roots *x509.CertPool, now time.Time) (*x509.Certificate, error) {
+// verifyEndorsement returns the first certificate, if a trusted manufacturer vouches
+// for it as a TPM's endorsement key, or it is the known chip's.
+func (v Verifier) verifyEndorsement(chain [][]byte, now time.Time) (*x509.Certificate, error) {
 	if len(chain) == 0 || len(chain) > maxCertificates {
 		return nil, refuse("the evidence has %d certificates, and needs 1 to %d", len(chain), maxCertificates)
 	}
@@ -42,10 +42,17 @@ func verifyEndorsement(chain [][]byte, roots *x509.CertPool, now time.Time) (*x5
 			intermediates.AddCert(cert)
 		}
 	}
+	if !v.Known.IsZero() && ChipOf(leaf.PublicKey) == v.Known {
+		return leaf, nil
+	}
+	// Package x509 reads a nil pool as "the system's roots".
+	if v.Roots == nil {
+		return nil, errNoRoots
+	}
 	// The critical SAN names the chip's model as a directory name, which package x509 skips.
 	leaf.UnhandledCriticalExtensions = slices.DeleteFunc(leaf.UnhandledCriticalExtensions, oidSubjectAltName.Equal)
 	_, err := leaf.Verify(x509.VerifyOptions{
-		Roots: roots, Intermediates: intermediates, CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
+		Roots: v.Roots, Intermediates: intermediates, CurrentTime: now, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny},
 	})
 	if err != nil {
 		return nil, refuse("the endorsement certificate, issued by %.200q, is not from a trusted manufacturer: %.300s",

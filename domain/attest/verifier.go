@@ -23,9 +23,12 @@ const challengeLife = 5 * time.Minute
 // Verifier makes challenges and checks their answers. It keeps no state, so every Hub
 // with the same Secret can check the answer to any other's challenge.
 type Verifier struct {
-	// Roots are the TPM manufacturers' CAs. With none, nothing is attested.
+	// Roots are the TPM manufacturers' CAs. With none, no new chip is attested.
 	Roots  *x509.CertPool
 	Secret []byte
+	// Known is a chip that was vouched for at enrollment, and needs no manufacturer again.
+	// Otherwise the end of its endorsement certificate would strand the host.
+	Known Chip
 }
 
 // Challenge checks the evidence and encrypts a secret to the chip and key that it shows.
@@ -34,7 +37,7 @@ func (v Verifier) Challenge(e Evidence, binding []byte, now time.Time) (Challeng
 	if err := v.ready(); err != nil {
 		return Challenge{}, err
 	}
-	cert, err := verifyEndorsement(e.EKCertificates, v.Roots, now)
+	cert, err := v.verifyEndorsement(e.EKCertificates, now)
 	if err != nil {
 		return Challenge{}, err
 	}
@@ -73,6 +76,8 @@ func (v Verifier) Verify(p Proof, binding []byte, key crypto.PublicKey, now time
 	switch {
 	case !hmac.Equal([]byte(p), []byte(right)):
 		return Chip{}, refuse("the proof does not answer a challenge made for this token")
+	case v.Roots == nil && t.chip != v.Known:
+		return Chip{}, errNoRoots
 	case t.key != pki.KeyFingerprint(key):
 		return Chip{}, refuse("the proof is for another key than the request's")
 	case now.After(t.expires):
@@ -82,10 +87,6 @@ func (v Verifier) Verify(p Proof, binding []byte, key crypto.PublicKey, now time
 }
 
 func (v Verifier) ready() error {
-	// Package x509 reads a nil pool as "the system's roots".
-	if v.Roots == nil {
-		return refuse("this Hub trusts no TPM manufacturer").Hint("the Hub needs --tpm-roots, a file of the manufacturers' CAs")
-	}
 	if len(v.Secret) == 0 {
 		return fault.Internal.Errorf("the attestation verifier has no secret")
 	}
@@ -121,6 +122,8 @@ func parseTicket(text string) (ticket, bool) {
 	expires, timeErr := strconv.ParseInt(parts[2], 10, 64)
 	return ticket{chip, key, time.Unix(expires, 0)}, chipErr == nil && keyErr == nil && timeErr == nil
 }
+
+var errNoRoots = refuse("this Hub trusts no TPM manufacturer").Hint("the Hub needs --tpm-roots, a file of the manufacturers' CAs")
 
 func refuse(format string, args ...any) *fault.Error {
 	return fault.Denied.Errorf("attestation failed: "+format, args...).Code(fault.AttestationFailed)
