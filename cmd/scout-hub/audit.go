@@ -45,7 +45,7 @@ With --admin-url it is the login, as everywhere, and --actor picks the events.`,
 	flags.Lookup("user").Usage = "only what the user of this `name` did; with --admin-url, the name to log in as"
 
 	cmd.PreRun = func(*cobra.Command, []string) {
-		if login.url == "" && login.user != "" && filter.Actor == "" {
+		if login.url == "" && login.user != "" && filter.Actor == "" && !login.password.Given() {
 			filter.Actor, login.user = audit.Actor(login.user), ""
 		}
 	}
