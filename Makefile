@@ -4,20 +4,31 @@ LDFLAGS := -s -w -X cyphers.example/scout/cmd/internal/cli.version=$(VERSION)
 LINT_VERSION := v2.15.0
 LINT_DIR := $(HOME)/.cache/scout-tools/golangci-lint-$(LINT_VERSION)
 
+# The later releases need a newer Go than go.mod asks for.
+NFPM_VERSION := v2.46.3
+NFPM_DIR := $(HOME)/.cache/scout-tools/nfpm-$(NFPM_VERSION)
+
+PROGRAMS := scout scout-hub
+PREFIX ?= /usr/local
+
+# A package's version starts with a digit, and sorts ~rc1 before a release and +3.gabc after it.
+PACKAGE_VERSION = $(shell echo '$(VERSION)' | sed -E \
+	's/^v?([0-9]+\.)/\1/; /^[0-9]+\./!s/^/0.0.0+/; s/-([0-9]+)-g/+\1.g/; s/-dirty$$/+dirty/; s/-/~/g')
+
 # What `make test` runs, as arguments to `go test`.
 TESTS ?= ./...
 
 # Debian keeps haproxy and nginx off an ordinary user's path.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build test lint demo man clean
+.PHONY: build test lint demo man install dist clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
 test:
 	@test/install-tools.sh
-	go run ./test/run -race -timeout 30m $(TESTS)
+	go run ./test/run -race -tags man -timeout 30m $(TESTS)
 
 lint: $(LINT_DIR)/golangci-lint
 	$< run --allow-serial-runners ./...
@@ -29,8 +40,51 @@ demo: build
 	test/demo.sh
 
 man:
-	go run -tags man -ldflags '$(LDFLAGS)' ./cmd/scout man dist/man
-	go run -tags man -ldflags '$(LDFLAGS)' ./cmd/scout-hub man dist/man
+	rm -rf dist/man
+	for p in $(PROGRAMS); do go run -tags man -ldflags '$(LDFLAGS)' ./cmd/$$p man dist/man/$$p || exit; done
+
+# $(call lay_out,PROGRAM,DESTDIR,PREFIX,ZSH_FOLDER) writes nothing outside the prefix.
+define lay_out
+	set -e; umask 022; p=$(1); from=cmd/$(1)/packaging; to="$(2)$(3)"; \
+	install -D -m 755 bin/$$p "$$to/bin/$$p"; \
+	install -D -m 644 $$from/sysusers.conf "$$to/lib/sysusers.d/$$p.conf"; \
+	install -D -m 644 $$from/tmpfiles.conf "$$to/lib/tmpfiles.d/$$p.conf"; \
+	install -D -m 644 $$from/config.toml "$$to/share/doc/$$p/config.toml"; \
+	mkdir -p "$$to/lib/systemd/system" "$$to/share/man/man1" "$$to/share/zsh/$(4)" \
+		"$$to/share/bash-completion/completions" "$$to/share/fish/vendor_completions.d"; \
+	sed "s|^ExecStart=/usr/|ExecStart=$(3)/|" $$from/$$p.service >"$$to/lib/systemd/system/$$p.service"; \
+	bin/$$p completion bash >"$$to/share/bash-completion/completions/$$p"; \
+	bin/$$p completion zsh >"$$to/share/zsh/$(4)/_$$p"; \
+	bin/$$p completion fish >"$$to/share/fish/vendor_completions.d/$$p.fish"; \
+	for page in dist/man/$$p/*; do gzip -9n <$$page >"$$to/share/man/man1/$${page##*/}.gz"; done
+
+endef
+
+install: build man
+	$(foreach p,$(PROGRAMS),$(call lay_out,$p,$(DESTDIR),$(PREFIX),site-functions))
+
+# $(call package,PROGRAM,FORMAT,ZSH_FOLDER) packs what `make install` would lay out.
+define package
+	$(call lay_out,$(1),dist/stage,/usr,$(3))
+	STAGE=dist/stage ARCH=$$(go env GOARCH) PACKAGE_VERSION='$(PACKAGE_VERSION)' \
+	GLIBC=$$(objdump -p bin/$(1) | sed -n 's/.* GLIBC_\([0-9]\)/\1/p' | sort -V | tail -n 1) \
+		$(NFPM_DIR)/nfpm package --config cmd/$(1)/packaging/nfpm.yaml --packager $(2) --target dist/
+	rm -r dist/stage
+
+endef
+
+# The packages have cgo, for PKCS#11. The static scout runs on any Linux, and has no PKCS#11.
+dist: export CGO_ENABLED := 1
+dist: build man $(NFPM_DIR)/nfpm
+	rm -rf dist/scout* dist/stage
+	$(foreach p,$(PROGRAMS),$(call package,$p,deb,vendor-completions)$(call package,$p,rpm,site-functions))
+	for arch in amd64 arm64; do \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -ldflags '$(LDFLAGS)' -o dist/scout-linux-$$arch ./cmd/scout || exit; \
+	done
+	cd dist && sha256sum scout* >SHA256SUMS
+
+$(NFPM_DIR)/nfpm:
+	GOBIN=$(NFPM_DIR) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
 clean:
 	rm -rf bin dist

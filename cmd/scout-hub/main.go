@@ -32,6 +32,7 @@ func program() (*cobra.Command, []cli.Option) {
 	users := new(configUsers)
 
 	root.AddCommand(tokenCommand())
+	root.AddCommand(installerCommand())
 	root.AddCommand(agentCommand())
 	root.AddCommand(userCommand())
 	root.AddCommand(settingsCommand())

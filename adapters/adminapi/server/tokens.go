@@ -23,6 +23,9 @@ func (s Services) tokenRoutes(t *table) {
 	})
 	stream(t, wire.ListTokens, s.visibleTokens)
 	call(t, wire.RevokeToken, s.revokeToken)
+	call(t, wire.ShowDirections, func(context.Context, caller, wire.None) (wire.Directions, error) {
+		return wire.Directions{HubURL: s.Enrollment.URL, Pins: s.Enrollment.Authority.Pins()}, nil
+	})
 }
 
 func (s Services) visibleTokens(ctx context.Context, who caller, _ wire.None) iter.Seq2[lineage.Grant, error] {

@@ -4,6 +4,7 @@ import (
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/policy"
 )
 
 // The routes for tokens. A recovery token takes over an identity, so only an admin makes
@@ -19,6 +20,15 @@ var (
 type RecoveryOrder struct {
 	Agent string `json:"agent"`
 	enrollment.TokenOrder
+}
+
+// ShowDirections gives what an installer holds. None of it is secret.
+var ShowDirections = Call[None, Directions](Get("/v1/directions", account.Enroller, account.Viewer))
+
+// Directions are all that a host needs to enroll, but for a token.
+type Directions struct {
+	HubURL string `json:"hub_url"`
+	policy.Pins
 }
 
 // TokenID picks a token.
