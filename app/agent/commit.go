@@ -102,7 +102,8 @@ func (a *Agent) tidy(ctx context.Context) (err error) {
 	}
 	if err == nil {
 		if err = a.sweep(ctx); err != nil {
-			err = fault.KindOf(err).Errorf("cannot delete old keys: %w", err)
+			err = fault.KindOf(err).Errorf("cannot delete old keys: %w", err).
+				Hint("Scout tries again; if that token is gone for good, delete %s", a.file(".key-stores"))
 		}
 	}
 	a.untidy = err != nil

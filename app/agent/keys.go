@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -141,7 +140,7 @@ func (a *Agent) sweepStore(ctx context.Context, store ports.KeyStore) error {
 		return err
 	}
 	for _, ref := range listed {
-		if !slices.ContainsFunc(named, func(kept ports.KeyRef) bool { return a.sameKey(kept, ref) }) {
+		if !slices.ContainsFunc(named, func(kept ports.KeyRef) bool { return a.mayBeSameKey(kept, ref) }) {
 			if err := a.cfg.Keys.Delete(ctx, ref); err != nil {
 				return err
 			}
@@ -150,9 +149,9 @@ func (a *Agent) sweepStore(ctx context.Context, store ports.KeyStore) error {
 	return nil
 }
 
-// sameKey sees through a key file that a person has edited or saved again.
-func (a *Agent) sameKey(kept, listed ports.KeyRef) bool {
-	keptHome, _ := a.cfg.Keys.Locate(kept)
-	listedHome, _ := a.cfg.Keys.Locate(listed)
-	return bytes.Equal(kept, listed) || keptHome.ID != "" && keptHome.ID == listedHome.ID
+// mayBeSameKey goes by id, since two URIs can reach one token, and errs towards keeping a key.
+func (a *Agent) mayBeSameKey(named, listed ports.KeyRef) bool {
+	kept, errKept := a.cfg.Keys.Locate(named)
+	found, errFound := a.cfg.Keys.Locate(listed)
+	return errKept != nil || errFound != nil || kept.Kind == found.Kind && (kept.ID == "" || kept.ID == found.ID)
 }
