@@ -1,0 +1,236 @@
+package agent_test
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"cyphers.example/scout/app/agent"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig/faulty"
+	"cyphers.example/scout/test/rig/softhsm"
+)
+
+func TestAllThatIsMissingIsNamedAtOnce(t *testing.T) {
+	hub := newHub(t)
+	h := newHost(t, hub)
+	h.cfg.Settings = agent.Settings{DataDir: h.cfg.DataDir}
+	defer h.unchanged(true)()
+	fails(t, h.restart().enroll(), fault.Usage, "a token (--token or --token-file), --ca-fingerprint, --policy-signer-fp, --hub-url")
+	if hub.count("info") > 0 {
+		t.Error("the Hub was dialled")
+	}
+}
+
+func TestALostReplyCostsNoToken(t *testing.T) {
+	hub := newHub(t)
+	h := newHost(t, hub)
+	hub.loseReply = true
+	fails(t, h.enroll(), fault.Unreachable, "down")
+	hub.loseReply = false
+
+	// Not even a try with a token that someone else has spent may cost the pending key.
+	right := h.cfg.Token
+	hub.spentOn["other"] = pki.Fingerprint{}
+	h.cfg.Settings = agent.Settings{DataDir: h.cfg.DataDir, Token: "other"}
+	fails(t, h.restart().enroll(), fault.Denied, "spent")
+	h.cfg.Token = right
+	must(t, h.restart().enroll())
+	if hub.count("issued") != 1 || len(h.files()) != 4 || !hub.active.Equal(h.stored().Cert) {
+		t.Errorf("%d certificates, %d files", hub.count("issued"), len(h.files()))
+	}
+}
+
+func TestAnEnrolledHostSpendsNoToken(t *testing.T) {
+	hub := newHub(t)
+	h := enrolledHost(t, hub)
+	defer h.unchanged(true)()
+	hub.down = errDown
+	if fresh, err := h.restart().Enroll(t.Context()); fresh || err != nil {
+		t.Errorf("fresh: %t, %v", fresh, err)
+	}
+}
+
+func TestAPendingKeyThatACopyHasUsedIsNoDeadEnd(t *testing.T) {
+	hub := newHub(t)
+	h := newHost(t, hub)
+	hub.refusal = errDown
+	fails(t, h.enroll(), fault.Unreachable, "down")
+	hub.refusal = nil
+	cloned := value(h.dir.Pending("key"))(t)
+	h.cfg.Hub = refusingKey{hub, value(h.device.Open(t.Context(), cloned.Ref))(t)}
+	must(t, h.restart().enroll())
+}
+
+// refusingKey is a Hub on which one key's request can never succeed again.
+type refusingKey struct {
+	*hub
+	key ports.Key
+}
+
+func (r refusingKey) Dial(url string, handshake ports.Handshake) ports.HubLine {
+	return refusingLine{r.hub.Dial(url, handshake), r.key}
+}
+
+type refusingLine struct {
+	ports.HubLine
+	key ports.Key
+}
+
+func (r refusingLine) Enroll(ctx context.Context, request message.EnrollRequest) (message.EnrollReply, error) {
+	if csr, _ := pki.ParseRequest([]byte(request.CSR)); pki.SameKey(csr.Key, r.key.Public()) {
+		return message.EnrollReply{}, fault.Denied.Errorf("spent").Code(fault.TokenSpent)
+	}
+	return r.HubLine.Enroll(ctx, request)
+}
+
+func TestAPendingKeyIsReplacedOnlyIfItsDeviceIsThere(t *testing.T) {
+	h := newHost(t, newHub(t))
+	must(t, h.dir.SavePending("key", ports.PendingKey{Store: "file", Ref: []byte("damaged")}))
+	h.device.trouble.Store(errAway)
+	unchanged := h.unchanged(true)
+	fails(t, h.enroll(), fault.KeyStore, "away")
+	unchanged()
+	h.device.trouble.Store(nil)
+	must(t, h.enroll())
+}
+
+func TestEveryStepOfEnrollmentAndRotationCanFail(t *testing.T) {
+	for _, manner := range faulty.Manners() {
+		for _, rotating := range []bool{false, true} {
+			t.Run(fmt.Sprintf("%s, rotating %t", manner, rotating), func(t *testing.T) {
+				t.Parallel()
+				for at := 1; failStep(t, manner, at, rotating); at++ {
+				}
+			})
+		}
+	}
+}
+
+func failStep(t *testing.T, manner faulty.Manner, at int, rotating bool) (struck bool) {
+	hub := newHub(t)
+	h := newHost(t, hub)
+	act := h.enroll
+	if rotating {
+		must(t, h.enroll())
+		must(t, h.restart().open())
+		act = h.rotate
+	}
+	disk := h.disk
+	disk.FailAt, disk.Manner = at, manner
+	if err := act(); !disk.Struck() {
+		must(t, err)
+		return false
+	}
+	if rotating { // the process lives on, and stores a new policy
+		hub.setRules(ruleOf(policy.SoftFail))
+		hub.brokerDown = fault.Trust.Errorf("ask for the policy")
+		_, _ = h.Connect(t.Context())
+	}
+	if err := cmp.Or(h.restart().enroll(), h.rotate()); err != nil || len(h.files()) != 4 {
+		t.Fatalf("after %q the host has %d files: %v", disk.Steps()[at-1], len(h.files()), err)
+	}
+	return true
+}
+
+func TestReplaceEnrollsOverDamageAndKeepsTheOldFilesUntilThen(t *testing.T) {
+	hub := newHub(t)
+	h := enrolledHost(t, hub)
+	h.write("agent.crt", []byte("damaged"))
+	h.cfg.Token = "recovery token"
+	fails(t, h.restart().enroll(), fault.LocalState, "--replace")
+
+	hub.loseReply = true
+	unchanged := h.unchanged(false)
+	fails(t, h.Replace(t.Context()), fault.Unreachable, "down")
+	unchanged()
+	hub.loseReply = false
+	must(t, h.restart().Replace(t.Context()))
+	must(t, cmp.Or(h.restart().open(), h.rotate()))
+}
+
+func TestAKeyThatCannotBeAttestedIsDeniedWithTheWayOut(t *testing.T) {
+	hub := newHub(t)
+	hub.refusal = fault.Denied.Errorf("prove it").Code(fault.AttestationRequired)
+	fails(t, newHost(t, hub).enroll(), fault.Denied, "--key-store tpm")
+}
+
+func TestATokenEndsUpWithOnlyTheKeysThatAreNeeded(t *testing.T) {
+	token, hub := softhsm.InProcess(t), newHub(t)
+	h := newHost(t, hub)
+	holds := func(want int) {
+		t.Helper()
+		if objects := token.Objects(); len(objects) != 2*want {
+			t.Fatalf("the token holds %v, want %d pairs", objects, want)
+		}
+	}
+	// An earlier try with a file key must not decide the store.
+	hub.refusal = errDown
+	fails(t, h.enroll(), fault.Unreachable, "down")
+	hub.refusal, h.cfg.KeyStore = nil, token.Store()
+	var hookErr error
+	h.cfg.Installed = func(context.Context, ports.HostIdentity) error { return hookErr }
+	must(t, cmp.Or(h.restart().enroll(), h.rotate()))
+	holds(1)
+
+	hookErr = errors.New("the reload failed")
+	must(t, h.rotate())
+	h.warns(agent.CleanupFailed)
+	holds(2)
+	hookErr = nil
+	must(t, cmp.Or(h.restart().open(), h.check()))
+	holds(1)
+
+	// The same token under another URI.
+	otherPIN := t.TempDir() + "/pin"
+	must(t, os.WriteFile(otherPIN, []byte(softhsm.PIN), 0o600))
+	must(t, h.Rotate(t.Context(), ports.KeyStore(strings.Replace(string(token.Store()), token.PINFile, otherPIN, 1))))
+	holds(1)
+
+	clone := newHost(t, hub)
+	must(t, os.CopyFS(clone.cfg.DataDir, os.DirFS(h.cfg.DataDir)))
+	must(t, clone.Reset(t.Context()))
+	holds(1)
+
+	must(t, h.Rotate(t.Context(), "file"))
+	holds(0)
+	must(t, cmp.Or(h.Rotate(t.Context(), token.Store()), h.Reset(t.Context())))
+	holds(0)
+}
+
+func TestURLsAsPeopleGiveThem(t *testing.T) {
+	for text, want := range map[string]string{
+		"https://hub":             "https://hub:7443",
+		" HTTPS://hub:443/\n":     "https://hub:443",
+		"https://[::1]":           "https://[::1]:7443",
+		"https://[fe80::1%25e]:9": "https://[fe80::1%25e]:9",
+		"http://hub":              "", "hub:7443": "", "https://": "", "https://::1": "", "https://hub:0": "",
+		"https://hub:70000": "", "https://hub/enroll": "", "https://me:secret@hub": "", "https://a,b": "",
+	} {
+		got, err := agent.ParseHubURL(text)
+		if got != want || want == "" && (fault.KindOf(err) != fault.Usage || strings.Contains(err.Error(), "secret")) {
+			t.Errorf("%q: got %q, %v; want %q", text, got, err, want)
+		}
+	}
+}
+
+func FuzzParseHubURL(f *testing.F) {
+	for _, seed := range []string{"https://hub/", "https://[::1]:1", "https://[fe80::1%25e]", "https://büro"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if url, err := agent.ParseHubURL(text); err == nil {
+			if again, err := agent.ParseHubURL(url); again != url || !strings.HasPrefix(url, "https://") {
+				t.Errorf("%q became %q and then %q, %v", text, url, again, err)
+			}
+		}
+	})
+}
