@@ -43,12 +43,14 @@ func (p Pins) Follow(stored, offered []Succession) (Course, error) {
 			continue
 		}
 		starts := next.of == ofSigner || next.old == course.Pins.CA
-		if starts && left[next.new] {
+		// A CA pin lags behind the stored steps until its rotation commits, so they are walked again.
+		known := slices.ContainsFunc(taken, next.sameMove)
+		if starts && !known && left[next.new] {
 			return Course{}, fault.Trust.Errorf("the Hub sent a succession that leads back to the replaced %s %s", next.of, next.new).
 				Hint("nothing was changed; check `scout-hub ca status`, and who holds the Hub's keys")
 		}
 		// A step signed again by a new signer is kept too, for a config that names only that signer.
-		if (starts || slices.ContainsFunc(taken, next.sameMove)) && !slices.ContainsFunc(taken, next.same) {
+		if (starts || known) && !slices.ContainsFunc(taken, next.same) {
 			taken = append(taken, next)
 			course.Successions = append(course.Successions, succession)
 		}

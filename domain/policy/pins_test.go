@@ -58,6 +58,14 @@ func TestEveryEarlierPairOfPinsCatchesUp(t *testing.T) {
 	}
 }
 
+func TestAHostWhoseRotationFailedFollowsTheSameStepsAgain(t *testing.T) {
+	h := newHistory(t)
+	stored := must(h.pins(0, 0).Follow(nil, h.list)).Successions
+	if course, err := h.pins(0, 1).Follow(stored, h.list); err != nil || course.Pins != h.pins(2, 1) {
+		t.Errorf("reached %v, %v", course.Pins, err)
+	}
+}
+
 func TestASuccessionThatIsNotTheSignersIsSkipped(t *testing.T) {
 	h := newHistory(t)
 	stranger := forge.Key(t)
