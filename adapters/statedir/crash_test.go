@@ -14,9 +14,7 @@ import (
 	"cyphers.example/scout/test/rig/faulty"
 )
 
-var (
-	must, open, sample, same, contents = statedir.Must, statedir.OpenT, statedir.Sample, statedir.Same, statedir.Contents
-)
+var must, open, sample, same, contents = statedir.Must, statedir.OpenT, statedir.Sample, statedir.Same, statedir.Contents
 
 // interrupt prepares a directory with an identity, if any, and a pending key, and runs change on a faulty disk.
 func interrupt(t *testing.T, old ports.HostIdentity, disk *faulty.Disk, change func(*statedir.Dir) error) (path string, err error) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto"
+	"crypto/rand"
 	"io"
 	"log/slog"
 	"maps"
@@ -21,6 +22,7 @@ import (
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/ports"
 	"cyphers.example/scout/test/rig/faulty"
@@ -65,7 +67,7 @@ func newHost(t *testing.T, hub *hub) *host {
 	h.cfg = agent.Config{
 		Settings: agent.Settings{
 			DataDir: t.TempDir(), HubURL: "https://hub.test:7443", Pins: hub.pins(),
-			Token: "token", Profile: identity.Profile{Hostname: "web1"},
+			Token: lineage.Token(rand.Text()), Profile: identity.Profile{Hostname: "web1"},
 		},
 		Keys: h.device, Hub: hub, Broker: hub, Log: slog.New(slog.DiscardHandler),
 		Now:    func() time.Time { return time.Now().Add(time.Duration(h.skew.Load() + h.slept.Load())) },
