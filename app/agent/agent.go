@@ -64,6 +64,8 @@ type Agent struct {
 	rejectPIN context.CancelCauseFunc
 	// moving: the successions lead to another CA, which makes the certificate due.
 	moving atomic.Bool
+	// retryNow: the Hub is back, so a failed check need not sit out its backoff.
+	retryNow atomic.Bool
 	// restUntil is the Uptime before which there is no further unasked rotation.
 	restUntil atomic.Int64
 

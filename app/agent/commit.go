@@ -36,7 +36,10 @@ func (a *Agent) commit(ctx context.Context, next ports.HostIdentity) error {
 	if v, err := a.visitAs(ctx, h); err == nil {
 		v.Close()
 	}
-	_ = a.tidy(ctx) // a warning, and tried again
+	if err := a.tidy(ctx); err != nil {
+		a.health.set(CleanupFailed, err) // even if the caller just left, so that a check finishes it
+		a.wake.raise()
+	}
 	return nil
 }
 

@@ -108,7 +108,12 @@ func TestEveryStepOfEnrollmentAndRotationCanFail(t *testing.T) {
 		for _, rotating := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s, rotating %t", manner, rotating), func(t *testing.T) {
 				t.Parallel()
-				for at := 1; failStep(t, manner, at, rotating); at++ {
+				at := 1
+				for failStep(t, manner, at, rotating) {
+					at++
+				}
+				if at < 20 {
+					t.Errorf("only %d steps were failed", at-1)
 				}
 			})
 		}
@@ -209,7 +214,7 @@ func TestATokenEndsUpWithOnlyTheKeysThatAreNeeded(t *testing.T) {
 func TestURLsAsPeopleGiveThem(t *testing.T) {
 	for text, want := range map[string]string{
 		"https://hub":             "https://hub:7443",
-		" HTTPS://hub:443/\n":     "https://hub:443",
+		"\tHTTPS://hub:443/\r\n":  "https://hub:443",
 		"https://[::1]":           "https://[::1]:7443",
 		"https://[fe80::1%25e]:9": "https://[fe80::1%25e]:9",
 		"http://hub":              "", "hub:7443": "", "https://": "", "https://::1": "", "https://hub:0": "",

@@ -40,7 +40,9 @@ func (a *Agent) note(code message.WarningCode, err error) {
 	if errors.Is(err, context.Canceled) {
 		return
 	}
-	switch before := a.health.set(code, err); {
+	before := a.health.cause(code)
+	a.health.set(code, err)
+	switch {
 	case err == nil && before != nil:
 		a.cfg.Log.Info("put right", "code", code)
 	case err != nil && (before == nil || before.Error() != err.Error()) && (a.running.Load() || code == CleanupFailed):
@@ -49,10 +51,9 @@ func (a *Agent) note(code message.WarningCode, err error) {
 	}
 }
 
-func (h *health) set(code message.WarningCode, err error) (before error) {
+func (h *health) set(code message.WarningCode, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	before = h.causes[code]
 	switch {
 	case err == nil:
 		delete(h.causes, code)
@@ -61,7 +62,6 @@ func (h *health) set(code message.WarningCode, err error) (before error) {
 	default:
 		h.causes[code] = err
 	}
-	return before
 }
 
 func (h *health) cause(code message.WarningCode) error {

@@ -150,9 +150,10 @@ func TestNoRedirectIsFollowed(t *testing.T) {
 	for _, path := range []string{wire.HubPath, wire.EnrollPath} {
 		atEnrollmentAndRotation(t, path, func(t *testing.T, s *server, _ *host, act func() error) {
 			s.intercept = func(w http.ResponseWriter, r *http.Request) bool {
-				if r.URL.Path == "/elsewhere" {
+				switch r.URL.Path {
+				case "/elsewhere":
 					t.Error("the redirect was followed")
-				} else if r.URL.Path == path {
+				case path:
 					http.Redirect(w, r, "/elsewhere", http.StatusTemporaryRedirect)
 				}
 				return r.URL.Path != wire.HubPath || path == wire.HubPath

@@ -277,7 +277,7 @@ func (l *link) Alive() context.Context { return l.alive }
 func (l *link) Close()                 { l.cut(errDown) }
 
 func (l *link) Listen(onCommand func(message.Command), onPolicy func(policy.Signed)) error {
-	l.do(func() { l.onCommand, l.onPolicy, l.hub.link = onCommand, onPolicy, l })
+	l.do(func() { l.onCommand, l.onPolicy, l.link = onCommand, onPolicy, l })
 	return nil
 }
 

@@ -93,12 +93,15 @@ func (a *Agent) takePushed(ctx context.Context, signed policy.Signed) {
 
 // consult asks the Hub for its brokers and successions, and for its policy if one is needed or wanted.
 func (a *Agent) consult(ctx context.Context, wantPolicy bool) error {
-	v, err := a.visitAs(ctx, a.held.Load())
-	a.note(HubUnavailable, err)
+	missed := a.health.has(HubUnavailable)
+	v, err := a.routineVisit(ctx, a.held.Load())
 	if err != nil {
 		return err
 	}
 	defer v.Close()
+	if missed {
+		a.retryNow.Store(true)
+	}
 	a.moving.Store(v.moved())
 	a.wake.raise()
 	return a.catchUp(ctx, v, wantPolicy)

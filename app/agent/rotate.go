@@ -39,8 +39,7 @@ func (a *Agent) Check(ctx context.Context) error {
 func (a *Agent) check(ctx context.Context) error {
 	h := a.held.Load()
 	due := h.due(a.cfg.Now())
-	v, err := a.visitAs(ctx, h)
-	a.note(HubUnavailable, err)
+	v, err := a.routineVisit(ctx, h)
 	if err != nil {
 		return err
 	}

@@ -122,7 +122,7 @@ func TestAHostOutlastsAnOutageThatOutlastsItsCertificate(t *testing.T) {
 			t.Errorf("%d tries in two hours", len(tries))
 		}
 		hub.outage(nil)
-		pass(6 * time.Minute)
+		pass(time.Minute)
 		h.healthy()
 	})
 }

@@ -73,7 +73,7 @@ func (a *Agent) connectOrAsk(ctx context.Context) (*session, error) {
 	if err == nil || fault.KindOf(err) == fault.KeyStore || ctx.Err() != nil {
 		return s, err
 	}
-	if a.running.Load() {
+	if !a.health.has(NotConnected) { // shown at once, since asking can take a while
 		a.note(NotConnected, err)
 	}
 	asked := a.inTurn(ctx, func() error { return a.consult(ctx, fault.KindOf(err) == fault.Trust) })
@@ -135,6 +135,7 @@ func (a *Agent) serve(ctx context.Context, s *session) error {
 		return err
 	}
 	a.note(NotConnected, nil)
+	a.hubIsBack()
 	a.note(RevocationUnknown, s.peer.caveat(a.held.Load().rule()))
 	defer a.health.set(RevocationUnknown, nil)
 	a.uplink.set(s)
@@ -179,6 +180,7 @@ func (a *Agent) beat(ctx context.Context, s *session, news signal) {
 		switch {
 		case err != nil:
 			a.cfg.Log.Debug("heartbeat not answered", "error", err)
+		case a.held.Load().policy.Version != status.PolicyVersion: // overtaken by a push
 		case reply.Policy != "":
 			offer(a.offers, reply.Policy)
 		default:

@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/x509"
 	"time"
+
+	"cyphers.example/scout/domain/fault"
 )
 
 // schedule says when the next check is. It goes by Uptime, so sleep counts and steps do not.
@@ -55,9 +57,10 @@ func (a *Agent) untilCheck(s *schedule) time.Duration {
 	boot := now.Round(0).Add(-uptime)
 	stepped := boot.Sub(s.boot).Abs() > glance
 	s.boot = boot
+	back := a.retryNow.Swap(false)
 
 	switch {
-	case s.failures > 0 && stepped: // the clock may have been the trouble
+	case s.failures > 0 && (stepped || back): // the trouble may be over
 		return 0
 	case s.failures > 0:
 		return s.next - uptime
@@ -67,6 +70,14 @@ func (a *Agent) untilCheck(s *schedule) time.Duration {
 		return min(s.next-uptime, a.restLeft())
 	}
 	return min(s.next-uptime, max(h.rotateAfter().Sub(now), a.restLeft()))
+}
+
+// hubIsBack takes a NATS connection as a sign that the enrollment port is worth another try.
+func (a *Agent) hubIsBack() {
+	if cause := a.health.cause(HubUnavailable); cause != nil && fault.RetryAfterOf(cause) == 0 {
+		a.retryNow.Store(true)
+		a.wake.raise()
+	}
 }
 
 func (a *Agent) restLeft() time.Duration {

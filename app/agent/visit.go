@@ -53,6 +53,15 @@ func (a *Agent) visitAs(ctx context.Context, h *held) (*visit, error) {
 	return a.visit(ctx, state, h)
 }
 
+// routineVisit is a visitAs that nobody asked for, so its outcome goes into the health.
+func (a *Agent) routineVisit(ctx context.Context, h *held) (*visit, error) {
+	v, err := a.visitAs(ctx, h)
+	if fault.KindOf(err) != fault.KeyStore { // the key has its own warning
+		a.note(HubUnavailable, err)
+	}
+	return v, err
+}
+
 func (a *Agent) dial(ctx context.Context, v *visit) error {
 	pin := v.state.CA
 	handshake := ports.Handshake{Pin: pin, Verify: func(served []*x509.Certificate, _ []byte) error {

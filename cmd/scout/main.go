@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/fault"
 )
 
 const (
@@ -30,7 +31,16 @@ Settings come from flags, then the environment (SCOUT_DATA_DIR for --data-dir), 
   scout status`,
 	}
 	h := &host{}
-	root.PersistentFlags().StringVar(&h.DataDir, "data-dir", defaultDataDir, "`directory` that holds the identity")
+	h.DataDir = defaultDataDir
+	root.PersistentFlags().Var(cli.Value(&h.DataDir, parseDataDir), "data-dir", "`directory` that holds the identity")
 	root.AddCommand(enrollCommand(h), runCommand(h), statusCommand(h), rotateCommand(h), reportCommand(h), resetCommand(h), tpmInfoCommand())
 	return root
+}
+
+// parseDataDir catches a script's unset variable.
+func parseDataDir(text string) (string, error) {
+	if text == "" {
+		return "", fault.Usage.Errorf("it is empty").Hint("name a directory, or leave it out for %s", defaultDataDir)
+	}
+	return text, nil
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
 	"cyphers.example/scout/adapters/control"
 	"cyphers.example/scout/app/agent"
@@ -17,6 +18,8 @@ import (
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/domain/text"
 )
+
+const reportSources = "name a JSON file, or pipe the JSON in"
 
 type reportOutcome struct {
 	Kind   identity.ReportKind `json:"kind"`
@@ -71,10 +74,13 @@ func (h *host) report(ctx context.Context, kind identity.ReportKind, body []byte
 
 func readReport(cmd *cobra.Command, file []string) ([]byte, error) {
 	source := cmd.InOrStdin()
+	if stdin, ok := source.(*os.File); ok && len(file) == 0 && term.IsTerminal(int(stdin.Fd())) {
+		return nil, fault.Usage.Errorf("there is no report to send").Hint(reportSources)
+	}
 	if len(file) > 0 && file[0] != "-" {
 		opened, err := os.Open(file[0])
 		if err != nil {
-			return nil, fault.Usage.Errorf("cannot read the report: %w", err).Hint("name a JSON file, or pipe the JSON in")
+			return nil, fault.Usage.Errorf("cannot read the report: %w", err).Hint(reportSources)
 		}
 		defer opened.Close()
 		source = opened
@@ -82,7 +88,7 @@ func readReport(cmd *cobra.Command, file []string) ([]byte, error) {
 	// Enough to exceed the limit even if it is UTF-16, which shrinks by half.
 	content, err := io.ReadAll(io.LimitReader(source, 2*message.MaxSize+4))
 	if err != nil {
-		return nil, fault.Usage.Errorf("cannot read the report: %w", err).Hint("name a JSON file, or pipe the JSON in")
+		return nil, fault.Usage.Errorf("cannot read the report: %w", err).Hint(reportSources)
 	}
 	return text.Decode(content), nil
 }
