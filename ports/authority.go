@@ -38,6 +38,8 @@ type Node struct {
 	SeenAt time.Time `json:"seen_at"`
 	// Keys are the CA and signer keys that it can sign with.
 	Keys []pki.Fingerprint `json:"keys"`
+	// Serials are those of the certificates that it serves.
+	Serials []pki.Serial `json:"serials"`
 }
 
 // Nodes keeps the latest word of each Hub that shares the database.

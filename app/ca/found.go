@@ -1,0 +1,189 @@
+package ca
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/x509"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
+
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/ports"
+)
+
+// Plan is what an operator chooses for a new deployment. Only Hosts is required.
+type Plan struct {
+	TrustDomain          spiffeid.TrustDomain
+	Hosts                []string
+	CAStore, SignerStore ports.KeyStore
+}
+
+func (p Plan) complete() (_ Plan, err error) {
+	p.TrustDomain = cmp.Or(p.TrustDomain, spiffeid.RequireTrustDomainFromString(identity.DefaultTrustDomain))
+	p.Hosts, err = ParseHosts(p.Hosts)
+	return p, err
+}
+
+// Founding is a deployment whose keys are in the ring, and which Found has yet to commit.
+type Founding struct {
+	// RootKey is the PEM key of a generated root. Nothing else keeps it.
+	RootKey []byte
+	record  record
+}
+
+// Pins are those that the deployment will have.
+func (f Founding) Pins() policy.Pins { return f.record.pins() }
+
+// Generate makes a root, an issuing CA under it and a policy signer.
+func Generate(ctx context.Context, keys ports.Keys, ring ports.KeyRing, plan Plan, now time.Time) (Founding, error) {
+	plan, err := plan.complete()
+	if err != nil {
+		return Founding{}, err
+	}
+	root, err := pki.NewRoot(now)
+	if err != nil {
+		return Founding{}, err
+	}
+	rootKey, err := pki.EncodePrivateKey(root.Key)
+	if err != nil {
+		return Founding{}, err
+	}
+	key, err := keys.Create(ctx, plan.CAStore, ring.Owner())
+	if err != nil {
+		return Founding{}, err
+	}
+	chain, err := root.IssueCA(key.Public(), now)
+	if err != nil {
+		return Founding{}, err
+	}
+	founding, err := plan.found(ctx, keys, ring, chain, key, now)
+	founding.RootKey = rootKey
+	return founding, err
+}
+
+// Supply takes an operator's issuing CA, and makes a policy signer. With no key given it looks
+// in the ring, where Request leaves one. A CA that fails its trial is refused before anything is saved.
+func Supply(ctx context.Context, keys ports.Keys, ring ports.KeyRing, plan Plan, certs []*x509.Certificate, ref ports.KeyRef, now time.Time) (Founding, error) {
+	plan, err := plan.complete()
+	if err != nil {
+		return Founding{}, err
+	}
+	chain, key, err := openSupplied(ctx, keys, ring, certs, ref)
+	if err != nil {
+		return Founding{}, err
+	}
+	return plan.found(ctx, keys, ring, chain, key, now)
+}
+
+func (p Plan) found(ctx context.Context, keys ports.Keys, ring ports.KeyRing, chain pki.Chain, key ports.Key, now time.Time) (Founding, error) {
+	if err := (pki.Issuer{Chain: chain, Key: key}).TryOut(p.TrustDomain, p.Hosts, now); err != nil {
+		return Founding{}, err
+	}
+	signer, err := createKey(ctx, keys, ring, p.SignerStore)
+	if err != nil {
+		return Founding{}, err
+	}
+	secret := make([]byte, 32)
+	_, _ = rand.Read(secret) // never fails
+	return Founding{record: record{
+		TrustDomain: p.TrustDomain, Secret: secret, Hosts: p.Hosts,
+		CAs: line{caHolder(chain, Current)}, Signers: line{{Key: publicKey{signer.Public()}, Stage: Current}},
+	}}, saveKey(ring, key)
+}
+
+func openSupplied(ctx context.Context, keys ports.Keys, ring ports.KeyRing, certs []*x509.Certificate, ref ports.KeyRef) (_ pki.Chain, _ ports.Key, err error) {
+	if len(ref) == 0 {
+		if ref, err = findInRing(ring, certs); err != nil {
+			return nil, nil, err
+		}
+	}
+	key, err := keys.Open(ctx, ref)
+	if fault.KindOf(err) == fault.LocalState { // it came from the operator, not from the data directory
+		err = fault.Usage.Errorf("cannot use the CA's key: %w", err).Code(fault.Malformed)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	chain, err := pki.ChainFor(key.Public(), certs)
+	if err != nil {
+		return nil, nil, err
+	}
+	return chain, key, chain.CheckWhole(certs)
+}
+
+func findInRing(ring ports.KeyRing, certs []*x509.Certificate) (ports.KeyRef, error) {
+	for _, cert := range certs {
+		if ref, err := ring.Load(pki.KeyFingerprint(cert.PublicKey)); !errors.Is(err, ports.ErrNotFound) {
+			return ref, err
+		}
+	}
+	return nil, fault.Usage.Errorf("this Hub has no key for any certificate given").Code(fault.Malformed).
+		Hint("give --ca-key, or use the data directory in which `scout-hub ca csr` made the request")
+}
+
+// Request makes a CA's key in a store, keeps it in the ring, and returns a PEM request for
+// another CA to sign.
+func Request(ctx context.Context, keys ports.Keys, ring ports.KeyRing, store ports.KeyStore, name string) ([]byte, error) {
+	key, err := createKey(ctx, keys, ring, store)
+	if err != nil {
+		return nil, err
+	}
+	return pki.NewRequest(cmp.Or(name, "Scout Issuing CA"), key)
+}
+
+func createKey(ctx context.Context, keys ports.Keys, ring ports.KeyRing, store ports.KeyStore) (ports.Key, error) {
+	key, err := keys.Create(ctx, store, ring.Owner())
+	if err != nil {
+		return nil, err
+	}
+	return key, saveKey(ring, key)
+}
+
+func saveKey(ring ports.KeyRing, key ports.Key) error {
+	return ring.Save(pki.KeyFingerprint(key.Public()), key.Ref())
+}
+
+// Found commits a deployment, and reports false if the database already has one.
+func Found(ctx context.Context, docs ports.Documents, founding Founding, now time.Time) (founded bool, err error) {
+	doc, err := openDocument[record](ctx, docs, authorityDocument)
+	if err != nil {
+		return false, err
+	}
+	pins := founding.Pins()
+	return doc.Seed(ctx, founding.record,
+		audit.Origin{Actor: audit.Hub}.Did("ca.found", now, "CA %s, policy signer %s", pins.CA, pins.Signer))
+}
+
+// ReadPins returns the current pins. It fails with ports.ErrNotFound if there is no deployment.
+func ReadPins(ctx context.Context, docs ports.Documents) (policy.Pins, error) {
+	doc, err := openRecord(ctx, docs)
+	if err != nil {
+		return policy.Pins{}, err
+	}
+	return doc.Get().pins(), nil
+}
+
+// NoteBackup records that a backup holds these keys, which a switch waits for. A key whose CA
+// is not yet prepared does not count: that backup lacks the certificate.
+func NoteBackup(ctx context.Context, docs ports.Documents, keys []pki.Fingerprint, event audit.Event) error {
+	doc, err := openRecord(ctx, docs)
+	if err != nil {
+		return err
+	}
+	return doc.Update(ctx, func(r *record) ([]audit.Event, error) {
+		for _, holders := range []line{r.CAs, r.Signers} {
+			for i, h := range holders {
+				holders[i].BackedUp = h.BackedUp || slices.Contains(keys, h.keyID())
+			}
+		}
+		return []audit.Event{event}, nil
+	})
+}

@@ -1,0 +1,78 @@
+package ca
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/span"
+)
+
+const expiryNotice = 180 * span.Day
+
+// Snapshot is the authority's numbers, for metrics.
+type Snapshot struct {
+	// SigningFailures counts from the start.
+	SigningFailures int64
+	// CAExpiry is when the current CA's chain ends.
+	CAExpiry time.Time
+}
+
+// Snapshot returns the numbers as they are now.
+func (a *Authority) Snapshot() Snapshot {
+	return Snapshot{SigningFailures: a.failures.Load(), CAExpiry: a.view.Load().current.Chain.NotAfter()}
+}
+
+// Warnings says what is wrong with this Hub's keys and with what they have signed.
+func (a *Authority) Warnings() []message.Warning {
+	v, now := a.view.Load(), a.config.Now()
+	warnings := []message.Warning{}
+	warn := func(code message.WarningCode, hint, format string, args ...any) {
+		warnings = append(warnings, message.Warning{Code: code, Message: fmt.Sprintf(format, args...), Hint: hint})
+	}
+	for _, h := range slices.Concat(v.CAs, v.Signers) {
+		if h.Stage == Retired {
+			continue
+		}
+		if err := v.key(h.keyID()).fault(); errors.Is(err, errNoKeyFile) {
+			warn("key_missing", fault.HintOf(err), "cannot sign as the %s %s: %v", h.Stage, h, err)
+		} else if err != nil {
+			warn("key_failing", fault.HintOf(err), "cannot sign as the %s %s: %v", h.Stage, h, err)
+		}
+	}
+	for _, ca := range v.cas {
+		if own := ca.leaf.Load(); own != nil && now.Before(ca.Chain.NotAfter()) && !own.staple.Current(now) {
+			warn("staple_stale", "put the CA's key right, and check the clock", "this Hub has no current staple under the CA %s", ca.pin)
+		}
+	}
+	if !v.policy.content.Current(now) {
+		warn("policy_stale", "check the signer's key, the database and every Hub's clock", "the policy is not valid by this Hub's clock")
+	}
+	const replace = "replace it with `scout-hub ca prepare` and `ca switch`"
+	if end := v.current.Chain.NotAfter().UTC(); !now.Before(end) {
+		warn("ca_expired", "check the clock, or "+replace, "the CA expired at %s, and issues nothing", end.Format(time.RFC3339))
+	} else if end.Sub(now) <= expiryNotice {
+		warn("ca_expiring", replace, "the CA expires at %s, and every certificate with it", end.Format(time.RFC3339))
+	}
+	return warnings
+}
+
+// logWarnings logs each warning when it begins and when it ends.
+func (a *Authority) logWarnings() {
+	warnings := a.Warnings()
+	for _, w := range warnings {
+		if !slices.Contains(a.logged, w) {
+			slog.Warn(w.Message, "code", w.Code, "hint", w.Hint)
+		}
+	}
+	for _, w := range a.logged {
+		if !slices.ContainsFunc(warnings, func(other message.Warning) bool { return other.Code == w.Code }) {
+			slog.Info("a warning has ended", "code", w.Code)
+		}
+	}
+	a.logged = warnings
+}

@@ -1,0 +1,108 @@
+package pki
+
+import (
+	"bytes"
+	"crypto"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
+	"fmt"
+	"math/big"
+	"time"
+
+	"golang.org/x/crypto/ocsp"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/span"
+)
+
+const statusLife = span.Day
+
+// Status is a signed OCSP answer or CRL.
+type Status struct {
+	DER []byte
+	// SignedAt has no monotonic reading, so that its age shows a jump of the clock.
+	SignedAt time.Time
+}
+
+// Current reports whether the status may be served. The zero Status may not.
+func (s Status) Current(now time.Time) bool {
+	thisUpdate, nextUpdate := s.times()
+	return current(thisUpdate, nextUpdate, now)
+}
+
+func (s Status) times() (thisUpdate, nextUpdate time.Time) {
+	thisUpdate = Backdate(s.SignedAt, statusLife)
+	return thisUpdate, thisUpdate.Add(statusLife)
+}
+
+// Question is what an OCSP request asks of one CA.
+type Question struct {
+	Serial Serial
+	// Hash names the CA in the request. The answer must use the same; zero means SHA-1.
+	Hash crypto.Hash
+}
+
+// ParseQuestion reads a DER OCSP request. One that is about another CA's certificate fails
+// with the code fault.NotFound.
+func ParseQuestion(der []byte, ca *x509.Certificate) (Question, error) {
+	request, err := ocsp.ParseRequest(der)
+	if err != nil {
+		return Question{}, fault.Usage.Errorf("the OCSP request is damaged: %w", err).Code(fault.Malformed)
+	}
+	var key struct {
+		Algorithm pkix.AlgorithmIdentifier
+		Bits      asn1.BitString
+	}
+	if _, err := asn1.Unmarshal(ca.RawSubjectPublicKeyInfo, &key); err != nil {
+		return Question{}, err
+	}
+	sum := func(content []byte) []byte {
+		hash := request.HashAlgorithm.New()
+		hash.Write(content)
+		return hash.Sum(nil)
+	}
+	if !bytes.Equal(request.IssuerNameHash, sum(ca.RawSubject)) || !bytes.Equal(request.IssuerKeyHash, sum(key.Bits.RightAlign())) {
+		return Question{}, fault.Usage.Errorf("the OCSP request is for another CA").Code(fault.NotFound)
+	}
+	return Question{Serial: SerialFromInt(request.SerialNumber), Hash: request.HashAlgorithm}, nil
+}
+
+// SignAnswer signs an OCSP answer with the CA's own key. A zero revokedAt means good.
+func (i Issuer) SignAnswer(question Question, revokedAt, now time.Time) (Status, error) {
+	status := Status{SignedAt: now.Round(0)}
+	answer := ocsp.Response{SerialNumber: question.Serial.Int(), IssuerHash: question.Hash, Status: ocsp.Good}
+	answer.ThisUpdate, answer.NextUpdate = status.times()
+	if !revokedAt.IsZero() {
+		answer.Status, answer.RevokedAt = ocsp.Revoked, revokedAt
+	}
+	ca := i.Chain.CA()
+	der, err := ocsp.CreateResponse(ca, ca, answer, i.Key)
+	if err != nil {
+		return Status{}, err
+	}
+	// Unlike package x509, package ocsp does not catch a faulty device's signature.
+	if _, err := ocsp.ParseResponse(der, ca); err != nil {
+		return Status{}, fmt.Errorf("the CA's key made a bad signature: %w", err)
+	}
+	status.DER = der
+	return status, nil
+}
+
+// SignCRL signs the complete list of a CA's revoked certificates.
+func (i Issuer) SignCRL(revoked []Revocation, number int64, now time.Time) (Status, error) {
+	status := Status{SignedAt: now.Round(0)}
+	list := &x509.RevocationList{Number: big.NewInt(number)}
+	list.ThisUpdate, list.NextUpdate = status.times()
+	for _, entry := range revoked {
+		list.RevokedCertificateEntries = append(list.RevokedCertificateEntries,
+			x509.RevocationListEntry{SerialNumber: entry.Serial.Int(), RevocationTime: entry.At})
+	}
+	der, err := x509.CreateRevocationList(rand.Reader, list, i.Chain.CA(), i.Key)
+	if err != nil {
+		return Status{}, err
+	}
+	status.DER = der
+	return status, nil
+}
