@@ -1,0 +1,195 @@
+package broker_test
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"cyphers.example/scout/adapters/nats/broker"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/test/rig"
+	"cyphers.example/scout/test/rig/forge"
+)
+
+// greet opens a plain connection and reads the server's greeting.
+func greet(t *testing.T, addr net.Addr) (net.Conn, string) {
+	conn := must(net.Dial("tcp", addr.String()))
+	t.Cleanup(func() { _ = conn.Close() })
+	check(conn.SetDeadline(time.Now().Add(rig.Patience)))
+	return conn, must(bufio.NewReader(conn).ReadString('\n'))
+}
+
+// say sends raw protocol over TLS, and returns what comes back before the first PONG or the end.
+func (h *hub) say(config *tls.Config, protocol string) string {
+	plain, _ := greet(h.t, h.broker.Addr())
+	conn := tls.Client(plain, config)
+	must(io.WriteString(conn, protocol+"PING\r\n"))
+	var heard string
+	for lines := bufio.NewScanner(conn); !strings.HasSuffix(heard, "PONG") && lines.Scan(); {
+		heard += lines.Text()
+	}
+	return heard
+}
+
+const login = "CONNECT {\"verbose\":false}\r\n"
+
+func TestAPlainClientIsToldThatTLSIsRequired(t *testing.T) {
+	conn, greeting := greet(t, newHub(t).broker.Addr())
+	if !strings.Contains(greeting, `"tls_required":true`) {
+		t.Errorf("greeting: %s", greeting)
+	}
+	must(io.WriteString(conn, login+"PING\r\n"))
+	if rest, _ := io.ReadAll(conn); bytes.Contains(rest, []byte("PONG")) {
+		t.Errorf("served without TLS: %q", rest)
+	}
+}
+
+func TestOnlyAnEnrolledCertificateOrAPasswordGetsIn(t *testing.T) {
+	h := newHub(t)
+	good := h.enroll("good")
+	forged := forge.Root(t, "other").Leaf(t, identity.URIOf(good.cert.Leaf).String(), x509.ExtKeyUsageClientAuth,
+		func(c *x509.Certificate) { c.SerialNumber = good.cert.Leaf.SerialNumber })
+	for name, config := range map[string]*tls.Config{
+		"nothing":               clientTLS(),
+		"a forged certificate":  clientTLS(tls.Certificate{Certificate: [][]byte{forged.Cert.Raw}, PrivateKey: forged.Key}),
+		"the Hub's certificate": clientTLS(*must(h.authority.Certificate(pki.Fingerprint{}))),
+	} {
+		if _, err := h.dial(config, nats.Name("hub")); !errors.Is(err, nats.ErrAuthorization) {
+			t.Errorf("with %s: %v", name, err)
+		}
+	}
+	if _, err := h.dial(clientTLS(tls.Certificate{Certificate: good.cert.Certificate, PrivateKey: forged.Key})); err == nil {
+		t.Error("a certificate got in without its key")
+	}
+	old := clientTLS(good.cert)
+	old.MaxVersion = tls.VersionTLS12
+	if _, err := h.dial(old); err == nil {
+		t.Error("TLS 1.2 got in")
+	}
+	h.connect(good)
+}
+
+func TestNoSessionIsResumed(t *testing.T) {
+	h := newHub(t)
+	config := clientTLS(h.enroll("a").cert)
+	config.ClientSessionCache = tls.NewLRUClientSessionCache(1)
+	for range 2 {
+		if must(must(h.dial(config)).TLSConnectionState()).DidResume {
+			t.Error("resumed")
+		}
+	}
+}
+
+func TestAConnectionLogsInOnce(t *testing.T) {
+	h := newHub(t)
+	config := clientTLS(h.enroll("a").cert)
+	if once, twice := h.say(config, login), h.say(config, login+login); once != "PONG" || strings.Contains(twice, "PONG") {
+		t.Errorf("once: %q; twice: %q", once, twice)
+	}
+}
+
+func TestAnOutageIsNoVerdict(t *testing.T) {
+	h := newHub(t)
+	a := h.enroll("a")
+	connected := h.connect(a)
+	h.store.away.Store(true)
+	if _, err := h.dial(clientTLS(a.cert)); err == nil || errors.Is(err, nats.ErrAuthorization) {
+		t.Errorf("a newcomer got: %v", err)
+	}
+	if err := h.Recheck(t.Context()); !errors.Is(err, errAway) || !alive(connected) {
+		t.Errorf("the check gave %v, and the connection is %v", err, connected.Status())
+	}
+	h.store.away.Store(false)
+	h.connect(a)
+}
+
+func TestIdleAndStalledClientsKeepNoScoutOut(t *testing.T) {
+	h := newHub(t)
+	a := h.enroll("a")
+	for range 2000 {
+		greet(t, h.broker.Addr())
+	}
+	var stalled sync.WaitGroup
+	for range 50 {
+		plain, _ := greet(t, h.broker.Addr())
+		config := clientTLS()
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			stalled.Done()
+			<-t.Context().Done()
+			return nil, t.Context().Err()
+		}
+		stalled.Add(1)
+		go func() { _ = tls.Client(plain, config).Handshake() }()
+	}
+	stalled.Wait()
+	beat(h.connect(a), a, message.Heartbeat{})
+}
+
+type lockedBuffer struct {
+	sync.Mutex
+	bytes.Buffer
+}
+
+func (b *lockedBuffer) Write(p []byte) (int, error) {
+	b.Lock()
+	defer b.Unlock()
+	return b.Buffer.Write(p)
+}
+
+func TestTheLogHasReasonsButNoPasswordAndNoFlood(t *testing.T) {
+	var log lockedBuffer
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug})))
+	h := newHub(t)
+	a := h.enroll("a")
+	h.say(clientTLS(), `CONNECT {"user":"hunter2","pass":"hunter2"}`+"\r\n")
+	h.say(clientTLS(), `CONNECThunter2`+"\r\n")
+	h.say(clientTLS(), `CONNECT {"pass":"hunter2","name":"`+strings.Repeat("x", 5000)+"\"}\r\n")
+	h.say(clientTLS(a.cert), login+"PUX hunter2\r\n")
+	h.say(clientTLS(a.cert), login+strings.Repeat("PUB elsewhere 0\r\n\r\n", 500))
+	log.Lock()
+	defer log.Unlock()
+	text := log.String()
+	if strings.Contains(text, "hunter2") || strings.Count(text, "\n") > 50 ||
+		!strings.Contains(text, "Publish Violation") || !strings.Contains(text, "login.refuse") {
+		t.Error(text)
+	}
+}
+
+func TestABadAddressIsRefusedWithItsCause(t *testing.T) {
+	taken := must(net.Listen("tcp", "127.0.0.1:0"))
+	defer taken.Close()
+	const free = "127.0.0.1:0"
+	for _, c := range []struct {
+		config broker.Config
+		says   string
+	}{
+		{broker.Config{Addr: "4222"}, "not an address"},
+		{broker.Config{Addr: "127.0.0.1:70000"}, "not an address"},
+		{broker.Config{Addr: taken.Addr().String()}, "address already in use"},
+		{broker.Config{Addr: free, Cluster: broker.Cluster{Addr: taken.Addr().String(), Secret: secret}}, "address already in use"},
+		{broker.Config{Addr: free, Cluster: broker.Cluster{Addr: free}}, "at least 32 characters"},
+		{broker.Config{Addr: free, Cluster: broker.Cluster{Addr: free, Secret: secret[1:] + "\n"}}, "at least 32 characters"},
+		{broker.Config{Addr: free, Cluster: broker.Cluster{Peers: []string{taken.Addr().String()}, Secret: secret}}, "no address"},
+		{broker.Config{Addr: free, Cluster: broker.Cluster{Addr: free, Peers: []string{"127.0.0.1"}, Secret: secret}}, "not a host with a port"},
+	} {
+		if _, err := broker.Listen(c.config); !strings.Contains(fmt.Sprint(err), c.says) || fault.HintOf(err) == "" {
+			t.Errorf("%+v: %v", c.config, err)
+		}
+	}
+}

@@ -1,0 +1,164 @@
+package broker_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+
+	"cyphers.example/scout/adapters/nats/wire"
+	"cyphers.example/scout/app/fleet"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/settings"
+	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
+)
+
+func TestAHeartbeatIsAnsweredWithWhatTheScoutMissed(t *testing.T) {
+	h := newHub(t)
+	a := h.enroll("a")
+	conn := h.connect(a)
+	want := message.HeartbeatReply{Interval: settings.Defaults().HeartbeatInterval}
+	if got := beat(conn, a, message.Heartbeat{PolicyVersion: h.authority.PolicyVersion()}); got != want {
+		t.Errorf("up to date: %+v", got)
+	}
+	want.Policy = h.authority.Policy().Policy
+	if got := beat(conn, a, message.Heartbeat{PolicyVersion: 1}); got != want {
+		t.Errorf("behind: %+v", got)
+	}
+	pushes := must(conn.SubscribeSync(wire.PolicyUpdates))
+	check(conn.FlushTimeout(rig.Patience))
+	if h.PushPolicy(want.Policy); string(must(pushes.NextMsg(rig.Patience)).Data) != string(want.Policy) {
+		t.Error("another policy was pushed")
+	}
+}
+
+func TestAHeartbeatIsStoredWithinBounds(t *testing.T) {
+	h := newHub(t)
+	a := h.enroll("a")
+	warning := message.Warning{Code: "code\x00", Message: strings.Repeat("é", 500)}
+	beat(h.connect(a), a, message.Heartbeat{Version: "1.2", KeyStore: "tpm", Warnings: slices.Repeat([]message.Warning{warning}, 40)})
+	rig.Eventually(t, "the sighting", func() bool { return h.agent(a.id).Version == "1.2" })
+	got := h.agent(a.id)
+	if len(got.Warnings) != 16 || got.Warnings[0].Message != strings.Repeat("é", 400) {
+		t.Errorf("kept %d warnings of %d bytes", len(got.Warnings), len(got.Warnings[0].Message))
+	}
+	if got.KeyStore != "tpm" || got.Evidence != fleet.Reported {
+		t.Errorf("the key store is %s, %s", got.KeyStore, got.Evidence)
+	}
+}
+
+func (h *hub) flagged(as host) bool {
+	return slices.Contains(h.agent(as.id).Flags, fleet.CloneSuspected)
+}
+
+// speak sends a heartbeat for each letter, which names its process.
+func speak(conn *nats.Conn, as host, processes string) {
+	for _, process := range processes {
+		beat(conn, as, message.Heartbeat{Process: message.ProcessID(process)})
+	}
+}
+
+// awaitJudgement returns once the heartbeats so far are judged, by having a later clone flagged.
+func (h *hub) awaitJudgement() {
+	later := h.enroll("later")
+	speak(h.connect(later), later, "ABABA")
+	rig.Eventually(h.t, "a clone's flag", func() bool { return h.flagged(later) })
+}
+
+func TestAlternatingProcessesAreACloneAndRestartsAreNot(t *testing.T) {
+	h := newHub(t)
+	for processes, clone := range map[string]bool{
+		"AABBCCDD":     false,
+		"ABABB":        false, // one late message
+		"ABAABB":       false, // two in a row
+		"ABABCBCDCDDD": false, // one at each restart
+		"ABABA":        true,
+		"ABACA":        true, // a copy that keeps restarting
+	} {
+		a := h.enroll(processes)
+		speak(h.connect(a), a, processes)
+		if h.awaitJudgement(); h.flagged(a) != clone {
+			t.Errorf("%s: flagged is %t", processes, !clone)
+		}
+	}
+}
+
+func TestUnflagSticksOnceTheCloneIsGone(t *testing.T) {
+	h := newHub(t)
+	a := h.enroll("a")
+	conn := h.connect(a)
+	speak(conn, a, "ABABABAB")
+	if h.awaitJudgement(); !h.flagged(a) {
+		t.Fatal("not flagged")
+	}
+	must(h.Unflag(t.Context(), admin, "a"))
+	speak(conn, a, "AAAA")
+	if h.awaitJudgement(); h.flagged(a) {
+		t.Fatal("flagged again")
+	}
+	speak(conn, a, "BABA")
+	rig.Eventually(t, "the flag to return with the clone", func() bool { return h.flagged(a) })
+}
+
+func TestAReportIsStoredOrRefusedWithTheReason(t *testing.T) {
+	h := newHub(t)
+	a := h.enroll("a")
+	conn := h.connect(a)
+	text := func(size int) string { return `"` + strings.Repeat("x", size-2) + `"` }
+	for _, c := range []struct{ kind, body, refusal string }{
+		{"disk", `{"free":1}`, ""},
+		{"disk", text(message.MaxSize), ""},
+		{"disk", text(message.MaxSize + 1), "the limit is"},
+		{"disk", `{"free":`, "not JSON"},
+		{"disk", "\"\xff\"", "not JSON"},
+		{"disk", "", "not JSON"},
+		{"disk", "[1e999," + strings.Repeat("[", 100) + strings.Repeat("]", 101), "nested"},
+		{"dïsk", "1", "not a report kind"},
+	} {
+		ack := ask[message.ReportAck](conn, a.Report(identity.ReportKind(c.kind)), []byte(c.body))
+		reports := h.agent(a.id).Reports
+		if ack.Stored != (c.refusal == "") || !strings.Contains(ack.Error, c.refusal) || len(reports) != 1 || (string(reports[0].Body) == c.body) != ack.Stored {
+			t.Errorf("%s %.20q: %+v", c.kind, c.body, ack)
+		}
+	}
+	for kinds := 2; kinds <= ports.MaxReportKinds+1; kinds++ {
+		if ack := ask[message.ReportAck](conn, a.Report(identity.ReportKind(fmt.Sprint(kinds))), []byte("1")); ack.Stored != (kinds <= ports.MaxReportKinds) {
+			t.Errorf("kind %d: %+v", kinds, ack)
+		}
+	}
+}
+
+func TestAReportThatCouldNotBeStoredIsNotAnswered(t *testing.T) {
+	h := newHub(t)
+	a := h.enroll("a")
+	conn := h.connect(a)
+	first := true
+	h.store.beforeReport.Store(new(func(identity.AgentID) { h.store.away.Store(first); first = false }))
+	acks := must(conn.SubscribeSync(a.Inbox() + ".first"))
+	check(conn.PublishRequest(a.Report("lost"), acks.Subject, []byte("1")))
+	if !ask[message.ReportAck](conn, a.Report("kept"), []byte("2")).Stored || pending(conn, acks) > 0 {
+		t.Error("only the second should be answered")
+	}
+}
+
+func TestOneScoutsStuckReportsHoldUpNoOther(t *testing.T) {
+	h := newHub(t)
+	a, b := h.enroll("a"), h.enroll("b")
+	stuck, other := h.connect(a), h.connect(b)
+	h.store.beforeReport.Store(new(func(agent identity.AgentID) {
+		if agent == a.id {
+			<-t.Context().Done()
+		}
+	}))
+	for range 300 {
+		check(stuck.Publish(a.Report("k"), []byte("1")))
+	}
+	check(stuck.FlushTimeout(rig.Patience))
+	if !ask[message.ReportAck](other, b.Report("k"), []byte("1")).Stored {
+		t.Error("not stored")
+	}
+}

@@ -1,0 +1,183 @@
+package broker_test
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"cyphers.example/scout/app/fleet"
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/test/rig"
+)
+
+// ping starts a command, and returns what waits for its outcome.
+func (h *hub) ping(to host) func() fleet.Outcome {
+	done := make(chan []fleet.Outcome, 1)
+	go func() {
+		outcomes, _ := collect(h.Command(h.t.Context(), admin, fleet.Order{Name: message.Ping, Agent: string(to.id), Timeout: span.Span(rig.Patience)}))
+		done <- outcomes
+	}()
+	return func() fleet.Outcome { return (<-done)[0] }
+}
+
+// record passes commands on without answering them.
+func record(to chan<- message.Command) func(message.Command) []byte {
+	return func(command message.Command) []byte {
+		select {
+		case to <- command:
+		default:
+		}
+		return nil
+	}
+}
+
+func TestACommandIsRepeatedAcrossAReconnect(t *testing.T) {
+	h := newHub(t)
+	a := h.enroll("a")
+	outcome := h.ping(a) // before it is connected at all
+	rig.Eventually(t, "the audit event", func() bool {
+		return slices.ContainsFunc(h.agent(a.id).History, func(e audit.Event) bool { return e.Action == "agent.command" && e.Origin == admin })
+	})
+	heard := make(chan message.Command, 1)
+	conn := h.obey(a, record(heard))
+	first := <-heard
+	conn.Close()
+	h.obey(a, func(again message.Command) []byte {
+		if again.ID != first.ID || again.Remaining >= first.Remaining || !again.Deadline.Equal(first.Deadline) {
+			return fmt.Appendf(nil, `{"error":%q}`, fmt.Sprint(first, again))
+		}
+		return pong(again)
+	})
+	if got := outcome(); got.Verdict != fleet.Done || string(got.Output) != `"pong"` {
+		t.Errorf("%+v", got)
+	}
+}
+
+func TestNoScoutAnswersForAnother(t *testing.T) {
+	h := newHub(t)
+	a, b := h.enroll("a"), h.enroll("b")
+	heard := make(chan message.Command, 1)
+	asked, meddler, outcome := h.obey(a, record(heard)), h.connect(b), h.ping(a)
+	command := <-heard
+	check(meddler.Publish(b.Result(command.ID), []byte(`{"output":"forged"}`)))
+	check(meddler.FlushTimeout(rig.Patience))
+	check(asked.Publish(a.Result(command.ID), pong(command)))
+	if got := outcome(); string(got.Output) != `"pong"` {
+		t.Errorf("%s", got.Output)
+	}
+}
+
+func TestAnOrderToManyAccountsForEach(t *testing.T) {
+	h := newHub(t)
+	for name, result := range map[string][]byte{"good": []byte("{}"), "failing": []byte(`{"error":"no"}`), "garbled": []byte("}"), "mute": nil} {
+		h.obey(h.enrollIn("web", name), func(message.Command) []byte { return result })
+	}
+	h.enrollIn("web", "off")
+	h.enrollIn("web", "revoked")
+	must(h.Revoke(t.Context(), admin, "revoked"))
+	h.obey(h.enroll("elsewhere"), pong)
+	got := map[string]fleet.Verdict{}
+	for _, outcome := range must(collect(h.Command(t.Context(), admin, fleet.Order{Name: message.Ping, Segment: "web", Timeout: span.Span(4 * time.Second)}))) {
+		if got[outcome.Name] = outcome.Verdict; outcome.Of != 5 {
+			t.Errorf("%+v", outcome)
+		}
+	}
+	if !maps.Equal(got, map[string]fleet.Verdict{"good": fleet.Done, "failing": fleet.Failed, "garbled": fleet.Failed, "mute": fleet.NoAnswer, "off": fleet.NoAnswer}) {
+		t.Error(got)
+	}
+}
+
+func TestAnUnclearOrderIsRefused(t *testing.T) {
+	h := newHub(t)
+	h.obey(h.enroll("a"), pong)
+	for _, order := range []fleet.Order{
+		{Name: message.Ping},
+		{Name: "reboot", Agent: "a"},
+		{Name: message.Ping, Agent: "a", All: true},
+		{Name: message.Ping, Segment: "default", All: true},
+		{Name: message.Ping, Agent: "nobody"},
+		{Name: message.Ping, Segment: "empty"},
+		{Name: message.Ping, Agent: "a", Timeout: span.Span(span.Day)},
+	} {
+		if _, err := collect(h.Command(t.Context(), admin, order)); fault.KindOf(err) != fault.Usage {
+			t.Errorf("%+v: %v", order, err)
+		}
+	}
+}
+
+func TestAnAgentIsFoundByIDOrByANameOfItsOwn(t *testing.T) {
+	h := newHub(t)
+	only := h.enroll("büro_drucker 2")
+	if _, err := h.Resolve(t.Context(), ""); fault.CodeOf(err) != fault.NotFound {
+		t.Errorf("no text: %v", err)
+	}
+	h.enroll(string(only.id))
+	for _, text := range []string{only.name, string(only.id), string(only.id) + "\n"} {
+		if found, err := h.Resolve(t.Context(), text); found.ID != only.id {
+			t.Errorf("%q gave %s, %v", text, found.ID, err)
+		}
+	}
+	twins := []host{h.enroll("twin"), h.enroll("twin")}
+	_, err := h.Resolve(t.Context(), "twin")
+	for _, twin := range twins {
+		if !strings.Contains(fmt.Sprint(err), string(twin.id)) {
+			t.Errorf("a shared name: %v", err)
+		}
+	}
+}
+
+func names(agents []fleet.Agent) string {
+	var all []string
+	for _, agent := range agents {
+		all = append(all, agent.Name)
+	}
+	slices.Sort(all)
+	return strings.Join(all, " ")
+}
+
+func TestPruneSparesTheConnectedAndTheRecent(t *testing.T) {
+	h := newHub(t)
+	gone := h.enroll("gone")
+	h.obey(h.enroll("connected"), pong)
+	h.skip(3 * span.Day)
+	h.enroll("recent")
+	if _, err := collect(h.Prune(t.Context(), admin, fleet.Pruning{})); fault.KindOf(err) != fault.Usage {
+		t.Errorf("with no time: %v", err)
+	}
+	for _, step := range []struct {
+		dryRun bool
+		left   string
+	}{{true, "connected gone recent"}, {false, "connected recent"}} {
+		pruned := names(must(collect(h.Prune(t.Context(), admin, fleet.Pruning{Unseen: span.Span(2 * span.Day), DryRun: step.dryRun}))))
+		if left := names(must(collect(h.List(t.Context(), fleet.Filter{})))); pruned != "gone" || left != step.left {
+			t.Errorf("dry run %t: pruned %q, left %q", step.dryRun, pruned, left)
+		}
+	}
+	if _, err := h.dial(clientTLS(gone.cert)); err == nil {
+		t.Error("a pruned agent got in")
+	}
+}
+
+func TestTheListGoesByStatus(t *testing.T) {
+	h := newHub(t)
+	h.enroll("expired")
+	h.skip(50 * span.Day)
+	check(h.authority.Refresh(t.Context()))
+	h.enroll("active")
+	must(h.Revoke(t.Context(), admin, string(h.enroll("revoked").id)))
+	for _, status := range []lineage.Status{lineage.StatusActive, lineage.StatusExpired, lineage.StatusRevoked} {
+		if got := names(must(collect(h.List(t.Context(), fleet.Filter{Status: status})))); got != string(status) {
+			t.Errorf("%s: %q", status, got)
+		}
+	}
+	if _, err := collect(h.List(t.Context(), fleet.Filter{Status: "online"})); fault.KindOf(err) != fault.Usage {
+		t.Errorf("an unknown status: %v", err)
+	}
+}
