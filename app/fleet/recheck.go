@@ -82,7 +82,7 @@ func (s *Service) cutServedInVain(ctx context.Context, passes map[ports.Connecti
 func (s *Service) cut(conn ports.Connection, why string) {
 	conn.Cut()
 	switch held, listed := s.connections.forget(conn); {
-	case !listed:
+	case !listed || !s.cutLog.Allow():
 	case held.login != nil:
 		slog.Info("cut a user's connection", "why", why)
 	case held.agent != "":

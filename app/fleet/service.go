@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
+	"golang.org/x/time/rate"
 
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/state"
@@ -76,6 +77,7 @@ type Service struct {
 	Config
 
 	connections connections
+	cutLog      *rate.Limiter
 	hosts       hosts
 	sightings   sightings
 	comebacks   chan comeback
@@ -87,7 +89,10 @@ type Service struct {
 // New returns a service. Run it, have Recheck follow the watch after the users' refresh,
 // and give each new policy to PushPolicy.
 func New(config Config) *Service {
-	return &Service{Config: config, comebacks: make(chan comeback, maxComebacks), reports: newReports()}
+	return &Service{
+		Config: config, cutLog: rate.NewLimiter(1, 100),
+		comebacks: make(chan comeback, maxComebacks), reports: newReports(),
+	}
 }
 
 // Run does the background work until ctx ends.

@@ -27,7 +27,7 @@ import (
 )
 
 // greet opens a plain connection and reads the server's greeting.
-func greet(t *testing.T, addr net.Addr) (net.Conn, string) {
+func greet(t testing.TB, addr net.Addr) (net.Conn, string) {
 	conn := must(net.Dial("tcp", addr.String()))
 	t.Cleanup(func() { _ = conn.Close() })
 	check(conn.SetDeadline(time.Now().Add(rig.Patience)))

@@ -91,7 +91,7 @@ func (s *store) PutReport(ctx context.Context, agent identity.AgentID, report po
 
 // deployment is what Hubs share.
 type deployment struct {
-	t       *testing.T
+	t       testing.TB
 	store   *store
 	ring    ports.KeyRing
 	rootKey []byte
@@ -101,7 +101,7 @@ type deployment struct {
 func (d *deployment) now() time.Time             { return time.Now().Add(time.Duration(d.ahead.Load())) }
 func (d *deployment) skip(forward time.Duration) { d.ahead.Add(int64(forward)) }
 
-func newDeployment(t *testing.T) *deployment {
+func newDeployment(t testing.TB) *deployment {
 	dir := must(hubdir.Open(t.TempDir()))
 	check(dir.Create())
 	d := &deployment{t: t, store: &store{Store: must(sqlstore.Open(t.Context(), dir.Database()))}, ring: must(dir.Ring())}
@@ -121,7 +121,7 @@ type hub struct {
 	users     *auth.Service
 }
 
-func newHub(t *testing.T) *hub { return newDeployment(t).start(broker.Cluster{}) }
+func newHub(t testing.TB) *hub { return newDeployment(t).start(broker.Cluster{}) }
 
 func (d *deployment) start(cluster broker.Cluster) *hub {
 	ctx, refusals := d.t.Context(), state.NewRefusals(d.store)
