@@ -26,6 +26,8 @@ systemd-analyze systemd
 nginx nginx-light
 promtool prometheus
 rpm rpm
+strace strace
+man man-db
 LIST
 [ -n "$missing" ] || exit 0
 

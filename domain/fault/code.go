@@ -35,5 +35,8 @@ const (
 // PINRejected marks a key store's error that trying again cannot cure, and may make worse.
 const PINRejected Code = "pin_rejected"
 
+// DeviceAway marks a key store's error that ends by itself when the device is back.
+const DeviceAway Code = "device_away"
+
 // NotCurrent marks a certificate that is refused only for its dates, which putting a clock right cures.
 const NotCurrent Code = "not_current"

@@ -12,7 +12,7 @@ import (
 const recovery = "on the Hub run `scout-hub token create --recover AGENT`, then here `scout enroll --replace`"
 
 func (c config) unreachable(err error) error {
-	problem := fault.KeyStore.Errorf("cannot reach the TPM at %s: %w", c.device, err)
+	problem := fault.KeyStore.Errorf("cannot reach the TPM at %s: %w", c.device, err).Code(fault.DeviceAway) // udev may yet set its mode
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return problem.Hint("give this user access to the device, which usually belongs to the group tss")
