@@ -18,9 +18,6 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// DefaultPath is the data directory unless --data-dir names another.
-const DefaultPath = "/var/lib/scout-hub"
-
 const (
 	databaseFile = "hub.db"
 
@@ -51,7 +48,7 @@ func (d *Dir) Database() string { return d.file(databaseFile) }
 
 // Create makes the directory if need be, and closes it to other users.
 func (d *Dir) Create() error {
-	if err := os.MkdirAll(filepath.Dir(d.path), 0o755); err != nil { //nolint:gosec // Only the directory itself is private.
+	if err := os.MkdirAll(filepath.Dir(d.path), 0o755); err != nil {
 		return durable.Explain("create", d.path, err)
 	}
 	if _, err := makeDir(d.path); err != nil {
@@ -80,6 +77,39 @@ func (d *Dir) Lock() (unlock func(), err error) {
 			Hint("stop it first, or give each Hub its own --data-dir")
 	}
 	return func() { _ = lock.Unlock() }, nil
+}
+
+// Claim refuses a directory that holds anything. The function that it returns makes it empty again.
+func (d *Dir) Claim() (undo func() error, err error) {
+	names, err := d.contents()
+	if err != nil {
+		return nil, err
+	}
+	if len(names) > 0 {
+		return nil, fault.LocalState.Errorf("%s is not empty: it holds %s", d.path, names[0]).
+			Hint("move the directory aside, or name a new one with --data-dir")
+	}
+	return func() error {
+		names, err := d.contents()
+		for _, name := range names {
+			err = errors.Join(err, durable.Explain("remove", d.file(name), os.RemoveAll(d.file(name))))
+		}
+		return err
+	}, nil
+}
+
+// contents leaves out what a fresh volume comes with.
+func (d *Dir) contents() (names []string, err error) {
+	entries, err := os.ReadDir(d.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, entry := range entries {
+		if entry.Name() != "lost+found" {
+			names = append(names, entry.Name())
+		}
+	}
+	return names, durable.Explain("list", d.path, err)
 }
 
 func (d *Dir) file(name string) string { return filepath.Join(d.path, name) }

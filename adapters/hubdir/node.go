@@ -74,7 +74,7 @@ type Access struct {
 
 // WriteAccess is for the running Hub.
 func (d *Dir) WriteAccess(access Access) error {
-	content, err := json.MarshalIndent(access, "", "  ") //nolint:gosec // The file is there to hold the password.
+	content, err := json.MarshalIndent(access, "", "  ")
 	if err != nil {
 		return err
 	}

@@ -15,13 +15,12 @@ import (
 
 const (
 	overlayFile = "setup.toml"
-	markerFile  = "setup.done"
 
 	overlayHeading = "# Chosen when this Hub was set up. Flags, the environment and --config all beat this file.\n"
 )
 
-// Overlay is the settings chosen at setup. They lie beneath all explicit config.
-type Overlay struct {
+// overlay is the settings chosen at setup. They lie beneath all explicit config.
+type overlay struct {
 	Hosts    []string `toml:"host,omitempty"`
 	Database string   `toml:"database,omitempty"`
 	// ClusterSecretFile is kept relative to the directory, so that the directory can move.
@@ -31,9 +30,8 @@ type Overlay struct {
 // OverlayPath is for messages.
 func (d *Dir) OverlayPath() string { return d.file(overlayFile) }
 
-// WriteOverlay replaces the overlay.
-func (d *Dir) WriteOverlay(overlay Overlay) error {
-	content, err := toml.Marshal(overlay)
+func (d *Dir) writeOverlay(settings overlay) error {
+	content, err := toml.Marshal(settings)
 	if err != nil {
 		return err
 	}
@@ -46,18 +44,18 @@ func (d *Dir) Overlay() (map[string][]string, error) {
 	if err != nil && !errors.Is(err, ports.ErrNotFound) {
 		return nil, err
 	}
-	var overlay Overlay
-	if err := toml.NewDecoder(bytes.NewReader(text.Decode(content))).DisallowUnknownFields().Decode(&overlay); err != nil {
+	var settings overlay
+	if err := toml.NewDecoder(bytes.NewReader(text.Decode(content))).DisallowUnknownFields().Decode(&settings); err != nil {
 		return nil, d.badOverlay(err)
 	}
 	values := map[string][]string{}
-	if len(overlay.Hosts) > 0 {
-		values["host"] = overlay.Hosts
+	if len(settings.Hosts) > 0 {
+		values["host"] = settings.Hosts
 	}
-	if overlay.Database != "" {
-		values["database"] = []string{overlay.Database}
+	if settings.Database != "" {
+		values["database"] = []string{settings.Database}
 	}
-	if path := overlay.ClusterSecretFile; path != "" {
+	if path := settings.ClusterSecretFile; path != "" {
 		if !filepath.IsAbs(path) {
 			path = d.file(path)
 		}
@@ -75,12 +73,4 @@ func (d *Dir) badOverlay(err error) error {
 	}
 	return fault.LocalState.Errorf("%s is not as setup wrote it", where).
 		Hint("it is TOML with only host, database and cluster_secret_file; other settings go in --config")
-}
-
-// IsSetUp reports whether the marker says that this directory belongs to a deployment.
-func (d *Dir) IsSetUp() (bool, error) { return d.has(markerFile) }
-
-// MarkSetUp writes the marker.
-func (d *Dir) MarkSetUp() error {
-	return d.write(markerFile, []byte("This directory belongs to a deployment, so no Hub founds another in it.\n"))
 }

@@ -23,7 +23,7 @@ type Ring struct {
 	owner ports.KeyOwner
 }
 
-var _ ports.KeyRing = (*Ring)(nil)
+var _ ports.SetupRing = (*Ring)(nil)
 
 // Ring returns the key files. The directory must exist.
 func (d *Dir) Ring() (*Ring, error) {
@@ -48,6 +48,9 @@ func (r *Ring) Save(key pki.Fingerprint, ref ports.KeyRef) error {
 	}
 	return r.dir.write(keyFile(key), ref)
 }
+
+// Remove implements ports.SetupRing.
+func (r *Ring) Remove(key pki.Fingerprint) error { return r.dir.remove(keyFile(key)) }
 
 // Held implements ports.KeyRing. It passes over files with other names, such as an editor's.
 func (r *Ring) Held() ([]pki.Fingerprint, error) {

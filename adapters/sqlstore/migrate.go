@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/ports"
 )
 
 // A released migration never changes. A new one only adds, since older Hubs keep running
@@ -18,7 +19,7 @@ var migrationFiles embed.FS
 // migrations are in order: the nth makes version n.
 var migrations, _ = fs.Glob(migrationFiles, "migrations/*.sql")
 
-func (s *session) migrate(ctx context.Context) error {
+func (s *session) migrate(ctx context.Context, ready func(*session) error) error {
 	ctx, cancel := context.WithTimeout(ctx, bulkPatience)
 	defer cancel()
 	s.ctx = ctx
@@ -26,19 +27,35 @@ func (s *session) migrate(ctx context.Context) error {
 	for start := time.Now(); isBusy(s.connect()) && time.Since(start) < patience; {
 		time.Sleep(10 * time.Millisecond)
 	}
-	return s.explain(s.transact(s.beginBulk, s.applyMigrations))
+	return s.explain(s.transact(s.beginBulk, func() error { return ready(s) }))
+}
+
+var errUnused = fault.LocalState.Errorf("a Hub's database was %w", ports.ErrNotFound)
+
+func (s *session) schemaVersion() (int64, error) {
+	if err := s.script(`CREATE TABLE IF NOT EXISTS migrations (version BIGINT NOT NULL PRIMARY KEY)`); err != nil {
+		return 0, err
+	}
+	version, err := s.number(`SELECT COALESCE(MAX(version), 0) FROM migrations`)
+	if err == nil && version > int64(len(migrations)) {
+		err = tooNew(s.name, version)
+	}
+	return version, err
+}
+
+// checkSchema fails for an unused database, which also rolls back the table that was made to ask.
+func (s *session) checkSchema() error {
+	version, err := s.schemaVersion()
+	if err == nil && version == 0 {
+		return errUnused
+	}
+	return err
 }
 
 func (s *session) applyMigrations() error {
-	if err := s.script(`CREATE TABLE IF NOT EXISTS migrations (version BIGINT NOT NULL PRIMARY KEY)`); err != nil {
-		return err
-	}
-	version, err := s.number(`SELECT COALESCE(MAX(version), 0) FROM migrations`)
+	version, err := s.schemaVersion()
 	if err != nil {
 		return err
-	}
-	if version > int64(len(migrations)) {
-		return tooNew(s.name, version)
 	}
 	for ; version < int64(len(migrations)); version++ {
 		script, err := migrationFiles.ReadFile(migrations[version])

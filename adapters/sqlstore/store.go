@@ -7,6 +7,9 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
+	"errors"
+	"io/fs"
+	"os"
 	"strings"
 	"sync"
 	"time"
@@ -61,6 +64,19 @@ type database struct {
 // Open opens a SQLite file, which it creates if need be, or a postgres:// URL, and brings
 // the schema up to date.
 func Open(ctx context.Context, location string) (*Store, error) {
+	return open(ctx, location, (*session).applyMigrations)
+}
+
+// OpenAsIs is Open for a command that only looks, or takes a backup. It creates nothing and
+// leaves the schema as an older Hub needs it. It wraps ports.ErrNotFound if no Hub has used the database.
+func OpenAsIs(ctx context.Context, location string) (*Store, error) {
+	if _, err := os.Stat(location); errors.Is(err, fs.ErrNotExist) && !strings.Contains(location, "://") {
+		return nil, errUnused
+	}
+	return open(ctx, location, (*session).checkSchema)
+}
+
+func open(ctx context.Context, location string, ready func(*session) error) (*Store, error) {
 	db, err := openDatabase(location)
 	if err != nil {
 		return nil, err
@@ -68,7 +84,7 @@ func Open(ctx context.Context, location string) (*Store, error) {
 	db.db.SetMaxIdleConns(0) // sessions keep the connections, and one that they let go is bad
 	s := &Store{database: db, writes: make(chan *write, maxBatch), closing: make(chan struct{}), stopped: make(chan struct{})}
 	writer := s.newSession()
-	if err := writer.migrate(ctx); err != nil {
+	if err := writer.migrate(ctx, ready); err != nil {
 		writer.disconnect()
 		_ = db.db.Close()
 		return nil, err

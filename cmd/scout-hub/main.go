@@ -37,6 +37,7 @@ func program() (*cobra.Command, []cli.Option) {
 	root.AddCommand(userCommand())
 	root.AddCommand(settingsCommand())
 	root.AddCommand(auditCommand())
+	root.AddCommand(initCommand(), fingerprintCommand(), backupCommand(), restoreCommand())
 
 	return root, []cli.Option{cli.DefaultConfig(defaultConfig), cli.Section("users", users)}
 }

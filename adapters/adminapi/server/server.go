@@ -12,6 +12,7 @@ import (
 	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/fleet"
+	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/app/upkeep"
 	"cyphers.example/scout/domain/pki"
 )
@@ -24,6 +25,7 @@ type Services struct {
 	Upkeep     *upkeep.Service
 	Enrollment *enrollment.Service
 	Fleet      *fleet.Service
+	Backups    setup.Backups
 }
 
 // routes fills the table. Each area adds its routes from its own file.
@@ -33,6 +35,7 @@ func (s Services) routes() *table {
 	s.agentRoutes(t)
 	s.tokenRoutes(t)
 	s.upkeepRoutes(t)
+	s.backupRoutes(t)
 
 	return t
 }

@@ -12,14 +12,12 @@ import (
 	"net/url"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/fault"
 )
-
-const minSecret = 32
 
 // Cluster joins the brokers of several Hubs.
 type Cluster struct {
@@ -72,9 +70,8 @@ func (c Cluster) configure(options *server.Options) error {
 // routeTLS has both ends prove that they hold the key that the secret gives. The certificate
 // only carries that key, so no CA, name or clock has a say.
 func routeTLS(secret string) (*tls.Config, error) {
-	if length := utf8.RuneCountInString(secret); length < minSecret {
-		return nil, fault.Usage.Errorf("a cluster needs a secret of at least %d characters, and this Hub's has %d", minSecret, length).
-			Hint("make one with `openssl rand -hex 32`, and give it to every Hub with --cluster-secret-file")
+	if err := account.CheckClusterSecret(secret); err != nil {
+		return nil, err
 	}
 	seed, err := hkdf.Key(sha256.New, []byte(secret), nil, "scout cluster route key", ed25519.SeedSize)
 	if err != nil {

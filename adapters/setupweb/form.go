@@ -1,0 +1,179 @@
+package setupweb
+
+import (
+	"cmp"
+	"crypto/x509"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+
+	"cyphers.example/scout/app/ca"
+	"cyphers.example/scout/app/setup"
+	"cyphers.example/scout/domain/account"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/pki"
+)
+
+const fromConfig = "Set in this Hub's config."
+
+// field is one input. Only a text field has a Value, so no secret returns to the browser.
+type field struct {
+	Name, Type, Label, Help, Value string
+	Fixed, Focus                   bool
+	Problem                        *problem
+}
+
+func (f *field) fix(value string) { f.Value, f.Help, f.Fixed = value, fromConfig, true }
+
+// typed reads a text field, and keeps it for the next try.
+func (f *field) typed(r *http.Request) string {
+	f.Value = strings.TrimSpace(r.PostFormValue(f.Name))
+	return f.Value
+}
+
+// uploaded is nil if no file was chosen.
+func (f *field) uploaded(r *http.Request) []byte {
+	file, _, err := r.FormFile(f.Name)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	content, _ := io.ReadAll(file) // it is in memory
+	return content
+}
+
+type form struct {
+	Code string
+
+	Hosts, TrustDomain, CACert, CAKey                 field
+	AdminName, Password, PasswordAgain, ClusterSecret field
+
+	FixedCA, Upload bool
+	// KeptCerts carries uploaded certificates to the next try, since no page can fill in a file input.
+	KeptCerts      string
+	SecretsDropped bool
+	// Problem is one that no field is to blame for.
+	Problem *problem
+}
+
+func (v *visit) blankForm() *form {
+	f := &form{
+		Code: v.code, FixedCA: len(v.Given.Certs) > 0,
+		Hosts: field{
+			Name: "hosts", Type: "text", Label: "Host names", Focus: true,
+			Help: "How your hosts reach this Hub: names or addresses, such as hub.example.org, with commas between. They are told the first.",
+		},
+		TrustDomain: field{
+			Name: "trust_domain", Type: "text", Label: "Trust domain", Value: identity.DefaultTrustDomain,
+			Help: "The start of every identity, as in spiffe://scout.internal/agent/…. It cannot be changed later.",
+		},
+		CACert: field{Name: "ca_cert", Type: "file", Label: "CA certificate", Help: "PEM, with the rest of its chain in any order."},
+		CAKey: field{
+			Name: "ca_key", Type: "file", Label: "CA private key",
+			Help: "PEM, not encrypted. Leave it out if “scout-hub ca csr” made the key here.",
+		},
+		AdminName:     field{Name: "admin_name", Type: "text", Label: "User name"},
+		Password:      field{Name: "admin_password", Type: "password", Label: "Password"},
+		PasswordAgain: field{Name: "admin_password_again", Type: "password", Label: "Password again"},
+		ClusterSecret: field{
+			Name: "cluster_secret", Type: "password", Label: "Cluster secret", Fixed: v.HasClusterSecret,
+			Help: "The same on every Hub, and at least 32 characters. “openssl rand -hex 32” makes one.",
+		},
+	}
+	f.AdminName.Fixed = v.HasUsers
+	if len(v.Given.Hosts) > 0 {
+		f.Hosts.fix(strings.Join(v.Given.Hosts, ", "))
+	}
+	if !v.Given.TrustDomain.IsZero() {
+		f.TrustDomain.fix(v.Given.TrustDomain.Name())
+	}
+	return f
+}
+
+// Fields lists them in the page's order.
+func (f *form) Fields() []field {
+	return []field{f.Hosts, f.TrustDomain, f.CACert, f.CAKey, f.AdminName, f.Password, f.PasswordAgain, f.ClusterSecret}
+}
+
+// Failed reports whether there is any problem to show.
+func (f *form) Failed() bool {
+	return f.Problem != nil || slices.ContainsFunc(f.Fields(), func(f field) bool { return f.Problem != nil })
+}
+
+// read adds a submission to what config gave, and notes every problem beside its field.
+func (f *form) read(r *http.Request, choice setup.Choice) setup.Choice {
+	f.Hosts.Focus = false
+	var err error
+	if !f.Hosts.Fixed {
+		choice.Hosts, err = ca.ParseHosts([]string{f.Hosts.typed(r)})
+		if f.Hosts.Problem = problemOf(err); f.Hosts.Value == "" {
+			f.Hosts.Problem.Hint = "Give the name or address by which your hosts reach it."
+		}
+	}
+	if !f.TrustDomain.Fixed {
+		choice.TrustDomain, err = identity.ParseTrustDomain(cmp.Or(f.TrustDomain.typed(r), identity.DefaultTrustDomain))
+		f.TrustDomain.Problem = problemOf(err)
+	}
+	if f.Upload = !f.FixedCA && r.PostFormValue("ca") == "upload"; f.Upload {
+		choice.Certs, choice.Key = f.readCerts(r), f.CAKey.uploaded(r)
+	}
+	if !f.AdminName.Fixed {
+		choice.Admin, choice.AdminPassword = f.readAdmin(r)
+	}
+	if secret := strings.TrimSpace(r.PostFormValue(f.ClusterSecret.Name)); secret != "" && !f.ClusterSecret.Fixed {
+		choice.ClusterSecret = secret
+		f.ClusterSecret.Problem = problemOf(account.CheckClusterSecret(secret))
+	}
+	f.SecretsDropped = f.Upload && len(choice.Key) > 0 || choice.AdminPassword != "" || choice.ClusterSecret != ""
+	return choice
+}
+
+func (f *form) readCerts(r *http.Request) []*x509.Certificate {
+	content := f.CACert.uploaded(r)
+	if content == nil {
+		content = []byte(r.PostFormValue("kept_certs"))
+	}
+	certs, err := pki.ParseCertificates(content)
+	if f.CACert.Problem = problemOf(err); err == nil {
+		// Encoded afresh, since the file may hold the key too.
+		f.KeptCerts = string(pki.EncodeCertificates(certs...))
+		f.CACert.Help = "The file with “" + certs[0].Subject.CommonName + "” is kept. Choose another only to replace it."
+	}
+	return certs
+}
+
+func (f *form) readAdmin(r *http.Request) (account.Name, string) {
+	typed, password, again := f.AdminName.typed(r), r.PostFormValue(f.Password.Name), r.PostFormValue(f.PasswordAgain.Name)
+	if typed+password+again == "" {
+		return "", ""
+	}
+	name, err := account.ParseName(typed)
+	f.AdminName.Problem = problemOf(err)
+	switch f.Password.Problem = problemOf(account.CheckPassword(password)); {
+	case password == "":
+		f.Password.Problem = &problem{"The admin user needs a password.", "Give one, or clear the user name."}
+	case password != again:
+		f.PasswordAgain.Problem = &problem{"The two passwords differ.", "Type both again."}
+	}
+	return name, password
+}
+
+// blame shows why the setup itself was refused, and returns the status for that.
+func (f *form) blame(err error) (status int) {
+	if bad, ok := errors.AsType[setup.BadCA](err); ok && f.Upload {
+		if bad.OfKey {
+			f.CAKey.Problem = problemOf(err)
+		} else {
+			f.CACert.Problem = problemOf(err)
+		}
+		return http.StatusBadRequest
+	}
+	f.Problem = problemOf(err)
+	if fault.KindOf(err) == fault.Usage {
+		return http.StatusBadRequest
+	}
+	return http.StatusInternalServerError
+}

@@ -1,0 +1,154 @@
+// Package setupweb serves the page on which a new Hub is set up. A private key may be
+// uploaded to it, so it answers only on loopback, to whoever has the code that the Hub printed.
+package setupweb
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/subtle"
+	"errors"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
+	"sync"
+
+	"cyphers.example/scout/adapters/internal/listen"
+	"cyphers.example/scout/app/setup"
+	"cyphers.example/scout/domain/fault"
+)
+
+// maxSubmission leaves room for a whole CA bundle.
+const maxSubmission = 1 << 20
+
+// ParseAddr reads the address to listen on, and refuses any that is not loopback.
+func ParseAddr(text string) (netip.AddrPort, error) {
+	text = strings.ToLower(strings.TrimSpace(text))
+	if port, ok := strings.CutPrefix(text, "localhost:"); ok {
+		text = "127.0.0.1:" + port
+	}
+	addr, err := netip.ParseAddrPort(text)
+	if err != nil || !addr.Addr().IsLoopback() {
+		return netip.AddrPort{}, errNotLoopback
+	}
+	return addr, nil
+}
+
+var errNotLoopback = fault.Usage.Errorf("the setup page listens only on a loopback address and port, since a private key may be uploaded to it").
+	Hint("use 127.0.0.1:7445, and reach it from elsewhere with `ssh -L 7445:127.0.0.1:7445 HOST`; in a container use --generate")
+
+// Page is the setup page.
+type Page struct {
+	// Given is what config has decided, which the page does not ask for.
+	Given setup.Choice
+	// These are set if config gives them.
+	HasUsers, HasClusterSecret bool
+
+	Found func(context.Context, setup.Choice) (setup.Outcome, error)
+	Steps func(setup.Outcome) []Step
+}
+
+// Step is something to do once the Hub is set up, with a line to copy.
+type Step struct{ ID, Title, Help, Line string }
+
+// Serve announces the page's URL and serves it until the Hub is set up, or ctx ends.
+func (p Page) Serve(ctx context.Context, addr netip.AddrPort, announce func(url string) error) (setup.Outcome, error) {
+	if !addr.Addr().IsLoopback() {
+		return setup.Outcome{}, errNotLoopback
+	}
+	listener, err := net.Listen("tcp", addr.String())
+	if err != nil {
+		return setup.Outcome{}, fault.LocalState.Errorf("cannot serve the setup page: %w", err).Hint("choose another port with --setup-addr")
+	}
+	serving, stop := context.WithCancel(ctx)
+	defer stop()
+	v := &visit{Page: p, code: rand.Text(), stop: stop}
+	if err := announce("http://" + listener.Addr().String() + "/?code=" + v.code); err != nil {
+		return setup.Outcome{}, errors.Join(err, listener.Close())
+	}
+	err = listen.Server{Handler: v, MaxBody: maxSubmission}.ServePlain(serving, listener)
+
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.outcome == nil {
+		return setup.Outcome{}, errors.Join(err, ctx.Err())
+	}
+	return *v.outcome, nil
+}
+
+// visit is one run of the page, with its code.
+type visit struct {
+	Page
+	code string
+	stop func()
+
+	mu      sync.Mutex // one submission at a time
+	outcome *setup.Outcome
+}
+
+func (v *visit) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	const usePrinted = "Open the whole address that scout-hub printed when it last started."
+	switch origin := r.Header.Get("Origin"); {
+	case !isLoopbackName(r.Host):
+		// Another site can point its own name at this address, and the browser then takes the page for that site's.
+		refuse(w, http.StatusForbidden, "This page answers only to a loopback name", usePrinted)
+	case origin != "" && origin != "http://"+r.Host:
+		refuse(w, http.StatusForbidden, "Another site sent this request", "Nothing was changed. "+usePrinted)
+	case subtle.ConstantTimeCompare([]byte(r.URL.Query().Get("code")), []byte(v.code)) != 1:
+		refuse(w, http.StatusForbidden, "The setup code is missing or wrong", usePrinted+" Each start has a new code.")
+	case r.URL.Path != "/":
+		refuse(w, http.StatusNotFound, "There is no such page", usePrinted)
+	case r.Method == http.MethodGet, r.Method == http.MethodHead:
+		render(w, http.StatusOK, "form", v.blankForm())
+	case r.Method == http.MethodPost:
+		v.submit(w, r)
+	default:
+		w.Header().Set("Allow", "GET, HEAD, POST")
+		refuse(w, http.StatusMethodNotAllowed, "This page is only read and submitted", usePrinted)
+	}
+}
+
+// isLoopbackName takes any port, since an SSH tunnel may end at another.
+func isLoopbackName(hostPort string) bool {
+	host := (&url.URL{Host: hostPort}).Hostname()
+	addr, _ := netip.ParseAddr(host)
+	return addr.IsLoopback() || strings.EqualFold(host, "localhost")
+}
+
+func (v *visit) submit(w http.ResponseWriter, r *http.Request) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.outcome != nil {
+		// After a double click, this is the reply that the browser shows.
+		v.showResult(w, http.StatusConflict)
+		return
+	}
+	// With the whole limit in memory, no uploaded key reaches a temporary file.
+	if err := r.ParseMultipartForm(maxSubmission); err != nil && !errors.Is(err, http.ErrNotMultipart) {
+		refuse(w, http.StatusBadRequest, "The form did not arrive whole", "Nothing was changed. Go back and submit it again.")
+		return
+	}
+	form := v.blankForm()
+	choice := form.read(r, v.Given)
+	if form.Failed() {
+		render(w, http.StatusBadRequest, "form", form)
+		return
+	}
+	// A browser that leaves does not cut the setup short.
+	outcome, err := v.Found(context.WithoutCancel(r.Context()), choice)
+	status := http.StatusOK
+	if exists, ok := errors.AsType[setup.Exists](err); ok {
+		outcome, status = setup.Outcome{Pins: exists.Pins}, http.StatusConflict
+	} else if err != nil {
+		render(w, form.blame(err), "form", form)
+		return
+	}
+	v.outcome = &outcome
+	v.showResult(w, status)
+	v.stop()
+}
+
+func (v *visit) showResult(w http.ResponseWriter, status int) {
+	render(w, status, "result", result{Outcome: *v.outcome, Steps: v.Steps(*v.outcome), Repeated: status != http.StatusOK})
+}

@@ -1,0 +1,203 @@
+// Package setup brings a deployment into being, from an operator's choices or from a backup.
+//
+// The database's commit is the one moment at which that happens. Files are written before
+// it, under a note that lets the next start finish the job or do it over.
+package setup
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"time"
+
+	"cyphers.example/scout/app/auth"
+	"cyphers.example/scout/app/ca"
+	"cyphers.example/scout/domain/account"
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/ports"
+)
+
+// Store is what setup needs of the database.
+type Store interface {
+	ports.Documents
+	ports.Audit
+	ports.Backup
+}
+
+// Site is a data directory and a database. Its user holds the directory's lock.
+type Site struct {
+	Home  ports.HubHome
+	Ring  ports.SetupRing
+	Keys  ports.Keys
+	Store Store
+	// Database is where Store is, for the directory to remember. It is empty for the directory's own.
+	Database string
+	Now      func() time.Time
+}
+
+// Choice is what an operator decides. Only the plan's hosts are required.
+type Choice struct {
+	ca.Plan
+	// Certs are a supplied CA's. With no Key, it is the one that `ca csr` made.
+	Certs []*x509.Certificate
+	Key   ports.KeyRef
+
+	Admin         account.Name
+	AdminPassword string
+	ClusterSecret string
+}
+
+// Outcome is a deployment that is ready to serve.
+type Outcome struct {
+	policy.Pins
+	Hosts []string `json:"hosts,omitempty"`
+	// RootKey is the path of a generated root's key.
+	RootKey string       `json:"root_key,omitempty"`
+	Admin   account.Name `json:"-"`
+}
+
+// Exists is the refusal to found a deployment over another.
+type Exists struct{ Pins policy.Pins }
+
+func (e Exists) Error() string {
+	return "there is already a deployment here, whose CA is " + e.Pins.CA.String()
+}
+
+// BadCA is the refusal of a supplied CA.
+type BadCA struct {
+	error
+	// OfKey is set if the key is at fault: it is missing, unusable, or not a certificate's.
+	OfKey bool
+}
+
+func (e BadCA) Unwrap() error { return e.error }
+
+// Operator is whoever works on the data directory itself, with no Hub to log in to.
+var Operator = audit.Origin{Actor: audit.Actor(account.Node)}
+
+// Found makes a deployment, unless there is one.
+func (s Site) Found(ctx context.Context, choice Choice) (Outcome, error) {
+	if err := s.checkVacant(ctx); err != nil {
+		return Outcome{}, err
+	}
+	keys := &watchedKeys{Keys: s.Keys}
+	founding, outcome, err := s.prepare(ctx, keys, choice)
+	if err == nil {
+		var founded bool
+		if founded, err = ca.Found(ctx, s.Store, founding, s.Now()); err != nil {
+			// The commit may have gone through all the same, so everything stays for the next start to judge.
+			return Outcome{}, err
+		} else if founded {
+			_, err = s.settle(ctx)
+			return outcome, err
+		}
+	}
+	// It was refused, or another Hub on this database came first.
+	if undone := errors.Join(s.Home.Abandon(), keys.discard(ctx, s.Ring)); err != nil || undone != nil {
+		return Outcome{}, errors.Join(err, undone)
+	}
+	return Outcome{}, s.checkVacant(ctx)
+}
+
+// prepare does all that comes before the commit.
+func (s Site) prepare(ctx context.Context, keys *watchedKeys, choice Choice) (founding ca.Founding, _ Outcome, err error) {
+	attempt := ports.Attempt{Admin: choice.Admin}
+	if choice.Admin != "" {
+		if attempt.AdminHash, err = account.HashPassword(choice.AdminPassword); err != nil {
+			return founding, Outcome{}, err
+		}
+	}
+	if choice.Hosts, err = ca.ParseHosts(choice.Hosts); err != nil {
+		return founding, Outcome{}, err
+	}
+	outcome := Outcome{Hosts: choice.Hosts, Admin: choice.Admin}
+	if len(choice.Certs) == 0 {
+		founding, err = ca.Generate(ctx, keys, s.Ring, choice.Plan, s.Now())
+		outcome.RootKey = s.Home.RootKeyPath()
+	} else if founding, err = ca.Supply(ctx, keys, s.Ring, choice.Plan, choice.Certs, choice.Key, s.Now()); err != nil {
+		err = keys.blame(err, choice.Certs)
+	}
+	if err != nil {
+		return founding, Outcome{}, err
+	}
+	attempt.Pins, outcome.Pins = founding.Pins(), founding.Pins()
+	return founding, outcome, s.Home.Begin(attempt, ports.Belongings{
+		Hosts: choice.Hosts, Database: s.Database, ClusterSecret: choice.ClusterSecret, RootKey: founding.RootKey,
+	})
+}
+
+func (s Site) checkVacant(ctx context.Context) error {
+	pins, err := s.settle(ctx)
+	switch {
+	case errors.Is(err, ports.ErrNotFound):
+		return nil
+	case err != nil:
+		return err
+	}
+	return Refuse(pins)
+}
+
+// Refuse is the error for a database that has a deployment. It wraps Exists.
+func Refuse(pins policy.Pins) error {
+	return fault.LocalState.Errorf("%w", Exists{pins}).Code(fault.Conflict).
+		Hint("nothing was changed. `scout-hub serve` runs it; a new one needs its own --data-dir and database")
+}
+
+// Join readies the directory to serve the database's deployment, and returns its pins.
+// It fails with ports.ErrNotFound if one may be founded.
+func (s Site) Join(ctx context.Context) (policy.Pins, error) {
+	pins, err := s.settle(ctx)
+	if err != nil {
+		return pins, err
+	}
+	if _, err = s.Home.Attempt(); err == nil {
+		// Another Hub came first, so the files of this one's attempt must go.
+		err = s.Home.Begin(ports.Attempt{Pins: pins}, ports.Belongings{Database: s.Database})
+	}
+	if err != nil && !errors.Is(err, ports.ErrNotFound) {
+		return pins, err
+	}
+	return pins, s.Home.Finish()
+}
+
+// settle returns the deployment's pins, and finishes the attempt that committed it.
+func (s Site) settle(ctx context.Context) (policy.Pins, error) {
+	pins, err := ca.ReadPins(ctx, s.Store)
+	if errors.Is(err, ports.ErrNotFound) {
+		return pins, Vacant(s.Home)
+	} else if err != nil {
+		return pins, err
+	}
+	attempt, err := s.Home.Attempt()
+	if err != nil && !errors.Is(err, ports.ErrNotFound) {
+		return pins, err
+	}
+	if attempt.Pins != pins {
+		return pins, nil
+	}
+	if attempt.Admin != "" {
+		admin := auth.NewUser{Name: string(attempt.Admin), Role: string(account.Admin), Hash: string(attempt.AdminHash)}
+		if _, err := auth.SeedUsers(ctx, s.Store, Operator, []auth.NewUser{admin}, s.Now()); err != nil {
+			return pins, err
+		}
+	}
+	return pins, s.Home.Finish()
+}
+
+// Vacant is the error for a database with no deployment. It wraps ports.ErrNotFound unless the
+// directory once had one: a new CA in answer to a lost or mistyped database would strand its fleet.
+func Vacant(home ports.HubHome) error {
+	setUp, err := home.IsSetUp()
+	switch {
+	case err != nil:
+		return err
+	case setUp:
+		return fault.LocalState.Errorf("%s belongs to a deployment, and the database holds none", home.Path()).
+			Hint("check --database. If the database is lost, use `scout-hub restore` with a new --data-dir")
+	}
+	return fault.LocalState.Errorf("a deployment was %w in %s", ports.ErrNotFound, home.Path()).
+		Hint("make one with `scout-hub init --host NAME`, or in a browser with `scout-hub serve --setup`; " +
+			"for one that exists, check --data-dir and --database")
+}

@@ -1,0 +1,165 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"cyphers.example/scout/adapters/adminapi/client"
+	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/adapters/backupfile"
+	"cyphers.example/scout/app/setup"
+	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/policy"
+)
+
+// backupSummary is what may be shown of a backup.
+type backupSummary struct {
+	File    string    `json:"file"`
+	TakenAt time.Time `json:"taken_at"`
+	policy.Pins
+	Keys int `json:"keys"`
+}
+
+func summarize(file string, manifest setup.Manifest) backupSummary {
+	return backupSummary{File: file, TakenAt: manifest.TakenAt, Pins: manifest.Pins, Keys: len(manifest.Keys)}
+}
+
+func backupCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Save the Hub's state and keys to a file",
+		Long: "Save the Hub's state as of one moment, with its key files and its references to keys in hardware, but not root.key. " +
+			"The Hub keeps serving, and may also be stopped. The file appears whole or not at all.",
+		Example: "  scout-hub backup /srv/backups/scout-hub.backup",
+		Args:    cobra.ExactArgs(1),
+	}
+	admin := adminFlags(cmd)
+	where := siteFlags{admin.dataDir, databaseFlag(cmd.Flags())}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if args[0] == "-" {
+			return fault.Usage.Errorf("a backup goes to a file, where it is checked before it counts").Hint("name a file")
+		}
+		if admin.url == "" && admin.user == "" {
+			if site, err := where.find(); err == nil && site.isIdle() {
+				defer site.close()
+				return backUpSite(cmd, args[0], site)
+			}
+		}
+		hub, err := admin.connect(cmd)
+		if err != nil {
+			return err
+		}
+		defer hub.Close()
+		return backUp(cmd, args[0],
+			func(w io.Writer) error { return client.Download(cmd.Context(), hub, wire.TakeBackup, wire.None{}, w) },
+			func(keys []pki.Fingerprint) error {
+				_, err := client.Call(cmd.Context(), hub, wire.BackupStored, wire.BackupKeys{Keys: keys})
+				return err
+			})
+	}
+	return cmd
+}
+
+// isIdle lets go of the lock at once: the database allows a Hub to start during a backup.
+func (s *site) isIdle() bool {
+	unlock, err := s.dir.Lock()
+	if err == nil {
+		unlock()
+	}
+	return err == nil
+}
+
+func backUpSite(cmd *cobra.Command, file string, site *site) error {
+	if _, err := site.inspect(cmd); err != nil {
+		return err
+	}
+	ring, err := site.dir.Ring()
+	if err != nil {
+		return err
+	}
+	backups := setup.Backups{Store: site.store, Ring: ring, Now: time.Now}
+	return backUp(cmd, file,
+		func(w io.Writer) error { return backups.Write(cmd.Context(), setup.Operator, w) },
+		func(keys []pki.Fingerprint) error { return backups.Stored(cmd.Context(), setup.Operator, keys) })
+}
+
+func backUp(cmd *cobra.Command, file string, write func(io.Writer) error, stored func([]pki.Fingerprint) error) error {
+	manifest, err := backupfile.Save(file, write)
+	if err != nil {
+		return err
+	}
+	if err := stored(manifest.Held()); err != nil {
+		return fault.KindOf(err).Errorf("the backup is saved in %s, but the Hub could not be told so: %w", file, err).
+			Hint("it can be restored; take another before `scout-hub ca switch` or `signer switch`")
+	}
+	return cli.Print(cmd, summarize(file, manifest),
+		cli.Line("Saved the backup in %s. It holds the Hub's key files, so keep it as safe as the Hub.", file))
+}
+
+func restoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore FILE",
+		Short: "Bring a backup into an empty directory and database",
+		Long: "Bring a backup into an empty data directory and an empty database of either sort, which is also how SQLite " +
+			"moves to PostgreSQL. A backup that is cut short or damaged is refused, and leaves both empty. FILE may be - for standard input.",
+		Example: `  scout-hub restore scout-hub.backup
+  scout-hub restore scout-hub.backup --database postgres://scout@db.example.org/scout`,
+		Args: cobra.ExactArgs(1),
+	}
+	where := addSiteFlags(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		from := cmd.InOrStdin()
+		if args[0] != "-" {
+			file, err := os.Open(args[0])
+			if err != nil {
+				return fault.Usage.Errorf("cannot read the backup: %w", err).Hint("check the path and who may read it")
+			}
+			defer file.Close()
+			from = file
+		}
+		archive, err := setup.OpenArchive(from)
+		if err != nil {
+			return err
+		}
+		site, err := where.find()
+		if err != nil {
+			return err
+		}
+		defer site.close()
+		if err := site.restore(cmd, archive); err != nil {
+			return err
+		}
+		return cli.Print(cmd, summarize(args[0], archive.Manifest),
+			cli.Line("Restored the backup of %s into %s.", cli.Moment(archive.TakenAt, time.Now()), site.dir.Path()),
+			pinFields(archive.Pins), cli.Line(afterRestore), cli.Line("Next:\n  scout-hub serve%s", dataDirWords(site.dir)))
+	}
+	return cmd
+}
+
+const afterRestore = `All enrollment and recovery tokens are void. Hosts that enrolled or rotated since come back by themselves.
+The Hub has forgotten all else since then: revocations, user changes and switches of CA or signer must be repeated.`
+
+func (s *site) restore(cmd *cobra.Command, archive *setup.Archive) error {
+	if err := s.lock(); err != nil {
+		return err
+	}
+	undo, err := s.dir.Claim()
+	if err != nil {
+		return err
+	}
+	var loaded bool
+	if err = s.open(cmd); err == nil {
+		loaded, err = s.setup().Restore(cmd.Context(), archive)
+	}
+	if loaded {
+		return err
+	}
+	s.closeStore()
+	return errors.Join(err, undo())
+}

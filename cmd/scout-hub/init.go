@@ -1,0 +1,141 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"cyphers.example/scout/adapters/hubdir"
+	"cyphers.example/scout/adapters/keystore"
+	"cyphers.example/scout/app/ca"
+	"cyphers.example/scout/app/setup"
+	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/ports"
+)
+
+func initCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "init",
+		Short: "Make a new deployment: its CA, policy signer and database",
+		Long: "Make a new deployment, and print the two fingerprints that its hosts pin. The CA is generated unless " +
+			"--ca-cert supplies one. It never overwrites a deployment, and after a refusal or a kill it can be run again.",
+		Example: `  scout-hub init --host hub.example.org
+  scout-hub init --host hub.example.org --ca-cert chain.pem --ca-key issuing.key`,
+	}
+	where, plan := addSiteFlags(cmd.Flags()), addPlanFlags(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if _, err := ca.ParseHosts(plan.Hosts); err != nil {
+			return err
+		}
+		choice, err := plan.choice()
+		if err != nil {
+			return err
+		}
+		site, err := where.find()
+		if err != nil {
+			return err
+		}
+		defer site.close()
+		outcome, err := site.found(cmd, choice)
+		if err != nil {
+			return err
+		}
+		return cli.Print(cmd, outcome, cli.Line("Made a deployment in %s.", site.dir.Path()), pinFields(outcome.Pins), rootKeyNote(outcome),
+			cli.Line("Next, start the Hub, and make a token for your first host:\n  scout-hub serve%[1]s\n  scout-hub token create%[1]s", dataDirWords(site.dir)))
+	}
+	return cmd
+}
+
+func (s *site) found(cmd *cobra.Command, choice setup.Choice) (setup.Outcome, error) {
+	if err := s.lock(); err != nil {
+		// The lock's holder is most often the deployment's own Hub, and stopping it would not help.
+		if pins, absent := s.inspect(cmd); absent == nil {
+			err = setup.Refuse(pins)
+		}
+		return setup.Outcome{}, err
+	}
+	if err := s.open(cmd); err != nil {
+		return setup.Outcome{}, err
+	}
+	return s.setup().Found(cmd.Context(), choice)
+}
+
+func fingerprintCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "fingerprint",
+		Short:   "Print the two fingerprints that hosts pin",
+		Long:    "Print the fingerprints of the current CA and policy signer. The Hub need not be running.",
+		Example: "  scout-hub fingerprint",
+	}
+	where := addSiteFlags(cmd.Flags())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		site, err := where.find()
+		if err != nil {
+			return err
+		}
+		defer site.close()
+		pins, err := site.inspect(cmd)
+		if err != nil {
+			return err
+		}
+		return cli.Print(cmd, pins, pinFields(pins))
+	}
+	return cmd
+}
+
+func caCSRCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "csr",
+		Short: "Make a CA's key, and print a request for your own PKI to sign",
+		Long: "Make an issuing CA's key in its store, and print a certificate request. Give the signed certificate and its " +
+			"chain to `init` or `ca prepare` as --ca-cert, with the same --data-dir and no --ca-key. The Hub need not be running.",
+		Example: "  scout-hub ca csr > issuing.csr",
+	}
+	var store ports.KeyStore
+	dataDir := dataDirFlag(cmd.Flags())
+	keyStoreFlag(cmd.Flags(), &store, "ca-key-store", "the CA's key")
+	name := cmd.Flags().String("name", "Scout Issuing CA", "the CA's common `name`")
+	cli.PerInvocation(cmd.Flags(), "name")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		dir, err := hubdir.Open(*dataDir)
+		if err == nil {
+			err = dir.Create()
+		}
+		if err != nil {
+			return err
+		}
+		ring, err := dir.Ring()
+		if err != nil {
+			return err
+		}
+		request, err := ca.Request(cmd.Context(), keystore.New(), ring, store, *name)
+		if err != nil {
+			return err
+		}
+		return cli.Print(cmd, map[string]string{"csr_pem": string(request)}, cli.Line("%s", strings.TrimSpace(string(request))))
+	}
+	return cmd
+}
+
+func pinFields(pins policy.Pins) cli.Fields {
+	return cli.Fields{{"CA fingerprint", pins.CA.String()}, {"Policy signer fingerprint", pins.Signer.String()}}
+}
+
+func rootKeyNote(outcome setup.Outcome) fmt.Stringer {
+	if outcome.RootKey == "" {
+		return cli.Fields{}
+	}
+	return cli.Line("Move %s offline. %s", outcome.RootKey, whyMoveRootKey)
+}
+
+const whyMoveRootKey = "The Hub does not use it and no backup holds it; it only signs the next issuing CA."
+
+// dataDirWords is the flag that a suggested command needs, if any.
+func dataDirWords(dir *hubdir.Dir) string {
+	if dir.Path() == defaultDataDir {
+		return ""
+	}
+	return " --data-dir " + shellWord(dir.Path())
+}

@@ -1,0 +1,46 @@
+package ports
+
+import (
+	"cyphers.example/scout/domain/account"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/policy"
+)
+
+// Attempt is the note of a setup or restore that was begun. Whether it is done is for the
+// database to say: it is if the deployment there has these pins.
+type Attempt struct {
+	Pins policy.Pins `json:"pins"`
+	// The admin user, if any, is added once it is done.
+	Admin     account.Name `json:"admin,omitempty"`
+	AdminHash account.Hash `json:"admin_hash,omitempty"`
+}
+
+// Belongings are what a setup leaves in the data directory besides the key ring. Any may be empty.
+type Belongings struct {
+	Hosts         []string
+	Database      string
+	ClusterSecret string
+	RootKey       []byte
+}
+
+// HubHome is the data directory as setup sees it. Each change is durable when it returns.
+type HubHome interface {
+	Path() string
+	RootKeyPath() string
+	// IsSetUp reports whether Finish was ever called.
+	IsSetUp() (bool, error)
+	// Begin notes an attempt and then writes its files, in place of those of an unfinished one.
+	Begin(attempt Attempt, files Belongings) error
+	// Attempt fails with ErrNotFound.
+	Attempt() (Attempt, error)
+	// Abandon removes an unfinished attempt and its files, if there is one.
+	Abandon() error
+	// Finish writes the marker and drops the note.
+	Finish() error
+}
+
+// SetupRing is a KeyRing from which setup can take back a key that came to nothing.
+type SetupRing interface {
+	KeyRing
+	Remove(key pki.Fingerprint) error
+}
