@@ -1,0 +1,173 @@
+package enrollment_test
+
+import (
+	"cmp"
+	"maps"
+	"sync"
+	"testing"
+	"time"
+
+	"cyphers.example/scout/app/enrollment"
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/test/rig/forge"
+)
+
+func TestOfFiftyRacingRequestsExactlyTheTokensUsesWin(t *testing.T) {
+	h := newHub(t)
+	for _, uses := range []int{1, 7} {
+		token := h.invite(enrollment.TokenOrder{Uses: uses})
+		codes := make([]fault.Code, 50)
+		var racers sync.WaitGroup
+		start := make(chan struct{})
+		for i := range codes {
+			asked := request(token, forge.Key(t))
+			racers.Go(func() {
+				<-start
+				if _, err := h.ask(credential{}, asked); err != nil {
+					codes[i] = cmp.Or(fault.CodeOf(err), "internal")
+				}
+			})
+		}
+		close(start)
+		racers.Wait()
+		counts := map[fault.Code]int{}
+		for _, code := range codes {
+			counts[code]++
+		}
+		if !maps.Equal(counts, map[fault.Code]int{"": uses, fault.TokenSpent: 50 - uses}) {
+			t.Errorf("%d uses: %v", uses, counts)
+		}
+	}
+}
+
+func TestRacingRepeatsGetOneAnswerForOneUse(t *testing.T) {
+	h := newHub(t)
+	for _, uses := range []int{1, 2} {
+		token := h.invite(enrollment.TokenOrder{Uses: uses})
+		asked := request(token, forge.Key(t))
+		answers, errs := make([]credential, 10), make([]error, 10)
+		var racers sync.WaitGroup
+		for i := range answers {
+			racers.Go(func() { answers[i], errs[i] = h.ask(credential{}, asked) })
+		}
+		racers.Wait()
+		for i, answer := range answers {
+			if errs[i] != nil || answer.EnrollReply != answers[0].EnrollReply {
+				t.Fatalf("answer %d differs: %v", i, errs[i])
+			}
+		}
+		if used := must(h.store.Token(t.Context(), token.Digest())).Used; used != 1 {
+			t.Errorf("the token was used %d times", used)
+		}
+	}
+}
+
+func TestARepeatGetsTheSameAnswerUntilTheCertificateIsUsed(t *testing.T) {
+	h := newHub(t)
+	token, key := h.invite(enrollment.TokenOrder{Uses: 2}), forge.Key(t)
+	first := must(h.redeem(token, key))
+	if again := must(h.redeem(" "+token+"\r\n", key)); again.EnrollReply != first.EnrollReply {
+		t.Error("the repeat got another answer")
+	}
+	h.expect(h.use(first), "")
+	h.expect(errorOf(h.redeem(token, key)), fault.TokenSpent)
+}
+
+func TestARepeatOutlivesTheTokenAndReplacesACertificateThatIsDue(t *testing.T) {
+	h := newHub(t)
+	token, key := h.invite(enrollment.TokenOrder{}), forge.Key(t)
+	first := must(h.redeem(token, key))
+	h.now = h.now.Add(span.Day)
+	if again := must(h.redeem(token, key)); again.EnrollReply != first.EnrollReply {
+		t.Error("the repeat got another answer")
+	}
+	h.now = h.now.Add(40 * span.Day)
+	further := must(h.redeem(token, key))
+	if further.AgentID != first.AgentID || !further.cert.NotAfter.After(first.cert.NotAfter) {
+		t.Errorf("got %s until %s", further.AgentID, further.cert.NotAfter)
+	}
+}
+
+func TestRevocationEndsRepeats(t *testing.T) {
+	h := newHub(t)
+	invitation, key := must(h.Invite(t.Context(), operator, enrollment.TokenOrder{})), forge.Key(t)
+	enrolled := must(h.redeem(invitation.Token, key))
+	h.expect(h.RevokeToken(t.Context(), operator, invitation.ID), "")
+	h.expect(errorOf(h.redeem(invitation.Token, key)), fault.TokenRevoked)
+	h.expect(h.use(enrolled), "")
+
+	token := h.invite(enrollment.TokenOrder{})
+	h.revoke(must(h.redeem(token, key)).AgentID)
+	h.expect(errorOf(h.redeem(token, key)), fault.AgentRevoked)
+}
+
+func TestBadTokensAreToldApartAndAudited(t *testing.T) {
+	h := newHub(t)
+	expired := h.invite(enrollment.TokenOrder{})
+	h.now = h.now.Add(time.Hour)
+	h.expect(errorOf(h.redeem(expired, forge.Key(t))), fault.TokenExpired)
+	for _, unknown := range []lineage.Token{"x", new(lineage.Grant).Mint(), "x"} {
+		h.expect(errorOf(h.redeem(unknown, forge.Key(t))), fault.TokenUnknown)
+	}
+	h.expect(h.Refusals.Flush(t.Context()), "")
+	counts := map[string]int64{}
+	for event, err := range h.store.Events(t.Context(), audit.Filter{Action: "agent.refuse"}) {
+		counts[must(event, err).Detail] = event.Count
+	}
+	if !maps.Equal(counts, map[string]int64{"token_expired": 1, "token_unknown": 3}) {
+		t.Errorf("audited %v", counts)
+	}
+}
+
+func TestARefusedRequestDoesNotSpendTheToken(t *testing.T) {
+	h := newHub(t)
+	token := h.invite(enrollment.TokenOrder{})
+	badSegment, badCSR := request(token, forge.Key(t)), request(token, forge.Key(t))
+	badSegment.Segment, badCSR.CSR = "a.b", "junk"
+	h.expect(errorOf(h.ask(credential{}, badSegment)), fault.Malformed)
+	h.expect(errorOf(h.ask(credential{}, badCSR)), fault.Malformed)
+	h.expect(errorOf(h.redeem(token, forge.Key(t))), "")
+}
+
+func TestWhatATokenBindsOutlastsRotation(t *testing.T) {
+	h := newHub(t)
+	bound := lineage.Binding{Name: "bound", Segment: "edge", Labels: identity.Labels{"tier": "low"}}
+	asked := request(h.invite(enrollment.TokenOrder{Binding: bound}), forge.Key(t))
+	asked.Segment, asked.Labels = "core", identity.Labels{"tier": "high", "rack": "1"}
+	first := must(h.ask(credential{}, asked))
+
+	asked = request(first.ReEnrollmentToken, forge.Key(t))
+	asked.Segment, asked.Labels = "core", identity.Labels{"tier": "high", "rack": "2"}
+	next := must(h.ask(first, asked))
+	agent := h.agent(first.AgentID)
+	if next.URI != "spiffe://scout.internal/agent/edge/"+string(first.AgentID) || next.cert.Subject.CommonName != "bound" ||
+		!maps.Equal(agent.Labels, identity.Labels{"tier": "low", "rack": "2"}) {
+		t.Errorf("got %s, %s, %v", next.URI, next.cert.Subject, agent.Labels)
+	}
+}
+
+func TestAHostKeepsTheSegmentThatItChose(t *testing.T) {
+	h := newHub(t)
+	first := h.enroll()
+	asked := request(first.ReEnrollmentToken, forge.Key(t))
+	asked.Segment = "core"
+	if next := must(h.ask(first, asked)); next.URI != first.URI {
+		t.Errorf("%s became %s", first.URI, next.URI)
+	}
+}
+
+func TestImpossibleTokensAreRefused(t *testing.T) {
+	h := newHub(t)
+	for _, order := range []enrollment.TokenOrder{{Uses: -1}, {RequireTPM: new(true)}, {Binding: lineage.Binding{Segment: "a b"}}} {
+		h.expect(errorOf(h.Invite(t.Context(), operator, order)), fault.Malformed)
+	}
+	id := h.enroll().AgentID
+	h.expect(errorOf(h.InviteBack(t.Context(), operator, id, enrollment.TokenOrder{Uses: 2})), fault.Malformed)
+	h.expect(errorOf(h.InviteBack(t.Context(), operator, "nobody", enrollment.TokenOrder{})), fault.NotFound)
+	h.revoke(id)
+	h.expect(errorOf(h.InviteBack(t.Context(), operator, id, enrollment.TokenOrder{})), fault.Conflict)
+}

@@ -1,0 +1,178 @@
+package enrollment_test
+
+import (
+	"crypto/x509"
+	"testing"
+	"time"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/test/rig/forge"
+)
+
+func TestRotationNeedsTheCertificateAndItsOwnToken(t *testing.T) {
+	h := newHub(t)
+	own, other := h.enroll(), h.enroll()
+	h.expect(errorOf(h.redeem(own.ReEnrollmentToken, forge.Key(t))), fault.CertificateRequired)
+	h.expect(errorOf(h.ask(other, request(own.ReEnrollmentToken, forge.Key(t)))), fault.TokenUnknown)
+	next := h.rotate(own)
+	h.expect(errorOf(h.ask(next, request(own.ReEnrollmentToken, forge.Key(t)))), fault.TokenUnknown)
+	if generation := pki.SerialOf(next.cert).Generation(); next.AgentID != own.AgentID || generation != 2 {
+		t.Errorf("agent %s, generation %d", next.AgentID, generation)
+	}
+}
+
+func TestTheFirstCandidateUsedRetiresTheRest(t *testing.T) {
+	h := newHub(t)
+	first := h.enroll()
+	asked := request(first.ReEnrollmentToken, forge.Key(t))
+	lost, kept := must(h.ask(first, asked)), must(h.next(first))
+	if again := must(h.ask(first, asked)); again.EnrollReply != lost.EnrollReply {
+		t.Error("the repeat got another answer")
+	}
+	h.expect(h.use(first), "")
+	h.expect(errorOf(h.Admit(t.Context(), kept.peer())), "")
+	h.expect(h.use(first), fault.CertificateRetired)
+	h.expect(h.use(lost), fault.CertificateRetired)
+	h.expect(h.use(kept), "")
+}
+
+func TestTheSeventeenthCandidateRetiresTheOldest(t *testing.T) {
+	h := newHub(t)
+	first := h.enroll()
+	var candidates []credential
+	for range 17 {
+		candidates = append(candidates, must(h.next(first)))
+	}
+	h.expect(h.use(candidates[0]), fault.CertificateRetired)
+	h.expect(h.use(candidates[1]), "")
+}
+
+func TestOnlyALateRetiredCertificateRaisesTheCloneFlag(t *testing.T) {
+	h := newHub(t)
+	old := h.enroll()
+	live := h.rotate(old)
+	flagged := func() bool {
+		h.expect(h.use(old), fault.CertificateRetired)
+		return h.agent(old.AgentID).CloneSuspected
+	}
+	retiredAt := h.now
+	if h.now = retiredAt.Add(span.Day); flagged() {
+		t.Error("a step of the Hub's clock raised the flag")
+	}
+	h.serve(h.Authority)
+	if h.now = retiredAt.Add(59 * time.Second); flagged() {
+		t.Error("flagged within the minute")
+	}
+	if h.now = retiredAt.Add(61 * time.Second); !flagged() {
+		t.Error("not flagged after the minute")
+	}
+	h.expect(h.use(live), "")
+}
+
+func TestAnExpiredCertificateRotatesWithinTheGraceAndNeverConnects(t *testing.T) {
+	h := newHub(t)
+	host := h.enroll()
+	h.now = host.cert.NotAfter.Add(181 * span.Day)
+	h.expect(errorOf(h.next(host)), fault.CertificateExpired)
+	h.settings.ExpiryGrace = span.Span(182 * span.Day)
+	h.expect(errorOf(h.Admit(t.Context(), host.peer())), fault.CertificateExpired)
+	h.rotate(host)
+}
+
+func TestAForgedCertificateIsRefusedAndChangesNothing(t *testing.T) {
+	h := newHub(t)
+	host := h.enroll()
+	h.expect(h.use(host), "")
+	before := h.agent(host.AgentID)
+	for _, serial := range []pki.Serial{pki.SerialOf(host.cert), pki.NewSerial(9)} {
+		forged := forge.Root(t, host.cert.Issuer.CommonName).
+			Leaf(t, host.URI, x509.ExtKeyUsageClientAuth, func(c *x509.Certificate) { c.SerialNumber = serial.Int() })
+		h.expect(h.use(credential{cert: forged.Cert}), fault.CertificateUnknown)
+	}
+	if h.agent(host.AgentID).Revision != before.Revision {
+		t.Error("the agent's record changed")
+	}
+}
+
+func TestADatabaseErrorIsNoVerdict(t *testing.T) {
+	h := newHub(t)
+	host := h.enroll()
+	h.expect(h.store.Close(), "")
+	if err := h.use(host); err == nil || fault.KindOf(err) == fault.Denied {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestRecoveryKeepsTheIDAndRevokesAllEarlierCertificates(t *testing.T) {
+	h := newHub(t)
+	retired := h.enroll()
+	active := h.rotate(retired)
+	candidate := must(h.next(active))
+	token, key := h.recovery(active.AgentID), forge.Key(t)
+	recovered := must(h.redeem(token, key))
+	if again := must(h.redeem(token, key)); recovered.URI != active.URI || again.EnrollReply != recovered.EnrollReply {
+		t.Errorf("recovered as %s, or the repeat got another answer", recovered.URI)
+	}
+	for _, earlier := range []credential{retired, active, candidate} {
+		h.expect(h.use(earlier), fault.CertificateRevoked)
+	}
+	if listed := must(h.store.Revoked(t.Context(), h.Authority.Pins().CA, h.now)); len(listed) != 3 {
+		t.Errorf("%d certificates are listed as revoked", len(listed))
+	}
+	h.rotate(recovered)
+	h.expect(errorOf(h.redeem(token, forge.Key(t))), fault.TokenSpent)
+}
+
+func TestRevocationEndsRotationAndRecovery(t *testing.T) {
+	h := newHub(t)
+	host := h.enroll()
+	token := h.recovery(host.AgentID)
+	h.revoke(host.AgentID)
+	h.expect(errorOf(h.next(host)), fault.AgentRevoked)
+	h.expect(errorOf(h.redeem(token, forge.Key(t))), fault.AgentRevoked)
+}
+
+func TestARestoredHubAdoptsWhatItIssuedSince(t *testing.T) {
+	h := newHub(t)
+	first := h.enroll()
+	restore := h.backup()
+	second := h.rotate(first)
+	third, newcomer := h.rotate(second), h.rotate(h.enroll())
+	restore()
+
+	h.expect(h.use(third), "")
+	h.expect(h.use(first), fault.CertificateRetired)
+	h.expect(h.use(second), fault.CertificateRetired)
+	h.rotate(third)
+	if next := h.rotate(newcomer); next.URI != newcomer.URI {
+		t.Errorf("%s came back as %s", newcomer.URI, next.URI)
+	}
+}
+
+func TestAdoptionStopsAtRevocationAndRecovery(t *testing.T) {
+	h := newHub(t)
+	revoked, robbed := h.enroll(), h.enroll()
+	restore := h.backup()
+	revoked, robbed = h.rotate(revoked), h.rotate(h.rotate(h.rotate(robbed)))
+	restore()
+
+	h.revoke(revoked.AgentID)
+	h.expect(h.use(revoked), fault.AgentRevoked)
+	recovered := must(h.redeem(h.recovery(robbed.AgentID), forge.Key(t)))
+	h.expect(h.use(robbed), fault.CertificateRetired)
+	h.expect(h.use(recovered), "")
+}
+
+func TestEitherAnswerToARecoveryStaysAdoptable(t *testing.T) {
+	h := newHub(t)
+	token, key := h.recovery(h.enroll().AgentID), forge.Key(t)
+	first := must(h.redeem(token, key))
+	h.now = h.now.Add(40 * span.Day)
+	must(h.redeem(token, key)) // a late repeat, whose answer nobody reads
+	restore := h.backup()
+	next := h.rotate(first)
+	restore()
+	h.expect(h.use(next), "")
+}

@@ -1,0 +1,132 @@
+package state_test
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"cyphers.example/scout/adapters/sqlstore"
+	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/ports"
+)
+
+func openStore(t *testing.T) *sqlstore.Store {
+	store, err := sqlstore.Open(t.Context(), filepath.Join(t.TempDir(), "hub.db"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = store.Close() })
+	return store
+}
+
+func openCount(t *testing.T, store ports.Documents) *state.Document[int] {
+	doc, err := state.Open(t.Context(), store, "count", func() int { return 0 })
+	if err != nil {
+		t.Fatal(err)
+	}
+	return doc
+}
+
+func TestConcurrentSeedsAndEditsLoseNothing(t *testing.T) {
+	store := openStore(t)
+	var seeds atomic.Int64
+	var editors sync.WaitGroup
+	for range 20 {
+		doc := openCount(t, store)
+		editors.Go(func() {
+			seeded, seedErr := doc.Seed(t.Context(), 100)
+			if seeded {
+				seeds.Add(1)
+			}
+			err := doc.Update(t.Context(), func(count *int) ([]audit.Event, error) { *count++; return nil, nil })
+			if err := errors.Join(seedErr, err); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	editors.Wait()
+	if got := openCount(t, store).Get(); got != 120 || seeds.Load() != 1 {
+		t.Errorf("the count is %d after %d seeds", got, seeds.Load())
+	}
+}
+
+// flakyCounter is a change counter whose database can be away.
+type flakyCounter struct {
+	ports.Documents
+	changes atomic.Int64
+	away    atomic.Bool
+}
+
+func (c *flakyCounter) Changes(context.Context) (int64, error) {
+	if c.away.Load() {
+		return 0, errors.New("away")
+	}
+	return c.changes.Load(), nil
+}
+
+func TestFollowersRunAfterAChangeAnOutageOrTheirOwnFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var store flakyCounter
+		var runs atomic.Int64
+		var failOnce atomic.Bool
+		watch := state.NewWatch(&store)
+		watch.Follow(func(ctx context.Context) error { <-ctx.Done(); return nil }) // a device that hangs
+		watch.Follow(func(context.Context) error {
+			if failOnce.Swap(false) {
+				return errors.New("not yet")
+			}
+			return nil
+		}, func(context.Context) error { runs.Add(1); return nil })
+		go watch.Run(t.Context())
+		for _, step := range []struct {
+			what string
+			do   func()
+			runs int64
+		}{
+			{"the start", func() {}, 1},
+			{"nothing", func() {}, 0},
+			{"a change", func() { store.changes.Add(1) }, 1},
+			{"an outage", func() { store.away.Store(true) }, 0},
+			{"its end", func() { store.away.Store(false) }, 1},
+			{"a failure", func() { failOnce.Store(true); store.changes.Add(1) }, 2},
+		} {
+			step.do()
+			time.Sleep(900 * time.Millisecond)
+			if got := runs.Swap(0); got != step.runs || watch.Away() != store.away.Load() || !watch.Polling() {
+				t.Errorf("after %s: %d runs, away %t", step.what, got, watch.Away())
+			}
+		}
+	})
+}
+
+func TestVariedRefusalsAreAllCountedInBoundedRows(t *testing.T) {
+	store := openStore(t)
+	refusals, now := state.NewRefusals(store), time.Now()
+	addr := netip.MustParseAddr("2001:db8::")
+	for i := range 2000 {
+		addr = addr.Next()
+		refusals.Count(audit.Origin{Actor: audit.Host, Addr: addr}.Did("agent.refuse", now, "token_unknown"))
+		if i%1000 == 999 {
+			if err := refusals.Flush(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	var rows, total int64
+	for event, err := range store.Events(t.Context(), audit.Filter{}) {
+		if err != nil {
+			t.Fatal(err)
+		}
+		rows, total = rows+1, total+event.Count
+	}
+	if rows != 501 || total != 2000 {
+		t.Errorf("%d rows count %d refusals", rows, total)
+	}
+}
