@@ -23,8 +23,8 @@ var (
 )
 
 // URL is the port's address on a host.
-func (p Port) URL(host string, number int) string {
-	return (&url.URL{Scheme: p.Scheme, Host: net.JoinHostPort(host, strconv.Itoa(number))}).String()
+func (p Port) URL(host, number string) string {
+	return (&url.URL{Scheme: p.Scheme, Host: net.JoinHostPort(host, number)}).String()
 }
 
 // Parse returns an address as SCHEME://HOST:PORT. An error does not repeat the text, which
@@ -49,5 +49,5 @@ func (p Port) Parse(text string) (string, error) {
 	case parsed.User != nil || strings.Trim(parsed.Path, "/")+parsed.RawQuery+parsed.Fragment != "" || strings.Contains(parsed.Host, ","):
 		return refuse("has more than a host and a port")
 	}
-	return p.URL(parsed.Hostname(), int(number)), nil
+	return p.URL(parsed.Hostname(), strconv.FormatUint(number, 10)), nil
 }
