@@ -31,13 +31,10 @@ func program() (*cobra.Command, []cli.Option) {
 	}
 	users := new(configUsers)
 
-	root.AddCommand(tokenCommand())
-	root.AddCommand(installerCommand())
-	root.AddCommand(agentCommand())
-	root.AddCommand(userCommand())
-	root.AddCommand(settingsCommand())
-	root.AddCommand(auditCommand())
-	root.AddCommand(initCommand(), fingerprintCommand(), backupCommand(), restoreCommand())
+	root.AddCommand(initCommand(), serveCommand(users), fingerprintCommand(), backupCommand(), restoreCommand())
+	root.AddCommand(tokenCommand(), installerCommand(), agentCommand())
+	root.AddCommand(userCommand(), settingsCommand(), auditCommand())
+	root.AddCommand(group("ca", "Make, replace and retire issuing CAs", caCSRCommand()))
 
 	return root, []cli.Option{cli.DefaultConfig(defaultConfig), cli.Section("users", users)}
 }

@@ -10,6 +10,7 @@ import (
 
 	"cyphers.example/scout/adapters/internal/listen"
 	"cyphers.example/scout/app/auth"
+	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/app/setup"
@@ -22,6 +23,7 @@ const maxBody = 1 << 20
 // Services are what the routes call.
 type Services struct {
 	Auth       *auth.Service
+	Authority  *ca.Authority
 	Upkeep     *upkeep.Service
 	Enrollment *enrollment.Service
 	Fleet      *fleet.Service

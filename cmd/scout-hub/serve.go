@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	adminapi "cyphers.example/scout/adapters/adminapi/server"
+	enrollapi "cyphers.example/scout/adapters/enrollapi/server"
+	pkiapi "cyphers.example/scout/adapters/pkiapi/server"
+	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/cmd/internal/systemd"
+	"cyphers.example/scout/domain/span"
+)
+
+func serveCommand(users *configUsers) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Serve enrollment, NATS, the PKI port and the admin API",
+		Example: `  scout-hub serve
+  scout-hub serve --public-url https://hub.example.org:443 --metrics-addr 127.0.0.1:9744`,
+	}
+	options := serveFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		options.boot.hasUsers = len(*users) > 0
+		options.boot.hubURL = func(host string) string { return options.hubURL(host, options.enrollAddr) }
+		site, err := options.boot.open(cmd)
+		if err != nil {
+			return err
+		}
+		defer site.close()
+		if err := users.seed(cmd.Context(), site.store); err != nil {
+			return err
+		}
+		h := &hub{options: options, site: site}
+		defer h.closeListeners()
+		if err := h.assemble(cmd); err != nil {
+			return err
+		}
+		return h.serve(cmd.Context())
+	}
+	return cmd
+}
+
+// serve runs every port and loop until ctx ends or one of the ports fails.
+func (h *hub) serve(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return enrollapi.Serve(ctx, h.listeners.enroll, h.Enrollment, h.Authority.Certificate) })
+	group.Go(func() error { return h.broker.Serve(ctx, h.Fleet) })
+	group.Go(func() error { return pkiapi.Serve(ctx, h.listeners.pki, h.Authority) })
+	group.Go(func() error { return adminapi.Serve(ctx, h.listeners.admin, h.Services, h.adminCertificates) })
+	if h.listeners.metrics != nil {
+		group.Go(func() error { return h.serveMetrics(ctx) })
+	}
+	pins := h.Authority.Pins()
+	slog.Info("the Hub is ready", "version", cli.Version(), "url", h.Enrollment.URL,
+		"enroll", h.listeners.enroll.Addr(), "nats", h.broker.Addr(), "pki", h.listeners.pki.Addr(), "admin", h.listeners.admin.Addr(),
+		"ca_fingerprint", pins.CA, "policy_signer_fp", pins.Signer)
+
+	for _, loop := range []func(context.Context){
+		h.watch.Run, h.refusals.Run, h.Authority.Run, h.Fleet.Run, h.Upkeep.Run, h.repeatWarnings,
+		func(ctx context.Context) { systemd.Run(ctx, h.watch.Polling) },
+	} {
+		group.Go(func() error { loop(ctx); return nil })
+	}
+	return group.Wait()
+}
+
+// repeatWarnings logs what is amiss in the config, daily so that it outlasts log rotation.
+func (h *hub) repeatWarnings(ctx context.Context) {
+	state.Every(ctx, span.Day, func() {
+		for _, warning := range append(h.Auth.Warnings(), h.Upkeep.Warnings()...) {
+			slog.Warn(warning.Message, "code", warning.Code, "hint", warning.Hint)
+		}
+	})
+}

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"cyphers.example/scout/adapters/metrics"
+	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/ports"
+)
+
+func (h *hub) serveMetrics(ctx context.Context) error {
+	r := metrics.NewRegistry("scout_hub", cli.Version())
+	census := func() ports.Census { return h.Fleet.Snapshot(ctx).Census }
+
+	metrics.GaugeBy(r, "scout_hub_agents", "Agents of the deployment.", "status", func() map[lineage.Status]int { return census().ByStatus })
+	metrics.Gauge(r, "scout_hub_agents_overdue", "Agents that should have rotated by now.", func() int { return census().Overdue })
+	metrics.Gauge(r, "scout_hub_agents_silent", "Agents whose heartbeats have stopped.", func() int { return census().Silent })
+	metrics.Gauge(r, "scout_hub_agents_clone_suspected", "Agents with the clone flag.", func() int { return census().Flagged })
+	metrics.Gauge(r, "scout_hub_connected_scouts", "Scouts connected to this Hub.", func() int { return h.Fleet.Snapshot(ctx).Scouts })
+	metrics.Gauge(r, "scout_hub_cluster_peers", "Other Hubs that this one is joined with.", h.broker.Peers)
+
+	metrics.Counter(r, "scout_hub_enrollments_total", "Enrollments and recoveries answered.", h.Enrollment.Enrollments)
+	metrics.Counter(r, "scout_hub_rotations_total", "Rotations answered.", h.Enrollment.Rotations)
+	metrics.Counter(r, "scout_hub_refusals_total", "Tokens, certificates and logins refused.", h.refusals.Total)
+	metrics.Counter(r, "scout_hub_signing_failures_total", "Signatures that a CA's or the signer's key failed to make.",
+		func() int64 { return h.Authority.Snapshot().SigningFailures })
+	metrics.Timestamp(r, "scout_hub_ca_expiry_timestamp_seconds", "When the current CA's chain ends.",
+		func() time.Time { return h.Authority.Snapshot().CAExpiry })
+
+	return metrics.Serve(ctx, h.listeners.metrics, r, h.ready)
+}
+
+// ready says whether this Hub can enroll a host now.
+func (h *hub) ready(context.Context) error {
+	if h.watch.Away() {
+		return errors.New("the database is away")
+	}
+	if _, err := h.Authority.Certificate(pki.Fingerprint{}); err != nil {
+		return errors.New("the Hub has no certificate to serve")
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	adminapi "cyphers.example/scout/adapters/adminapi/server"
+	"cyphers.example/scout/adapters/hubdir"
+	"cyphers.example/scout/adapters/nats/broker"
+	"cyphers.example/scout/app/auth"
+	"cyphers.example/scout/app/ca"
+	"cyphers.example/scout/app/enrollment"
+	"cyphers.example/scout/app/fleet"
+	"cyphers.example/scout/app/setup"
+	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/app/upkeep"
+	"cyphers.example/scout/domain/account"
+	"cyphers.example/scout/domain/endpoint"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/ports"
+)
+
+// hub is one process's services and ports.
+type hub struct {
+	adminapi.Services
+	options *serveOptions
+	site    *site
+
+	listeners         listeners
+	broker            *broker.Broker
+	adminCertificates adminapi.Certificates
+	watch             *state.Watch
+	refusals          *state.Refusals
+}
+
+// assemble opens the ports and joins the services. Clients wait until serve.
+func (h *hub) assemble(cmd *cobra.Command) error {
+	ctx := cmd.Context()
+	cluster, nodeSecret, err := h.secrets(cmd)
+	if err != nil {
+		return err
+	}
+	if err := h.listen(); err != nil {
+		return err
+	}
+	if err := h.openAuthority(ctx); err != nil {
+		return err
+	}
+	h.broker, err = broker.Listen(broker.Config{Addr: h.options.natsAddr, Certificate: h.Authority.Certificate, Cluster: cluster})
+	if err != nil {
+		return err
+	}
+	if err := h.openServices(ctx, nodeSecret); err != nil {
+		return err
+	}
+	h.Authority.OnPolicy(h.Fleet.PushPolicy)
+	h.watch = state.NewWatch(h.site.store)
+	// The authority may wait for an HSM, which must not delay the cut after a revocation.
+	h.watch.Follow(h.Auth.Refresh, h.Upkeep.Refresh, h.Fleet.Recheck)
+	h.watch.Follow(h.Authority.Refresh)
+	return h.openAdmin(nodeSecret)
+}
+
+// secrets returns the cluster, if there is one, and what @node's password comes from.
+func (h *hub) secrets(cmd *cobra.Command) (cluster broker.Cluster, nodeSecret string, err error) {
+	cluster = broker.Cluster{Addr: h.options.clusterAddr, Peers: h.options.clusterPeers}
+	if cluster.Addr == "" {
+		nodeSecret, err = h.site.dir.NodeSecret()
+		return cluster, nodeSecret, err
+	}
+	if !strings.HasPrefix(h.site.database, "postgres") {
+		return cluster, "", fault.Usage.Errorf("the Hubs of a cluster share a PostgreSQL database, and this one uses SQLite").
+			Hint("move to it with `scout-hub backup` and `restore --database postgres://…`")
+	}
+	cluster.Secret, err = h.options.clusterSecret.Read(cmd)
+	return cluster, cluster.Secret, err
+}
+
+func (h *hub) openAuthority(ctx context.Context) error {
+	id, err := h.site.dir.NodeID()
+	if err != nil {
+		return err
+	}
+	name, _ := os.Hostname() // only for people to tell Hubs apart
+	h.Authority, err = ca.Open(ctx, ca.Config{
+		Store: h.site.store, Keys: h.site.keys, Ring: h.site.ring, Node: ports.Node{ID: id, Name: name}, Hosts: h.site.hosts,
+		Now: time.Now,
+		PKIURL: func(host string) string {
+			return cmp.Or(h.options.publicPKIURL, endpoint.PKI.URL(host, portOf(h.listeners.pki.Addr().String())))
+		},
+	})
+	return err
+}
+
+func (h *hub) openServices(ctx context.Context, nodeSecret string) error {
+	store, host := h.site.store, h.Authority.Hosts()[0]
+	roots, err := h.options.readTPMRoots()
+	if err != nil {
+		return err
+	}
+	h.Backups = setup.Backups{Store: store, Ring: h.site.ring, Now: time.Now}
+	h.refusals = state.NewRefusals(store)
+	h.Auth, err = auth.Open(ctx, auth.Config{
+		Store: store, Refusals: h.refusals, NodeSecret: []byte(nodeSecret), Builtin: h.options.builtinUser, Now: time.Now,
+	})
+	if err != nil {
+		return err
+	}
+	if h.Upkeep, err = upkeep.Open(ctx, upkeep.Config{Store: store, Given: h.options.given, Now: time.Now}); err != nil {
+		return err
+	}
+	h.Enrollment = &enrollment.Service{
+		Store: store, Authority: h.Authority, Settings: h.Upkeep.Settings, Refusals: h.refusals, TPMRoots: roots, Now: time.Now,
+		URL:     h.options.hubURL(host, h.listeners.enroll.Addr().String()),
+		Brokers: h.options.publicNATSURLs,
+	}
+	if len(h.Enrollment.Brokers) == 0 {
+		h.Enrollment.Brokers = []string{endpoint.NATS.URL(host, portOf(h.broker.Addr().String()))}
+	}
+	h.Fleet = fleet.New(fleet.Config{
+		Store: store, Bus: h.broker, Authority: h.Authority, Scouts: h.Enrollment, Users: h.Auth, Settings: h.Upkeep.Settings, Now: time.Now,
+	})
+	return nil
+}
+
+// openAdmin picks the admin API's certificates, and tells commands on this host how to reach it.
+func (h *hub) openAdmin(nodeSecret string) error {
+	public := adminapi.Certificates(h.Authority.Certificate)
+	if h.options.adminCert != "" || h.options.adminKey != "" {
+		supplied := &suppliedCertificate{certFile: h.options.adminCert, keyFile: cmp.Or(h.options.adminKey, h.options.adminCert)}
+		if err := supplied.load(); err != nil {
+			return err
+		}
+		public = supplied.current
+	}
+	certificates, pin, err := public.WithLocal()
+	if err != nil {
+		return err
+	}
+	h.adminCertificates = certificates
+	return h.site.dir.WriteAccess(hubdir.Access{
+		URL: localURL(h.listeners.admin.Addr()), Pin: pin, Password: account.NodePassword([]byte(nodeSecret)),
+	})
+}
