@@ -1,0 +1,103 @@
+package relay
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+	"net"
+	"sync"
+	"time"
+)
+
+// link is one relayed connection. The relay's lock guards it.
+type link struct {
+	cut         context.CancelFunc
+	bytesLeft   int
+	clientSpoke bool
+	silent      bool
+}
+
+func (r *Relay) serve(ctx context.Context, client net.Conn) {
+	defer client.Close()
+	ctx, cut := context.WithCancel(ctx)
+	defer cut()
+	l := &link{cut: cut, bytesLeft: math.MaxInt}
+	target, admitted := r.admit(l)
+	if !admitted {
+		_ = client.(*net.TCPConn).SetLinger(0) // makes the close a reset
+		return
+	}
+	defer r.locked(func() { delete(r.links, l) })
+	server, err := new(net.Dialer).DialContext(ctx, "tcp", target)
+	if err != nil {
+		_ = client.(*net.TCPConn).SetLinger(0)
+		return
+	}
+	context.AfterFunc(ctx, func() { _, _ = client.Close(), server.Close() })
+	var both sync.WaitGroup
+	both.Go(func() { r.pump(ctx, l, client, server, true) })
+	both.Go(func() { r.pump(ctx, l, server, client, false) })
+	both.Wait()
+}
+
+func (r *Relay) admit(l *link) (target string, admitted bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.accepted++
+	if r.faults.blocked {
+		return "", false
+	}
+	if r.faults.cuts != nil {
+		l.bytesLeft = r.faults.cuts.IntN(r.faults.cutWithin)
+	}
+	r.links[l] = struct{}{}
+	return r.target, true
+}
+
+func (r *Relay) pump(ctx context.Context, l *link, from, to net.Conn, fromClient bool) {
+	buffer := make([]byte, 32<<10)
+	for {
+		size, err := from.Read(buffer)
+		if errors.Is(err, io.EOF) {
+			_ = to.(*net.TCPConn).CloseWrite() // the other direction may still carry a reply
+			return
+		}
+		if err != nil {
+			l.cut()
+			return
+		}
+		pass, delay, last := r.judge(l, size, fromClient)
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+		}
+		if _, err := to.Write(buffer[:pass]); err != nil || last {
+			l.cut()
+			return
+		}
+	}
+}
+
+// judge says how many of size bytes pass, after what delay, and whether the link ends with them.
+func (r *Relay) judge(l *link, size int, fromClient bool) (pass int, delay time.Duration, last bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if l.silent = l.silent || r.faults.silent; l.silent {
+		return 0, 0, false
+	}
+	isReply := l.clientSpoke && !fromClient
+	l.clientSpoke = fromClient
+	if isReply && r.faults.swallowIn > 0 {
+		if r.faults.swallowIn--; r.faults.swallowIn == 0 {
+			l.bytesLeft = 0
+		}
+	}
+	pass = min(size, l.bytesLeft)
+	l.bytesLeft -= pass
+	if pass < size {
+		r.struck++
+		l.silent = true // nothing more passes while the cut is on its way
+	}
+	return pass, r.faults.delay, pass < size
+}
