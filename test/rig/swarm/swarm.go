@@ -1,0 +1,129 @@
+// Package swarm runs many Scouts in the test's own process. Each is the real client code, wired
+// as the scout program wires it, with a file key and a data directory of its own.
+package swarm
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	enrollclient "cyphers.example/scout/adapters/enrollapi/client"
+	"cyphers.example/scout/adapters/keystore"
+	natsclient "cyphers.example/scout/adapters/nats/client"
+	pkiclient "cyphers.example/scout/adapters/pkiapi/client"
+	"cyphers.example/scout/app/agent"
+	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/test/rig"
+	"cyphers.example/scout/test/rig/programs"
+)
+
+// atOnce is how many Scouts are on their way from nothing to connected at a time.
+const atOnce = 16
+
+// Swarm is a fleet. Its Scouts run until Stop, or the end of the test.
+type Swarm struct {
+	// Settings are given to the Scouts that are added next.
+	Settings agent.Settings
+	// Scouts are in the order in which they were added.
+	Scouts []*agent.Agent
+
+	t       testing.TB
+	dir     string
+	ctx     context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+}
+
+// New returns an empty swarm. The invitation needs a use for each Scout that is added.
+func New(t testing.TB, invitation programs.Invitation) *Swarm {
+	t.Helper()
+	s := &Swarm{t: t, dir: t.TempDir()}
+	s.Settings.HubURL, s.Settings.Token = invitation.HubURL, lineage.Token(invitation.Token)
+	pins := &s.Settings.Pins
+	if err := errors.Join(pins.CA.UnmarshalText([]byte(invitation.CA)), pins.Signer.UnmarshalText([]byte(invitation.Signer))); err != nil {
+		t.Fatal(err)
+	}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	t.Cleanup(s.Stop)
+	return s
+}
+
+// Add starts n more Scouts as `scout run` would, and returns when each has enrolled and connected.
+func (s *Swarm) Add(n int) *Swarm {
+	s.t.Helper()
+	var files syscall.Rlimit
+	if err := syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files); err != nil || files.Cur < uint64(len(s.Scouts)+n+256) {
+		s.t.Fatalf("%d Scouts need a descriptor each, and `ulimit -Hn` allows %d", len(s.Scouts)+n, files.Cur)
+	}
+	type start struct {
+		scout *agent.Agent
+		ended chan error
+	}
+	var starting []start
+	awaitOldest := func() {
+		oldest := starting[0]
+		starting = starting[1:]
+		defer func() {
+			if !oldest.scout.Status().Connected && s.t.Failed() {
+				s.t.Logf("its warnings: %v", oldest.scout.Status().Warnings)
+			}
+		}()
+		rig.Eventually(s.t, "a Scout to enroll and connect", func() bool {
+			if len(oldest.ended) > 0 {
+				s.t.Fatalf("a Scout ended: %v", <-oldest.ended)
+			}
+			return oldest.scout.Status().Connected
+		})
+	}
+	for range n {
+		if len(starting) == atOnce {
+			awaitOldest()
+		}
+		next := start{s.newScout(), make(chan error, 1)}
+		s.running.Go(func() { next.ended <- next.scout.Run(s.ctx, func() {}) })
+		s.Scouts, starting = append(s.Scouts, next.scout), append(starting, next)
+	}
+	for len(starting) > 0 {
+		awaitOldest()
+	}
+	return s
+}
+
+func (s *Swarm) newScout() *agent.Agent {
+	settings, born := s.Settings, time.Now()
+	settings.Profile.Hostname = "host-" + strconv.Itoa(len(s.Scouts))
+	settings.DataDir = filepath.Join(s.dir, settings.Profile.Hostname)
+	return agent.New(agent.Config{
+		Settings: settings, Dir: dir(settings.DataDir), Keys: keystore.New(),
+		Hub: enrollclient.Dialer{}, Broker: natsclient.Dialer{}, CRLs: pkiclient.CRLs{},
+		Now: time.Now, Uptime: func() time.Duration { return time.Since(born) },
+		Version: "swarm", Log: slog.New(slog.DiscardHandler),
+	})
+}
+
+// Count returns how many Scouts have a status like this.
+func (s *Swarm) Count(like func(agent.Status) bool) (n int) {
+	for _, scout := range s.Scouts {
+		if like(scout.Status()) {
+			n++
+		}
+	}
+	return n
+}
+
+// Connected returns how many Scouts hold a connection to a broker.
+func (s *Swarm) Connected() int {
+	return s.Count(func(status agent.Status) bool { return status.Connected })
+}
+
+// Stop ends every Scout, and waits.
+func (s *Swarm) Stop() {
+	s.stop()
+	s.running.Wait()
+}
