@@ -44,12 +44,17 @@ func (c Client) Report(ctx context.Context, kind identity.ReportKind, body []byt
 }
 
 func (c Client) call(ctx context.Context, asked request) (agent.Status, error) {
+	said, err := c.exchange(ctx, asked)
+	return said.Status, err
+}
+
+func (c Client) exchange(ctx context.Context, asked request) (reply, error) {
 	conn, err := atSocket(c.Dir, func(path string) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", path) })
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
-		return agent.Status{}, ErrNotRunning
+		return reply{}, ErrNotRunning
 	}
 	if err != nil {
-		return agent.Status{}, durable.Explain("connect to", filepath.Join(c.Dir, socketName), err)
+		return reply{}, durable.Explain("connect to", filepath.Join(c.Dir, socketName), err)
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
@@ -61,8 +66,8 @@ func (c Client) call(ctx context.Context, asked request) (agent.Status, error) {
 		err = json.NewDecoder(io.LimitReader(conn, maxMessage)).Decode(&said)
 	}
 	if err != nil {
-		return agent.Status{}, fault.Unreachable.Errorf("the running Scout did not answer: %w", err).
+		return reply{}, fault.Unreachable.Errorf("the running Scout did not answer: %w", err).
 			Hint("see its log (`journalctl -u scout`), and try again")
 	}
-	return said.Status, said.err()
+	return said, said.err()
 }

@@ -12,6 +12,7 @@ import (
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/ports"
 )
 
@@ -28,6 +29,7 @@ const (
 	status verb = "status"
 	rotate verb = "rotate"
 	report verb = "report"
+	doctor verb = "doctor"
 )
 
 // A connection carries one request and one reply, each a line of JSON.
@@ -37,6 +39,7 @@ type request struct {
 	KeyStore ports.KeyStore      `json:"key_store,omitempty"`
 	Kind     identity.ReportKind `json:"kind,omitempty"`
 	Body     []byte              `json:"body,omitempty"`
+	Hub      Hub                 `json:"hub,omitzero"`
 }
 
 type reply struct {
@@ -44,6 +47,8 @@ type reply struct {
 	Error  string       `json:"error,omitempty"`
 	Kind   fault.Kind   `json:"kind,omitempty"`
 	Hint   string       `json:"hint,omitempty"`
+
+	Diagnosis message.Diagnosis `json:"diagnosis,omitzero"`
 }
 
 func (r reply) err() error {

@@ -106,7 +106,9 @@ func answer(ctx context.Context, conn net.Conn, scout Scout) {
 	}()
 
 	var said reply
-	if err := perform(ctx, asked, scout); err != nil {
+	if able, ok := scout.(Doctor); ok && asked.Verb == doctor {
+		said.Diagnosis = able.Diagnose(ctx, asked.Hub)
+	} else if err := perform(ctx, asked, scout); err != nil {
 		said = reply{Error: err.Error(), Kind: fault.KindOf(err), Hint: fault.HintOf(err)}
 	}
 	said.Status = scout.Status()

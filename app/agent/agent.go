@@ -41,7 +41,7 @@ type Config struct {
 	// tried again, until it succeeds.
 	Installed func(context.Context, ports.HostIdentity) error
 	// Doctor, if set, answers the Hub's doctor command.
-	Doctor func(context.Context) (json.RawMessage, error)
+	Doctor func(context.Context, *Agent) (json.RawMessage, error)
 }
 
 // Agent is one host's Scout. Enroll, Replace, Open or Inspect comes first. It is safe for concurrent use.

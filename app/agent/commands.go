@@ -115,7 +115,7 @@ func (a *Agent) execute(ctx context.Context, command message.Command) (json.RawM
 		}
 		return json.Marshal(a.Status())
 	case command.Name == message.Doctor && a.cfg.Doctor != nil:
-		return a.cfg.Doctor(ctx)
+		return a.cfg.Doctor(ctx, a)
 	}
 	return nil, fault.Usage.Errorf("this Scout has no command %.80q", command.Name).Hint("upgrade scout on the host")
 }

@@ -95,6 +95,11 @@ func (a *Agent) reconcile(h *held) (err error) {
 	return err
 }
 
+// Tidy is what follows a commit, for an identity that was only opened. A failure is a warning.
+func (a *Agent) Tidy(ctx context.Context) {
+	_ = a.whileEnrolled(ctx, func() error { return a.tidy(ctx) })
+}
+
 // tidy hands the identity to other programs, and then deletes the keys that nothing needs.
 func (a *Agent) tidy(ctx context.Context) (err error) {
 	if !a.untidy || a.unsure {
@@ -102,6 +107,7 @@ func (a *Agent) tidy(ctx context.Context) (err error) {
 	}
 	if a.cfg.Installed != nil {
 		err = a.cfg.Installed(ctx, a.held.Load().HostIdentity)
+		a.note(ExportFailed, err)
 	}
 	if err == nil {
 		if err = a.sweep(ctx); err != nil {

@@ -27,6 +27,7 @@ const (
 	KeyStoreFailed      message.WarningCode = "key_store_failed"
 	StorageFailed       message.WarningCode = "storage_failed"
 	CleanupFailed       message.WarningCode = "cleanup_failed"
+	ExportFailed        message.WarningCode = "export_failed"
 )
 
 // health holds the latest failure of each activity, until that activity next succeeds.
@@ -45,7 +46,7 @@ func (a *Agent) note(code message.WarningCode, err error) {
 	switch {
 	case err == nil && before != nil:
 		a.cfg.Log.Info("put right", "code", code)
-	case err != nil && (before == nil || before.Error() != err.Error()) && (a.running.Load() || code == CleanupFailed):
+	case err != nil && (before == nil || before.Error() != err.Error()) && (a.running.Load() || code == CleanupFailed || code == ExportFailed):
 		// Without Run, the caller gets the error itself.
 		a.cfg.Log.Warn(err.Error(), "code", code, "hint", fault.HintOf(err))
 	}

@@ -96,7 +96,7 @@ func (a *Agent) connect(ctx context.Context, h *held) (*session, error) {
 		return nil, err
 	}
 	urls := a.brokers(h)
-	var err error = fault.Unreachable.Errorf("the Hub has named no broker").Hint("set the Hub's --public-nats-url, or Scout's --nats-url")
+	err := noBroker()
 	for _, i := range rand.Perm(len(urls)) {
 		s := &session{url: urls[i], cert: h.Cert}
 		s.BrokerLink, err = a.cfg.Broker.Connect(ctx, s.url, h.State.AgentID, ports.Handshake{
@@ -111,6 +111,10 @@ func (a *Agent) connect(ctx context.Context, h *held) (*session, error) {
 		}
 	}
 	return nil, err
+}
+
+func noBroker() error {
+	return fault.Unreachable.Errorf("the Hub has named no broker").Hint("set the Hub's --public-nats-url, or Scout's --nats-url")
 }
 
 func (a *Agent) brokers(h *held) []string {

@@ -93,7 +93,7 @@ func kindOfWarning(code message.WarningCode) fault.Kind {
 		return fault.Trust
 	case KeyStoreFailed:
 		return fault.KeyStore
-	case StorageFailed, CleanupFailed:
+	case StorageFailed, CleanupFailed, ExportFailed:
 		return fault.LocalState
 	}
 	return fault.Unreachable

@@ -87,16 +87,19 @@ func (v *visit) learn(info message.HubInfo) error {
 		return err
 	}
 	v.state.Pins, v.state.Successions = course.Pins, course.Successions
-	var brokers []string
+	if brokers := brokersIn(info); len(brokers) > 0 {
+		v.state.Brokers = brokers
+	}
+	return nil
+}
+
+func brokersIn(info message.HubInfo) (brokers []string) {
 	for _, text := range info.Brokers {
 		if url, err := ParseBrokerURL(text); err == nil {
 			brokers = append(brokers, url)
 		}
 	}
-	if len(brokers) > 0 {
-		v.state.Brokers = brokers
-	}
-	return nil
+	return brokers
 }
 
 // moved reports whether the successions lead to another CA than the line is under.

@@ -25,7 +25,7 @@ func (s *Service) Describe(ctx context.Context, peer Peer) (message.HubInfo, err
 	if _, err := s.admitIfPresented(ctx, peer); err != nil {
 		return message.HubInfo{}, err
 	}
-	return message.HubInfo{Brokers: s.Brokers, Successions: append([]policy.Succession{}, s.Authority.Successions()...)}, nil
+	return message.HubInfo{Brokers: s.Brokers, Successions: append([]policy.Succession{}, s.Authority.Successions()...), Time: s.Now().UTC()}, nil
 }
 
 // Policy gives an agent the current policy.

@@ -12,6 +12,7 @@ import (
 	"cyphers.example/scout/adapters/adminapi/client"
 	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/app/fleet"
+	"cyphers.example/scout/cmd/internal/checkup"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/message"
@@ -81,6 +82,10 @@ func outcomeText(order fleet.Order, outcome fleet.Outcome, done int) fmt.Stringe
 	}
 	if order.Agent == "" {
 		return cli.Line("[%d/%d] %s: %s", done, outcome.Of, outcomeOwner(outcome), verdict)
+	}
+	var diagnosis message.Diagnosis
+	if order.Name == message.Doctor && json.Unmarshal(outcome.Output, &diagnosis) == nil {
+		return cli.Line("%s: %s\n\n%s", outcomeOwner(outcome), verdict, strings.TrimSuffix(checkup.Table(diagnosis).String(), "\n"))
 	}
 	if outcome.Hint != "" {
 		verdict += "\nthe host's hint: " + text.Printable(outcome.Hint)

@@ -57,6 +57,9 @@ attempt is picked up, and a host that is already enrolled keeps its identity and
 			if err != nil {
 				return err
 			}
+			if !fresh {
+				scout.Tidy(ctx)
+			}
 			return printEnrolled(cmd, scout.Status(), fresh)
 		})
 	}
@@ -78,6 +81,7 @@ func resetCommand(h *host) *cobra.Command {
 The Hub is not told: use "scout-hub agent revoke" there.`,
 		Example: "  scout reset --yes",
 	}
+	h.exportFlags(cmd.Flags())
 	yes := cmd.Flags().Bool("yes", false, "confirm that the identity is to be deleted")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if !*yes {
@@ -88,6 +92,9 @@ The Hub is not told: use "scout-hub agent revoke" there.`,
 			if err := h.withLock(ctx, h.refuseBesideRun(ctx), func(scout *agent.Agent) error { return scout.Reset(ctx) }); err != nil {
 				return err
 			}
+		}
+		if err := h.eraseExport(); err != nil {
+			return err
 		}
 		return cli.Print(cmd, map[string]bool{"enrolled": false}, cli.Line("%s now holds no identity.", h.DataDir))
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -13,6 +14,7 @@ import (
 
 	"cyphers.example/scout/adapters/control"
 	enrollclient "cyphers.example/scout/adapters/enrollapi/client"
+	"cyphers.example/scout/adapters/exportdir"
 	"cyphers.example/scout/adapters/keystore"
 	natsclient "cyphers.example/scout/adapters/nats/client"
 	pkiclient "cyphers.example/scout/adapters/pkiapi/client"
@@ -26,7 +28,10 @@ import (
 )
 
 // host holds the settings, and wires an agent to the real world.
-type host struct{ agent.Settings }
+type host struct {
+	agent.Settings
+	export exportdir.Dir
+}
 
 // hubFlags say which Hub this is, and how to reach it.
 func (h *host) hubFlags(flags *pflag.FlagSet) {
@@ -48,6 +53,7 @@ func (h *host) profileFlags(flags *pflag.FlagSet) {
 func (h *host) enrollFlags(flags *pflag.FlagSet) (token cli.Secret) {
 	h.hubFlags(flags)
 	h.profileFlags(flags)
+	h.exportFlags(flags)
 	flags.Var(cli.Value(&h.Profile.Segment, identity.ParseSegment), "segment", "`segment` of the fleet, which is part of the identity for good")
 	keyStoreFlag(flags, &h.KeyStore, "`store` in which to make the key: file (the default), tpm, or a pkcs11: URI")
 	return cli.SecretFlags(flags, "token", "the enrollment token")
@@ -64,6 +70,9 @@ func keyStoreFlag(flags *pflag.FlagSet, store *ports.KeyStore, usage string) {
 // prepare reads the token and checks the settings before anything is created. An enrolled host
 // needs no token, and may long since have lost its token file.
 func (h *host) prepare(cmd *cobra.Command, token cli.Secret, replace bool) error {
+	if err := h.checkExportFlags(); err != nil {
+		return err
+	}
 	stored, err := statedir.Peek(h.DataDir)
 	if !replace && (err != nil || stored.Cert != nil) {
 		return h.Profile.Check() // taking the directory up finds any fault in it
@@ -73,7 +82,7 @@ func (h *host) prepare(cmd *cobra.Command, token cli.Secret, replace bool) error
 		return err
 	}
 	h.Token = lineage.Token(secret)
-	return h.CanEnroll(stored.State)
+	return cmp.Or(h.CanEnroll(stored.State), h.checkFirstExport(stored.Key))
 }
 
 func (h *host) config(dir ports.DataDir) agent.Config {
@@ -83,6 +92,7 @@ func (h *host) config(dir ports.DataDir) agent.Config {
 		Settings: settings, Dir: dir, Keys: keystore.New(),
 		Hub: enrollclient.Dialer{}, Broker: natsclient.Dialer{}, CRLs: pkiclient.CRLs{},
 		Now: time.Now, Uptime: uptime, Version: cli.Version(),
+		Installed: h.installExport, Doctor: h.answerDoctor,
 	}
 }
 

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+
 	"github.com/spf13/cobra"
 
 	"cyphers.example/scout/adapters/control"
@@ -21,11 +23,15 @@ A running Scout does the work, with its own settings, and reconnects without a r
 	var store ports.KeyStore
 	h.hubFlags(cmd.Flags())
 	h.profileFlags(cmd.Flags())
+	h.exportFlags(cmd.Flags())
 	keyStoreFlag(cmd.Flags(), &store, "`store` to move the identity to: file, tpm, or a pkcs11: URI")
 	// The config's key_store is for a first key, and must not undo a later move.
 	cli.PerInvocation(cmd.Flags(), "key-store")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx := cmd.Context()
+		if err := cmp.Or(h.checkExportFlags(), h.checkExportable(store)); err != nil {
+			return err
+		}
 		var status agent.Status
 		err := h.withIdentity(ctx,
 			func(running control.Client) (err error) {

@@ -8,6 +8,7 @@ import (
 
 	"cyphers.example/scout/adapters/control"
 	"cyphers.example/scout/app/agent"
+	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/cmd/internal/systemd"
 )
 
@@ -23,26 +24,32 @@ Given the flags of "scout enroll", it enrolls first, and waits for a Hub that is
       --ca-fingerprint sha256:… --policy-signer-fp sha256:…`,
 	}
 	token := h.enrollFlags(cmd.Flags())
+	var metricsAddr string
+	cmd.Flags().Var(cli.Value(&metricsAddr, parseMetricsAddr), "metrics-addr", "`address` on which to serve /metrics, /livez and /readyz (default: none)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := h.prepare(cmd, token, false); err != nil {
 			return err
 		}
 		return h.withLock(cmd.Context(), h.refuseBesideRun(cmd.Context()), func(scout *agent.Agent) error {
-			return h.run(cmd.Context(), scout)
+			return h.run(cmd.Context(), scout, metricsAddr)
 		})
 	}
 	return cmd
 }
 
-func (h *host) run(ctx context.Context, scout *agent.Agent) error {
+func (h *host) run(ctx context.Context, scout *agent.Agent, metricsAddr string) error {
 	var notifier sync.WaitGroup
 	defer notifier.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
+	if metricsAddr != "" {
+		notifier.Go(func() { serveMetrics(ctx, metricsAddr, scout) })
+	}
 	closeSocket := func() {}
 	defer func() { closeSocket() }()
 	return scout.Run(ctx, func() {
-		closeSocket = control.Serve(h.DataDir, scout)
+		h.exportAtStart()
+		closeSocket = control.Serve(h.DataDir, service{scout, *h})
 		notifier.Go(func() { systemd.Run(ctx, scout.Alive) })
 	})
 }

@@ -23,6 +23,7 @@ func statusCommand(h *host) *cobra.Command {
   scout status --check --json`,
 	}
 	h.hubFlags(cmd.Flags())
+	h.exportFlags(cmd.Flags())
 	check := cmd.Flags().Bool("check", false, "fail unless Scout is running, connected and free of warnings")
 	cli.PerInvocation(cmd.Flags(), "check")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -47,7 +48,7 @@ func (h *host) status(ctx context.Context) (agent.Status, error) {
 	if err != nil {
 		return agent.Status{}, err
 	}
-	return scout.Status(), nil
+	return h.withExportWarning(scout.Status()), nil
 }
 
 // printOutcome shows the identity under a headline, which takes the agent's id.

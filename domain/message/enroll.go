@@ -4,6 +4,8 @@
 package message
 
 import (
+	"time"
+
 	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
@@ -42,6 +44,8 @@ type HubInfo struct {
 	// Brokers are tls:// URLs.
 	Brokers     []string            `json:"brokers"`
 	Successions []policy.Succession `json:"successions"`
+	// Time is the Hub's clock, for the doctor to compare with. No trust rests on it.
+	Time time.Time `json:"time,omitzero"`
 }
 
 // AttestRequest asks for a challenge, after /enroll has answered attestation_required.

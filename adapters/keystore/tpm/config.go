@@ -32,6 +32,12 @@ type config struct {
 	pcrs   []uint
 }
 
+// Seals reports whether a key-store string names a TPM in sealed mode.
+func Seals(store ports.KeyStore) bool {
+	c, err := parseConfig(store)
+	return err == nil && c.mode == Sealed
+}
+
 func parseConfig(store ports.KeyStore) (config, error) {
 	c := config{device: defaultDevice, mode: Native}
 	scheme, query, _ := strings.Cut(string(store), "?")

@@ -133,6 +133,10 @@ func (f configFile) apply(flag *pflag.Flag) error {
 	}
 	where := key + " in " + f.path
 	texts, many, ok := flatten(value)
+	_, isArgv := flag.Value.(argv)
+	if _, isArray := value.([]any); isArgv && isArray {
+		texts, many = []string{argv{&texts}.String()}, false
+	}
 	switch {
 	case many && !repeatable(flag):
 		return fault.Usage.Errorf("%s takes a single value", where).Hint(`write it as %s = "…"`, key)

@@ -1,0 +1,204 @@
+// Package exportdir hands a host's identity to other programs, as cert.pem, key.pem and ca.pem.
+//
+// The three names are links through one more link, "current", to a hidden folder that never
+// changes. One rename of that link switches them all, so a crash leaves the old set or the new.
+package exportdir
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"os/user"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"cyphers.example/scout/adapters/internal/durable"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/ports"
+)
+
+const (
+	noGroup             = -1
+	dirMode fs.FileMode = 0o755
+)
+
+// Dir is an export directory. The caller holds the data directory's lock, except for Check and Verify.
+type Dir struct {
+	Path string
+	// Group, a name or a number, may read the key. Without one, only the owner may.
+	Group  string
+	Reload Command
+	// DataDir's owner gets a directory that root makes, so that the service can go on writing there.
+	DataDir string
+
+	// step, if set, comes before each change, and may stop it.
+	step func() error
+}
+
+// Check finds what is wrong with the settings. It changes nothing.
+func (d Dir) Check() error {
+	if _, err := d.groupID(); err != nil {
+		return err
+	}
+	path, _ := filepath.Abs(d.Path)
+	data, _ := filepath.Abs(d.DataDir)
+	if inside, err := filepath.Rel(data, path); err == nil && filepath.IsLocal(inside) {
+		return fault.Usage.Errorf("--export-dir lies in the data directory, which is closed to other users").Hint("choose one outside %s", d.DataDir)
+	}
+	info, err := os.Stat(d.Path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil
+	case err != nil:
+		return d.explain("open", err)
+	case !info.IsDir() || info.Mode().Perm()&0o002 != 0:
+		return fault.Usage.Errorf("%s is not a directory, or any user may write there", d.Path).Hint("give --export-dir a directory of its own")
+	}
+	return d.checkNamesAreOurs()
+}
+
+// Write makes the directory hold this identity. If it already does, nothing is switched.
+func (d Dir) Write(id ports.HostIdentity) error {
+	if err := d.Check(); err != nil {
+		return err
+	}
+	want, err := d.setOf(id)
+	if err != nil {
+		return err
+	}
+	root, err := d.open()
+	if err != nil {
+		return d.explain("create", err)
+	}
+	defer root.Close()
+	return d.explain("write to", d.switchTo(root, want))
+}
+
+// Install is Write, and then the reload command, unless that has already succeeded for this set.
+func (d Dir) Install(ctx context.Context, id ports.HostIdentity) error {
+	if err := d.Write(id); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(d.Path)
+	if err != nil {
+		return d.explain("open", err)
+	}
+	defer root.Close()
+	if !reloaded(root) {
+		if err := d.Reload.run(ctx, d.Path); err != nil {
+			return err
+		}
+		// If this is lost in a crash, the command runs once more.
+		if err := d.writeFile(root, current, file{name: reloadedMark, mode: 0o644, group: noGroup}); err != nil {
+			return d.explain("write to", err)
+		}
+	}
+	return d.explain("clean", d.removeOldSets(root))
+}
+
+// Verify fails unless Install has nothing left to do. It changes nothing.
+func (d Dir) Verify(id ports.HostIdentity) error {
+	const catchesUp = "`scout run` puts it right by itself, and its status or log says what stops it"
+	if err := d.Check(); err != nil {
+		return err
+	}
+	want, err := d.setOf(id)
+	if err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(d.Path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return d.explain("open", err)
+	}
+	if err == nil {
+		defer root.Close()
+	}
+	switch {
+	case err != nil || !holds(root, ".", want):
+		return fault.LocalState.Errorf("%s does not hold the present identity with the modes and group asked for", d.Path).Hint(catchesUp)
+	case len(d.Reload.Argv) > 0 && !reloaded(root):
+		return fault.LocalState.Errorf("the reload command has not succeeded since %s was switched", d.Path).Hint(catchesUp)
+	}
+	return nil
+}
+
+// Erase deletes what was exported, and nothing else.
+func (d Dir) Erase() error {
+	root, err := os.OpenRoot(d.Path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return d.explain("open", err)
+	}
+	defer root.Close()
+	for _, name := range linkNames {
+		if d.isOurs(name) {
+			err = errors.Join(err, root.Remove(name))
+		}
+	}
+	return d.explain("clean", errors.Join(err, d.removeOldSets(root)))
+}
+
+func (d Dir) groupID() (int, error) {
+	if d.Group == "" {
+		return noGroup, nil
+	}
+	number := d.Group
+	if group, err := user.LookupGroup(d.Group); err == nil {
+		number = group.Gid
+	}
+	id, err := strconv.ParseUint(number, 10, 31)
+	if err != nil {
+		return 0, fault.Usage.Errorf("--export-group: this host has no group %q", d.Group).Hint("make it with groupadd, or give a group's number")
+	}
+	return int(id), nil
+}
+
+func (d Dir) open() (*os.Root, error) {
+	if err := d.create(filepath.Clean(d.Path)); err != nil {
+		return nil, err
+	}
+	return os.OpenRoot(d.Path)
+}
+
+// create is MkdirAll with modes that ignore the umask, which would shut the readers out.
+// The directory gets its name last, so that a crash cannot leave it with the wrong mode or owner.
+func (d Dir) create(path string) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := filepath.Dir(path)
+	if err := d.create(parent); err != nil {
+		return err
+	}
+	staged, err := os.MkdirTemp(parent, ".scout-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(staged)
+	if err := os.Chmod(staged, dirMode); err != nil {
+		return err
+	}
+	if data, err := os.Stat(d.DataDir); err == nil && os.Geteuid() == 0 && path == filepath.Clean(d.Path) {
+		if err := os.Lchown(staged, int(statOf(data).Uid), int(statOf(data).Gid)); err != nil {
+			return err
+		}
+	}
+	if err := os.Rename(staged, path); err != nil {
+		return err
+	}
+	return durable.SyncDir(parent)
+}
+
+func statOf(info fs.FileInfo) *syscall.Stat_t { return info.Sys().(*syscall.Stat_t) }
+
+func (d Dir) explain(verb string, err error) error {
+	if err == nil || fault.CodeOf(err) == fault.Forbidden {
+		return err
+	}
+	return fault.LocalState.Errorf("%w", durable.Explain(verb, d.Path, err)).
+		Hint("check that Scout's user may write there (under systemd, see ReadWritePaths=) and that the disk has space, or choose another --export-dir")
+}

@@ -1,0 +1,98 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/ports"
+)
+
+// Survey is what the doctor is told of the things that an Agent does not reach.
+type Survey struct {
+	// Stored was read without the lock, and Unreadable says why it is not whole.
+	Stored     ports.HostIdentity
+	Unreadable error
+	// Flaws are wrong modes and owners, and a full disk. Unfinished is a commit that was cut off.
+	Flaws      []error
+	Unfinished bool
+	// ExportDir is empty if nothing is exported.
+	ExportDir   string
+	ExportFault error
+	// Service is the status of `scout run`, and ServiceFault why one that is there did not answer.
+	Service      Status
+	ServiceFault error
+}
+
+// doctor has an Agent of its own, so that a running one's health is left as it is.
+type doctor struct {
+	*Agent
+	Survey
+	findings []message.Finding
+
+	// sound is the identity, if it passes the offline checks. Otherwise unsound says why not.
+	sound   *held
+	unsound error
+	// signs: the key is there, and is the certificate's.
+	signs bool
+	hub   sighting
+}
+
+// Diagnose tests each link in order, and goes on past a failure wherever it can. It needs no
+// Config.Dir: it writes nothing. It opens the key once, so it costs at most one try at a PIN.
+func Diagnose(ctx context.Context, cfg Config, survey Survey) message.Diagnosis {
+	d := &doctor{Agent: New(cfg), Survey: survey}
+	if d.unsound = survey.Unreadable; d.unsound == nil {
+		d.sound, d.unsound = d.examine(survey.Stored)
+	}
+	if d.sound != nil {
+		if d.unsound = d.checkConfiguredPins(d.sound); d.unsound != nil {
+			d.sound = nil
+		}
+	}
+	d.hub = d.sightHub(ctx)
+
+	d.testFiles()
+	d.testKey(ctx)
+	d.testClock()
+	d.testCertificate()
+	d.testPins()
+	d.testPolicy()
+	d.testPorts(ctx)
+	d.testExport()
+	d.testService()
+	diagnosis := message.Diagnosis{Findings: d.findings}
+	diagnosis.OK = diagnosis.Err() == nil
+	return diagnosis
+}
+
+func faultOf(w message.Warning) error {
+	return kindOfWarning(w.Code).Errorf("%s", w.Message).Hint("%s", w.Hint)
+}
+
+// Why a link is skipped.
+const (
+	needsFiles    = "needs the files"
+	needsIdentity = "needs sound files and pins"
+)
+
+func (d *doctor) pass(link message.Link, format string, args ...any) {
+	d.findings = append(d.findings, message.Finding{Link: link, Outcome: message.Passed, Detail: fmt.Sprintf(format, args...)})
+}
+
+func (d *doctor) skip(link message.Link, why string) {
+	d.findings = append(d.findings, message.Finding{Link: link, Outcome: message.Skipped, Detail: why})
+}
+
+func (d *doctor) warn(link message.Link, cause error) {
+	d.findings = append(d.findings, message.Finding{Link: link, Outcome: message.Warned, Detail: cause.Error(), Fix: fault.HintOf(cause)})
+}
+
+func (d *doctor) fail(link message.Link, cause error) {
+	d.findings = append(d.findings, message.Finding{
+		Link: link, Outcome: message.Failed, Detail: cause.Error(), Kind: fault.KindOf(cause),
+		Fix: cmp.Or(fault.HintOf(cause), "see Scout's log (`journalctl -u scout`) and the Hub's"),
+	})
+}

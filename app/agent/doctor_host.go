@@ -1,0 +1,175 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/span"
+)
+
+const (
+	// A clock may be off by as much as the Hub backdates what it signs.
+	tolerableSkew = time.Hour
+	notableSkew   = time.Minute
+)
+
+func (d *doctor) testFiles() {
+	before := len(d.findings)
+	if d.unsound != nil && fault.KindOf(d.unsound) != fault.Trust {
+		d.fail(message.FilesLink, d.unsound)
+	}
+	for _, flaw := range d.Flaws {
+		d.fail(message.FilesLink, flaw)
+	}
+	if d.Unfinished {
+		d.warn(message.FilesLink, fault.LocalState.Errorf("a new identity is safely stored, but not yet in its four files").
+			Hint("`scout run` finishes that by itself; if this stays, check the disk"))
+	}
+	if len(d.findings) == before {
+		d.pass(message.FilesLink, "%s is readable, with the right modes and owner", d.cfg.DataDir)
+	}
+}
+
+func (d *doctor) testKey(ctx context.Context) {
+	if d.Stored.Cert == nil {
+		d.skip(message.KeyStoreLink, needsFiles)
+		return
+	}
+	key := &hostKey{agent: d.Agent, ref: d.Stored.Key, cert: d.Stored.Cert}
+	if d.sound != nil {
+		key = d.sound.key
+	}
+	err := key.checkFile(ctx)
+	if err == nil {
+		err = key.open(ctx)
+	}
+	if d.signs = err == nil; !d.signs {
+		d.fail(message.KeyStoreLink, err)
+		return
+	}
+	home, _ := d.cfg.Keys.Locate(d.Stored.Key) // it has just been opened
+	d.pass(message.KeyStoreLink, "the %s key signs, and matches the certificate", home.Kind)
+}
+
+// testClock puts the Hub's time in place of a wrong one, so that one fault shows as one failure.
+func (d *doctor) testClock() {
+	const fix = "set the clock (`timedatectl set-ntp true`); if this one is right, set the Hub's"
+	local, skew := d.cfg.Now, d.hub.skew
+	now, direction := local(), "ahead of"
+	if skew < 0 {
+		direction = "behind"
+	}
+	off := fault.Trust.Errorf("this clock is %s %s the Hub's\n  this clock: %s\n  the Hub's:  %s",
+		span.Span(skew.Abs().Round(time.Minute)), direction, stamp(now), stamp(now.Add(-skew))).Hint(fix)
+	switch cert := d.Stored.Cert; {
+	case d.hub.info.Time.IsZero() && cert != nil && now.Before(cert.NotBefore):
+		d.fail(message.ClockLink, fault.Trust.Errorf("this clock says %s, and the certificate was issued later, at %s", stamp(now), stamp(cert.NotBefore)).Hint(fix))
+	case d.hub.info.Time.IsZero():
+		d.skip(message.ClockLink, "it says "+stamp(now)+", and the Hub's could not be read")
+	case skew.Abs() > tolerableSkew:
+		d.fail(message.ClockLink, fault.Trust.Errorf("%w\nthe checks below go by the Hub's clock", off))
+		d.cfg.Now = func() time.Time { return local().Add(-skew) }
+	case skew.Abs() > notableSkew:
+		d.warn(message.ClockLink, off)
+	default:
+		d.pass(message.ClockLink, "within a minute of the Hub's")
+	}
+}
+
+func (d *doctor) testCertificate() {
+	if d.Stored.Cert == nil {
+		d.skip(message.CertificateLink, needsFiles)
+		return
+	}
+	h := &held{HostIdentity: d.Stored}
+	switch err := h.datesFault(d.cfg.Now()); {
+	case err == nil:
+		d.pass(message.CertificateLink, "valid until %s, rotates after %s", stamp(h.Cert.NotAfter), stamp(h.rotateAfter()))
+	case h.validity().Covers(d.cfg.Now()):
+		d.warn(message.CertificateLink, err)
+	default:
+		d.fail(message.CertificateLink, err)
+	}
+}
+
+// datesFault is the warning that status gives of the certificate's dates, if any.
+func (h *held) datesFault(now time.Time) error {
+	for _, w := range h.warnings(now) {
+		if slices.Contains([]message.WarningCode{CertificateExpired, CertificateTooEarly, RotationOverdue}, w.Code) {
+			return faultOf(w)
+		}
+	}
+	return nil
+}
+
+func (d *doctor) testPins() {
+	switch {
+	case fault.KindOf(d.unsound) == fault.Trust:
+		d.fail(message.PinsLink, d.unsound)
+	case d.sound == nil:
+		d.skip(message.PinsLink, needsFiles)
+	case d.sound.State.CA.IsZero():
+		d.warn(message.PinsLink, fault.Trust.Errorf("state.json has no pins, so the CA in ca.crt is trusted as it stands").Hint("`scout rotate` stores them"))
+	default:
+		d.pass(message.PinsLink, "ca.crt is the pinned CA, %s", pki.CertificateFingerprint(d.sound.Chain.CA()))
+	}
+}
+
+func (d *doctor) testPolicy() {
+	if d.sound == nil {
+		d.skip(message.PolicyLink, needsIdentity)
+		return
+	}
+	const fetch = "`scout run` fetches a new one as soon as it reaches the enroll port; `scout rotate` does it now"
+	now, held := d.cfg.Now(), d.sound.policy
+	switch err := d.sound.permitsNATS(now); {
+	case d.sound.State.Policy != "" && !now.Before(held.ExpiresAt):
+		d.fail(message.PolicyLink, fault.Trust.Errorf("the policy expired at %s, and this clock says %s", stamp(held.ExpiresAt), stamp(now)).Hint(fetch))
+	case err != nil:
+		d.fail(message.PolicyLink, err)
+	case held.ExpiresAt.Sub(now) < now.Sub(held.IssuedAt):
+		d.warn(message.PolicyLink, fault.Trust.Errorf("the policy has not been renewed since %s, and expires at %s", stamp(held.IssuedAt), stamp(held.ExpiresAt)).Hint(fetch))
+	default:
+		d.pass(message.PolicyLink, "version %d accepts the Hub, until %s", held.Version, stamp(held.ExpiresAt))
+	}
+}
+
+func (d *doctor) testExport() {
+	switch {
+	case d.ExportDir == "":
+	case d.sound == nil:
+		d.skip(message.ExportLink, needsIdentity)
+	case d.ExportFault != nil:
+		d.fail(message.ExportLink, d.ExportFault)
+	default:
+		d.pass(message.ExportLink, "%s holds the present identity", d.ExportDir)
+	}
+}
+
+// testService adds what only a running Scout knows: how the work that changes things has gone.
+func (d *doctor) testService() {
+	before := len(d.findings)
+	for _, w := range d.Service.Warnings {
+		switch w.Code {
+		case RotationFailed, StorageFailed, CleanupFailed, ExportFailed, NotEnrolled:
+			d.fail(message.ServiceLink, faultOf(w))
+		case PolicyRefused, RevocationUnknown, NotConnected:
+			d.warn(message.ServiceLink, faultOf(w))
+		}
+	}
+	switch {
+	case d.ServiceFault != nil:
+		d.fail(message.ServiceLink, d.ServiceFault)
+	case !d.Service.Running:
+		d.warn(message.ServiceLink, fault.Unreachable.Errorf("`scout run` is not running, so nothing renews the certificate").Hint("start it: `systemctl start scout`"))
+	case len(d.findings) > before:
+	case d.Service.Connected:
+		d.pass(message.ServiceLink, "`scout run` is running and connected")
+	default:
+		d.pass(message.ServiceLink, "`scout run` is running, and connecting")
+	}
+}

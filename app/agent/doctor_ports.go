@@ -1,0 +1,211 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/ports"
+)
+
+// probeLimit is the time for one try at one port, so that the doctor ends within the Hub's wait.
+const probeLimit = 8 * time.Second
+
+// sighting is what the enrollment port shows a caller without a certificate.
+type sighting struct {
+	// url is empty if there is no address or no pin to try.
+	url string
+	pin pki.Fingerprint
+	err error
+
+	served []*x509.Certificate
+	info   message.HubInfo
+	// skew is how far this host's clock is ahead of the Hub's.
+	skew time.Duration
+}
+
+// sightHub checks the pin but not the dates, since it is there to learn whether the clock is
+// right. It sends nothing of this host's.
+func (d *doctor) sightHub(ctx context.Context) (s sighting) {
+	s.pin = cmp.Or(d.cfg.Pins.CA, d.Stored.State.CA)
+	if d.sound != nil {
+		s.pin = d.sound.Chain.Pin()
+	}
+	url, err := d.hubURL(d.Stored.State)
+	if err != nil || s.pin.IsZero() {
+		return sighting{pin: s.pin, err: err}
+	}
+	var served atomic.Pointer[[]*x509.Certificate]
+	line := d.cfg.Hub.Dial(url, ports.Handshake{Pin: s.pin, Verify: func(certs []*x509.Certificate, _ []byte) error {
+		served.Store(&certs)
+		_, err := pki.VerifyHub(certs, s.pin, certs[0].NotAfter) // TLS has refused an empty chain
+		return err
+	}})
+	defer line.Close()
+	ctx, cancel := context.WithTimeout(ctx, probeLimit)
+	defer cancel()
+	s.url = url
+	if s.info, s.err = line.Info(ctx); s.err == nil {
+		s.served, s.skew = *served.Load(), d.cfg.Now().Sub(s.info.Time)
+	}
+	return s
+}
+
+func (d *doctor) testPorts(ctx context.Context) {
+	open := d.testEnrollPort()
+	if d.sound == nil {
+		for _, link := range []message.Link{message.AdmissionLink, message.NATSPortLink, message.PKIPortLink} {
+			d.skip(link, needsIdentity)
+		}
+		return
+	}
+	crlURL := d.crlURL()
+	crl, crlErr := d.fetchCRL(ctx, crlURL)
+	d.testBrokers(ctx, d.testAdmission(ctx, open, crl))
+	switch {
+	case crlURL == "":
+		d.skip(message.PKIPortLink, "the certificates name no CRL")
+	case crlErr == nil:
+		d.pass(message.PKIPortLink, "serves a current CRL from the pinned CA")
+	case d.sound.rule().RevocationCheck == policy.NoCheck:
+		d.warn(message.PKIPortLink, crlErr)
+	default:
+		d.fail(message.PKIPortLink, crlErr)
+	}
+}
+
+func (d *doctor) testEnrollPort() (open bool) {
+	err := d.hub.err
+	if d.hub.url == "" && d.sound == nil {
+		d.skip(message.EnrollPortLink, "needs --hub-url and --ca-fingerprint")
+		return false
+	}
+	if err == nil {
+		_, err = pki.VerifyHub(d.hub.served, d.hub.pin, d.cfg.Now())
+	}
+	if err != nil {
+		d.fail(message.EnrollPortLink, err)
+		return false
+	}
+	d.pass(message.EnrollPortLink, "%s is the pinned Hub", d.hub.url)
+	return true
+}
+
+// testAdmission asks the enrollment port, which unlike the broker says why it refuses.
+// Where that cannot be asked, the CRL still shows a revocation.
+func (d *doctor) testAdmission(ctx context.Context, open bool, crl pki.CRL) (refused bool) {
+	h := d.sound
+	switch {
+	case open && d.signs:
+		ctx, cancel := context.WithTimeout(ctx, probeLimit)
+		defer cancel()
+		v, err := d.visitAs(ctx, h)
+		if err != nil {
+			d.fail(message.AdmissionLink, err)
+			return true
+		}
+		v.Close()
+		d.pass(message.AdmissionLink, "the Hub accepts this host as %s", h.State.AgentID)
+	case crl.Judge(h.Cert, h.Chain.CA(), d.cfg.Now()) == pki.Revoked:
+		d.fail(message.AdmissionLink, fault.Denied.Errorf("the CRL lists this host's certificate as revoked").
+			Hint("get a new token (`scout-hub token create`) and run `scout enroll --replace`"))
+		return true
+	case open:
+		d.skip(message.AdmissionLink, "needs the key")
+	default:
+		d.skip(message.AdmissionLink, "needs the enroll port")
+	}
+	return false
+}
+
+// testBrokers tries every broker, since a running Scout may pick any.
+func (d *doctor) testBrokers(ctx context.Context, refused bool) {
+	h, now := *d.sound, d.cfg.Now()
+	if named := brokersIn(d.hub.info); len(named) > 0 {
+		h.State.Brokers = named
+	}
+	urls := d.brokers(&h)
+	if len(urls) == 0 {
+		d.fail(message.NATSPortLink, noBroker())
+	}
+	logIn := d.signs && !refused && h.validity().Covers(now) && h.permitsNATS(now) == nil
+	errs := make([]error, len(urls))
+	var probes sync.WaitGroup
+	for i, url := range urls {
+		probes.Go(func() { errs[i] = d.probeBroker(ctx, url, logIn) })
+	}
+	probes.Wait()
+	for i, url := range urls {
+		switch {
+		case errs[i] != nil:
+			d.fail(message.NATSPortLink, errs[i])
+		case logIn:
+			d.pass(message.NATSPortLink, "%s is the pinned Hub, and lets this host in", url)
+		default:
+			d.pass(message.NATSPortLink, "%s is the pinned Hub; no login was tried, for the failure above", url)
+		}
+	}
+}
+
+// probeBroker does not subscribe, so the Hub does not take it for a running Scout.
+func (d *doctor) probeBroker(ctx context.Context, url string, logIn bool) error {
+	ctx, cancel := context.WithTimeout(ctx, probeLimit)
+	defer cancel()
+	h, seenEnough := d.sound, errors.New("seen enough")
+	link, err := d.cfg.Broker.Connect(ctx, url, h.State.AgentID, ports.Handshake{
+		Pin: h.Chain.Pin(), Cert: h.Cert, Key: h.key,
+		Verify: func(served []*x509.Certificate, staple []byte) (err error) {
+			if logIn {
+				_, err = d.verifyBroker(ctx, h, served, staple)
+				return err
+			}
+			_, err = pki.VerifyHub(served, h.Chain.Pin(), d.cfg.Now())
+			return cmp.Or(err, seenEnough)
+		},
+	})
+	if err == nil {
+		link.Close()
+	}
+	if errors.Is(err, seenEnough) {
+		return nil
+	}
+	return err
+}
+
+// crlURL prefers the Hub's certificate, which is the newer and the one that Scout looks up.
+func (d *doctor) crlURL() string {
+	cert := d.sound.Cert
+	if len(d.hub.served) > 0 {
+		cert = d.hub.served[0]
+	}
+	if len(cert.CRLDistributionPoints) == 0 {
+		return ""
+	}
+	return cert.CRLDistributionPoints[0]
+}
+
+func (d *doctor) fetchCRL(ctx context.Context, url string) (pki.CRL, error) {
+	ctx, cancel := context.WithTimeout(ctx, crlLimit)
+	defer cancel()
+	der, err := d.cfg.CRLs.FetchCRL(ctx, url)
+	if err != nil {
+		return pki.CRL{}, err
+	}
+	h := d.sound
+	crl, err := pki.ParseCRL(der, h.Chain.CA())
+	if err != nil {
+		return crl, fault.KindOf(err).Errorf("%w", err).Hint("check the Hub's --public-pki-url, and any proxy on the way to %s", url)
+	}
+	if crl.Judge(h.Cert, h.Chain.CA(), d.cfg.Now()) == pki.Undetermined {
+		return crl, fault.Trust.Errorf("the CRL is not current by this clock").Hint("see the Hub's log for signing failures, and check both clocks")
+	}
+	return crl, nil
+}
