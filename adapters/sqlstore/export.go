@@ -15,6 +15,7 @@ import (
 type (
 	exportHeader struct {
 		Schema int64 `json:"schema"`
+		Tables int   `json:"tables"`
 	}
 	heading struct {
 		Table   string   `json:"table"`
@@ -88,7 +89,7 @@ func (s *session) export(out *json.Encoder) error {
 	if err != nil {
 		return err
 	}
-	if err := out.Encode(exportHeader{schema}); err != nil {
+	if err := out.Encode(exportHeader{schema, len(exported)}); err != nil {
 		return err
 	}
 	for _, table := range exported {

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -47,17 +48,24 @@ func (s *session) load(in *json.Decoder) error {
 	if header.Schema > int64(len(migrations)) {
 		return tooNew("the backup", header.Schema)
 	}
-	for {
+	if header.Schema < 1 || header.Tables < 1 {
+		return unreadable(errors.New("it has no header"))
+	}
+	for range header.Tables {
 		var head heading
-		if err := in.Decode(&head); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
+		if err := in.Decode(&head); err != nil {
 			return unreadable(err)
 		}
-		if err := s.loadTable(in, head); err != nil {
+		if err := s.explain(s.loadTable(in, head)); fault.KindOf(err) == fault.Internal {
+			return unreadable(err) // the database rejected a row
+		} else if err != nil {
 			return err
 		}
 	}
+	if _, err := in.Token(); !errors.Is(err, io.EOF) {
+		return unreadable(cmp.Or(err, errors.New("something follows its last table")))
+	}
+	return nil
 }
 
 // loadTable lets only names that the schema has into its SQL.

@@ -8,9 +8,9 @@ import (
 
 // Announce implements ports.Nodes.
 func (s *Store) Announce(ctx context.Context, node ports.Node) error {
-	return s.writeAll(ctx, do(`INSERT INTO nodes (id, name, seen_at, keys) VALUES ($1, $2, $3, $4)
-		ON CONFLICT (id) DO UPDATE SET name = excluded.name, seen_at = excluded.seen_at, keys = excluded.keys`,
-		text(node.ID), text(node.Name), node.SeenAt.UnixMilli(), jsonText(node.Keys)))
+	return s.writeAll(ctx, do(`INSERT INTO nodes (id, name, seen_at, keys, serials) VALUES ($1, $2, $3, $4, $5)
+		ON CONFLICT (id) DO UPDATE SET name = excluded.name, seen_at = excluded.seen_at, keys = excluded.keys, serials = excluded.serials`,
+		text(node.ID), text(node.Name), node.SeenAt.UnixMilli(), jsonText(node.Keys), jsonText(node.Serials)))
 }
 
 // Leave implements ports.Nodes.
@@ -20,6 +20,7 @@ func (s *Store) Leave(ctx context.Context, id ports.NodeID) error {
 
 // Nodes implements ports.Nodes. They are in the order of their ids.
 func (s *Store) Nodes(ctx context.Context) ([]ports.Node, error) {
-	return lookup(ctx, s, func(n *ports.Node) []any { return []any{asText(&n.ID), &n.Name, asTime(&n.SeenAt), asJSON(&n.Keys)} },
-		`SELECT id, name, seen_at, keys FROM nodes ORDER BY id`)
+	return lookup(ctx, s, func(n *ports.Node) []any {
+		return []any{asText(&n.ID), &n.Name, asTime(&n.SeenAt), asJSON(&n.Keys), asJSON(&n.Serials)}
+	}, `SELECT id, name, seen_at, keys, serials FROM nodes ORDER BY id`)
 }

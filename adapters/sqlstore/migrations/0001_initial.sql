@@ -113,5 +113,6 @@ CREATE TABLE nodes (
     id      TEXT NOT NULL PRIMARY KEY,
     name    TEXT NOT NULL,
     seen_at BIGINT NOT NULL,
-    keys    TEXT NOT NULL -- JSON
+    keys    TEXT NOT NULL, -- JSON
+    serials TEXT NOT NULL  -- JSON
 );

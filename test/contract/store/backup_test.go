@@ -18,7 +18,9 @@ import (
 // fill puts something in every table, with NULLs and empty values between others.
 func (s store) fill() store {
 	ctx := s.t.Context()
-	s.enroll("b", func(c *lineage.Change) { c.Added = append(c.Added, certificate(lineage.Retired), certificate(lineage.Candidate)) })
+	s.enroll("b", func(c *lineage.Change) {
+		c.Added = append(c.Added, certificate(lineage.Retired), certificate(lineage.Candidate))
+	})
 	s.enroll("pruned")
 	s.enroll("a", func(c *lineage.Change) { c.Agent.CloneSuspected, c.Agent.Name = true, "007" })
 	must(s.Prune(ctx, ids{"pruned"}, hours(1), alice.Did("agent.prune", hours(1), "pruned")))
@@ -112,6 +114,7 @@ func anImportThatFailsLeavesTheDatabaseEmpty(t *testing.T, db *database) {
 		{"cut in a row", export[:len(export)/2], "cannot read"},
 		{"cut between rows", strings.TrimSuffix(export, "null\n"), "cannot read"},
 		{"cut between tables", export[:strings.Index(export, `{"table":"events"`)], "cannot read"},
+		{"more after the end", export + "{}", "cannot read"},
 		{"no schema", edited(`"schema"`, `"other"`), "cannot read"},
 		{"a newer schema", edited(`"schema":`, `"schema":9`), "newer release"},
 		{"another table", edited(`"table":"events"`, `"table":"nodes"`), "cannot read"},
