@@ -150,7 +150,7 @@ func (a *Authority) Pins() policy.Pins {
 	return policy.Pins{CA: v.current.pin, Signer: v.signer.id}
 }
 
-// Successions are all that were ever published, in order.
+// Successions lead from every earlier CA and signer to the current ones, in order.
 func (a *Authority) Successions() []policy.Succession { return a.view.Load().Successions }
 
 // Policy is the current signer's latest policy, with that signer's key.

@@ -106,11 +106,8 @@ func openSupplied(ctx context.Context, keys ports.Keys, ring ports.KeyRing, cert
 		}
 	}
 	key, err := keys.Open(ctx, ref)
-	if fault.KindOf(err) == fault.LocalState { // it came from the operator, not from the data directory
-		err = fault.Usage.Errorf("cannot use the CA's key: %w", err).Code(fault.Malformed)
-	}
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, givenKeyError(err)
 	}
 	chain, err := pki.ChainFor(key.Public(), certs)
 	if err != nil {

@@ -3,6 +3,7 @@ package ca
 import (
 	"context"
 	"crypto"
+	"crypto/x509"
 	"slices"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
@@ -92,9 +93,12 @@ func (r record) pins() policy.Pins {
 	return policy.Pins{CA: r.CAs.at(Current).pin(), Signer: r.Signers.at(Current).pin()}
 }
 
-// everUsed reports whether a key has served, as a CA's or a signer's.
-func (r record) everUsed(key pki.Fingerprint) bool {
-	return slices.ContainsFunc(slices.Concat(r.CAs.used(), r.Signers.used()), func(h holder) bool { return h.keyID() == key })
+func (l line) holds(key pki.Fingerprint) bool {
+	return slices.ContainsFunc(l, func(h holder) bool { return h.keyID() == key })
+}
+
+func (h holder) same(other holder) bool {
+	return h.pin() == other.pin() && h.Stage == other.Stage && slices.EqualFunc(h.Chain, other.Chain, (*x509.Certificate).Equal)
 }
 
 // publicKey is PEM in JSON.

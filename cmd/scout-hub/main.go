@@ -34,7 +34,7 @@ func program() (*cobra.Command, []cli.Option) {
 	root.AddCommand(initCommand(), serveCommand(users), fingerprintCommand(), backupCommand(), restoreCommand())
 	root.AddCommand(tokenCommand(), installerCommand(), agentCommand())
 	root.AddCommand(userCommand(), settingsCommand(), auditCommand())
-	root.AddCommand(group("ca", "Make, replace and retire issuing CAs", caCSRCommand()))
+	root.AddCommand(caCommand(), signerCommand(), policyCommand(), certCommand())
 
 	return root, []cli.Option{cli.DefaultConfig(defaultConfig), cli.Section("users", users)}
 }

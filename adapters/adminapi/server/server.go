@@ -38,6 +38,7 @@ func (s Services) routes() *table {
 	s.tokenRoutes(t)
 	s.upkeepRoutes(t)
 	s.backupRoutes(t)
+	s.authorityRoutes(t)
 
 	return t
 }

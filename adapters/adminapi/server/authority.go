@@ -1,0 +1,52 @@
+package server
+
+import (
+	"context"
+
+	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/app/ca"
+	"cyphers.example/scout/ports"
+)
+
+func (s Services) authorityRoutes(t *table) {
+	// after answers a change with where it leaves things.
+	after := func(ctx context.Context, err error) (ca.Status, error) {
+		if err != nil {
+			return ca.Status{}, err
+		}
+		return s.Authority.Status(ctx)
+	}
+	call(t, wire.ShowAuthority, func(ctx context.Context, _ caller, _ wire.None) (ca.Status, error) {
+		return s.Authority.Status(ctx)
+	})
+	call(t, wire.RequestCA, func(ctx context.Context, who caller, in wire.NewKey) (wire.CSR, error) {
+		request, err := s.Authority.RequestCA(ctx, who.Origin, in.Store)
+		return wire.CSR{PEM: string(request)}, err
+	})
+	call(t, wire.PrepareCA, func(ctx context.Context, who caller, in wire.NextCA) (ca.Status, error) {
+		return after(ctx, s.Authority.PrepareCA(ctx, who.Origin, []byte(in.Chain), ports.KeyRef(in.Key)))
+	})
+	call(t, wire.SwitchCA, func(ctx context.Context, who caller, _ wire.None) (ca.Status, error) {
+		return after(ctx, s.Authority.SwitchCA(ctx, who.Origin))
+	})
+	call(t, wire.RetireCA, func(ctx context.Context, who caller, in wire.Retirement) (ca.Status, error) {
+		return after(ctx, s.Authority.RetireCA(ctx, who.Origin, in.CA, in.Force))
+	})
+	call(t, wire.PrepareSigner, func(ctx context.Context, who caller, in wire.NextSigner) (ca.Status, error) {
+		return after(ctx, s.Authority.PrepareSigner(ctx, who.Origin, in.Store, ports.KeyRef(in.Key)))
+	})
+	call(t, wire.SwitchSigner, func(ctx context.Context, who caller, _ wire.None) (ca.Status, error) {
+		return after(ctx, s.Authority.SwitchSigner(ctx, who.Origin))
+	})
+	call(t, wire.ShowPolicy, func(ctx context.Context, _ caller, _ wire.None) (wire.Rules, error) {
+		rules, err := s.Authority.CurrentRules(ctx)
+		return wire.Rules{Rules: rules}, err
+	})
+	call(t, wire.ApplyPolicy, func(ctx context.Context, who caller, in wire.NewRules) (wire.PolicyVersion, error) {
+		err := s.Authority.ApplyRules(ctx, who.Origin, in.Rules, in.Force)
+		return wire.PolicyVersion{Version: s.Authority.PolicyVersion()}, err
+	})
+	call(t, wire.RevokeCertificate, func(ctx context.Context, who caller, in wire.Serial) (wire.Serial, error) {
+		return in, s.Authority.RevokeCertificate(ctx, who.Origin, in.Serial)
+	})
+}

@@ -1,0 +1,75 @@
+package wire
+
+import (
+	"cyphers.example/scout/app/ca"
+	"cyphers.example/scout/domain/account"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/ports"
+)
+
+// The routes for CAs, signers, the policy and the Hubs' own certificates.
+var (
+	ShowAuthority = Call[None, ca.Status](Get("/v1/ca", account.Viewer))
+	RequestCA     = Call[NewKey, CSR](Post("/v1/ca/request"))
+	PrepareCA     = Call[NextCA, ca.Status](Post("/v1/ca/prepare"))
+	SwitchCA      = Call[None, ca.Status](Post("/v1/ca/switch"))
+	RetireCA      = Call[Retirement, ca.Status](Post("/v1/ca/retire"))
+
+	PrepareSigner = Call[NextSigner, ca.Status](Post("/v1/signer/prepare"))
+	SwitchSigner  = Call[None, ca.Status](Post("/v1/signer/switch"))
+
+	ShowPolicy  = Call[None, Rules](Get("/v1/policy", account.Viewer))
+	ApplyPolicy = Call[NewRules, PolicyVersion](Post("/v1/policy"))
+
+	RevokeCertificate = Call[Serial, Serial](Post("/v1/certificates/revoke"))
+)
+
+// NewKey says where to make a key. With no store, it is made beside the one that it will replace.
+type NewKey struct {
+	Store ports.KeyStore `json:"key_store,omitempty"`
+}
+
+// CSR is a certificate request for a key that the Hub has made.
+type CSR struct {
+	PEM string `json:"csr_pem"`
+}
+
+// NextCA is an issuing CA with its chain. Key is PEM or a pkcs11: URI, and empty if the Hub made it.
+type NextCA struct {
+	Chain string `json:"chain_pem"`
+	Key   string `json:"key,omitempty"`
+}
+
+// NextSigner is a key, as in NextCA, or else where to make one.
+type NextSigner struct {
+	NewKey
+	Key string `json:"key,omitempty"`
+}
+
+// Retirement picks a former CA, or with no fingerprint all of them.
+type Retirement struct {
+	CA    pki.Fingerprint `json:"ca_fingerprint,omitzero"`
+	Force bool            `json:"force,omitempty"`
+}
+
+// Rules are the part of the policy that an operator writes.
+type Rules struct {
+	Rules policy.Rules `json:"rules"`
+}
+
+// NewRules replace the policy's.
+type NewRules struct {
+	Rules policy.Rules `json:"rules"`
+	Force bool         `json:"force,omitempty"`
+}
+
+// PolicyVersion is that of the policy now in force.
+type PolicyVersion struct {
+	Version int64 `json:"policy_version"`
+}
+
+// Serial picks a certificate.
+type Serial struct {
+	Serial pki.Serial `json:"serial"`
+}

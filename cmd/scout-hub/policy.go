@@ -1,0 +1,90 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"cyphers.example/scout/adapters/adminapi/client"
+	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/domain/text"
+)
+
+// maxRulesFile leaves room for indentation. The Hub holds the signed policy to its own limit.
+const maxRulesFile = 4 * policy.MaxSize
+
+func policyCommand() *cobra.Command {
+	return group("policy", "Show or change whom Scouts accept on NATS", policyShow(), policyApply())
+}
+
+func policyShow() *cobra.Command {
+	return managed(&cobra.Command{
+		Use:     "show",
+		Short:   "Print the policy's rules, as JSON that apply takes back",
+		Example: "  scout-hub policy show > rules.json",
+	}, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
+		rules, err := client.Call(cmd.Context(), hub, wire.ShowPolicy, wire.None{})
+		if err != nil {
+			return err
+		}
+		return cli.PrintJSON(cmd, rules)
+	})
+}
+
+func policyApply() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "apply FILE",
+		Short: "Replace the policy's rules, and push them to every Scout",
+		Long: "Replace the policy's rules with those in a file, or with - on standard input. " +
+			"It refuses rules that would cut a Scout off from the Hub.",
+		Example: "  scout-hub policy apply rules.json",
+		Args:    cobra.ExactArgs(1),
+	}
+	force := cmd.Flags().Bool("force", false, "apply rules although they cut Scouts off from the Hub")
+	cli.PerInvocation(cmd.Flags(), "force")
+	return managed(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
+		rules, err := readRules(args[0], cmd.InOrStdin())
+		if err != nil {
+			return fault.Usage.Errorf("cannot read rules from %s: %w", args[0], err).Hint("start from what `scout-hub policy show` prints")
+		}
+		applied, err := client.Call(cmd.Context(), hub, wire.ApplyPolicy, wire.NewRules{Rules: rules, Force: *force})
+		if err != nil {
+			return err
+		}
+		return cli.Print(cmd, applied, cli.Line("The policy is now at version %d.", applied.Version))
+	})
+}
+
+func readRules(path string, from io.Reader) (policy.Rules, error) {
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		from = file
+	}
+	content, err := io.ReadAll(io.LimitReader(from, maxRulesFile+1))
+	if err != nil {
+		return nil, err
+	} else if len(content) > maxRulesFile {
+		return nil, errors.New("it is too large: a signed policy has at most 256 KiB")
+	}
+	var file wire.Rules
+	decoder := json.NewDecoder(bytes.NewReader(text.Decode(content)))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&file); err != nil {
+		return nil, err
+	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return nil, errors.New("something follows the closing brace")
+	}
+	return file.Rules, nil
+}
