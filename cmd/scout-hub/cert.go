@@ -19,7 +19,7 @@ func certRevoke() *cobra.Command {
 		Use:     "revoke SERIAL",
 		Short:   "Revoke a Hub's certificate, which that Hub then replaces",
 		Long:    "Revoke a Hub's certificate. `scout-hub ca status` shows the serials. For a Scout's, use `scout-hub agent revoke`.",
-		Example: "  scout-hub cert revoke 4f1c9a0e7b3d52c86e91d0a4",
+		Example: "  scout-hub cert revoke 40000000000000b225d50fb7f756338c",
 		Args: func(cmd *cobra.Command, args []string) (err error) {
 			if err = cobra.ExactArgs(1)(cmd, args); err == nil {
 				target.Serial, err = pki.ParseSerial(args[0])

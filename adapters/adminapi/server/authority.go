@@ -5,6 +5,7 @@ import (
 
 	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/app/ca"
+	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/ports"
 )
 
@@ -12,7 +13,7 @@ func (s Services) authorityRoutes(t *table) {
 	// after answers a change with where it leaves things.
 	after := func(ctx context.Context, err error) (ca.Status, error) {
 		if err != nil {
-			return ca.Status{}, err
+			return ca.Status{}, tellAdmin(err)
 		}
 		return s.Authority.Status(ctx)
 	}
@@ -21,7 +22,7 @@ func (s Services) authorityRoutes(t *table) {
 	})
 	call(t, wire.RequestCA, func(ctx context.Context, who caller, in wire.NewKey) (wire.CSR, error) {
 		request, err := s.Authority.RequestCA(ctx, who.Origin, in.Store)
-		return wire.CSR{PEM: string(request)}, err
+		return wire.CSR{PEM: string(request)}, tellAdmin(err)
 	})
 	call(t, wire.PrepareCA, func(ctx context.Context, who caller, in wire.NextCA) (ca.Status, error) {
 		return after(ctx, s.Authority.PrepareCA(ctx, who.Origin, []byte(in.Chain), ports.KeyRef(in.Key)))
@@ -49,4 +50,12 @@ func (s Services) authorityRoutes(t *table) {
 	call(t, wire.RevokeCertificate, func(ctx context.Context, who caller, in wire.Serial) (wire.Serial, error) {
 		return in, s.Authority.RevokeCertificate(ctx, who.Origin, in.Serial)
 	})
+}
+
+// tellAdmin passes on a device's error, which is otherwise kept from clients. It is most often a slip in what the admin typed.
+func tellAdmin(err error) error {
+	if kind := fault.KindOf(err); kind == fault.KeyStore || kind == fault.LocalState {
+		return fault.Usage.Errorf("on the Hub: %w", err).Code(fault.Conflict)
+	}
+	return err
 }
