@@ -23,21 +23,25 @@ type backend interface {
 }
 
 // Stores reaches every kind of store.
-type Stores struct{}
+type Stores struct{ token pkcs11.Store }
 
 var _ ports.Keys = (*Stores)(nil)
 
 // New returns the stores. It touches no device.
 func New() *Stores { return &Stores{} }
 
+// For returns the stores of a program with a data directory. A PIN that a token rejects is noted
+// there, so that restarting the program does not bring the token closer to locking.
+func For(dataDir string) *Stores { return &Stores{token: pkcs11.Store{NoteDir: dataDir}} }
+
 // Check reports whether a key-store string is well formed. It touches no device.
 func Check(store ports.KeyStore) error {
-	_, _, err := named(store)
+	_, _, err := New().named(store)
 	return err
 }
 
 // named returns the store that a string names, and the string without space around it.
-func named(store ports.KeyStore) (backend, ports.KeyStore, error) {
+func (s *Stores) named(store ports.KeyStore) (backend, ports.KeyStore, error) {
 	name := strings.TrimSpace(string(store))
 	store = ports.KeyStore(name)
 	switch {
@@ -46,17 +50,17 @@ func named(store ports.KeyStore) (backend, ports.KeyStore, error) {
 	case strings.HasPrefix(name, "tpm"):
 		return tpm.Store{}, store, tpm.Store{}.Check(store)
 	case strings.HasPrefix(name, "pkcs11"):
-		return pkcs11.Store{}, store, pkcs11.Store{}.Check(store)
+		return s.token, store, s.token.Check(store)
 	}
 	// The string is not echoed: a mistyped URI may hold a PIN.
 	return nil, store, fault.Usage.Errorf("unknown kind of key store").Hint("give file, tpm, tpm:?mode=sealed or a pkcs11: URI")
 }
 
 // holding returns the store that can read a key file.
-func holding(ref ports.KeyRef) backend {
+func (s *Stores) holding(ref ports.KeyRef) backend {
 	switch content := bytes.TrimSpace(text.Decode(ref)); {
 	case bytes.HasPrefix(content, []byte("pkcs11:")):
-		return pkcs11.Store{}
+		return s.token
 	case bytes.Contains(content, []byte("-----BEGIN TSS2 PRIVATE KEY-----")):
 		return tpm.Store{}
 	}
@@ -64,8 +68,8 @@ func holding(ref ports.KeyRef) backend {
 }
 
 // Create implements ports.Keys.
-func (*Stores) Create(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) (ports.Key, error) {
-	chosen, store, err := named(store)
+func (s *Stores) Create(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) (ports.Key, error) {
+	chosen, store, err := s.named(store)
 	if err != nil {
 		return nil, err
 	}
@@ -73,16 +77,16 @@ func (*Stores) Create(ctx context.Context, store ports.KeyStore, owner ports.Key
 }
 
 // Open implements ports.Keys. It also takes RSA and P-256 keys that other programs made.
-func (*Stores) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, error) {
-	return holding(ref).Open(ctx, ref)
+func (s *Stores) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, error) {
+	return s.holding(ref).Open(ctx, ref)
 }
 
 // Locate implements ports.Keys.
-func (*Stores) Locate(ref ports.KeyRef) (ports.KeyHome, error) { return holding(ref).Locate(ref) }
+func (s *Stores) Locate(ref ports.KeyRef) (ports.KeyHome, error) { return s.holding(ref).Locate(ref) }
 
 // List implements ports.Keys.
-func (*Stores) List(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) ([]ports.KeyRef, error) {
-	chosen, store, err := named(store)
+func (s *Stores) List(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) ([]ports.KeyRef, error) {
+	chosen, store, err := s.named(store)
 	if token, ok := chosen.(pkcs11.Store); ok && err == nil {
 		return token.List(ctx, store, owner)
 	}
@@ -91,7 +95,7 @@ func (*Stores) List(ctx context.Context, store ports.KeyStore, owner ports.KeyOw
 
 // Delete implements ports.Keys. Outside a token, a key goes with its key file.
 func (s *Stores) Delete(ctx context.Context, ref ports.KeyRef) error {
-	if token, ok := holding(ref).(pkcs11.Store); ok {
+	if token, ok := s.holding(ref).(pkcs11.Store); ok {
 		return token.Delete(ctx, ref)
 	}
 	_, err := s.Locate(ref)

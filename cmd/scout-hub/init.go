@@ -110,7 +110,7 @@ func caCSRCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		request, err := ca.Request(cmd.Context(), keystore.New(), ring, store, *name)
+		request, err := ca.Request(cmd.Context(), keystore.For(dir.Path()), ring, store, *name)
 		if err != nil {
 			return err
 		}

@@ -59,7 +59,7 @@ func (f siteFlags) find() (*site, error) {
 		return nil, err
 	}
 	database := cmp.Or(strings.TrimSpace(*f.database), strings.Join(overlay["database"], ""))
-	return &site{dir: dir, database: database, keys: keystore.New(), unlock: func() {}}, nil
+	return &site{dir: dir, database: database, keys: keystore.For(dir.Path()), unlock: func() {}}, nil
 }
 
 func (s *site) location() string { return cmp.Or(s.database, s.dir.Database()) }

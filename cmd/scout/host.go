@@ -89,7 +89,7 @@ func (h *host) config(dir ports.DataDir) agent.Config {
 	settings := h.Settings
 	settings.Profile.Hostname, _ = os.Hostname() // the Hub does without
 	return agent.Config{
-		Settings: settings, Dir: dir, Keys: keystore.New(),
+		Settings: settings, Dir: dir, Keys: keystore.For(h.DataDir),
 		Hub: enrollclient.Dialer{}, Broker: natsclient.Dialer{}, CRLs: pkiclient.CRLs{},
 		Now: time.Now, Uptime: uptime, Version: cli.Version(),
 		Installed: h.installExport, Doctor: h.answerDoctor,

@@ -76,7 +76,7 @@ func use[T any](ctx context.Context, s Store, p place, operation func(*token) (T
 			return result, err
 		}
 		defer m.calls.Release(maxCalls)
-		fresh, err := m.reconnect(p, tried)
+		fresh, err := m.reconnect(p, tried, notes(s.NoteDir))
 		if err == nil {
 			result, err = operation(fresh)
 		}
@@ -86,18 +86,18 @@ func use[T any](ctx context.Context, s Store, p place, operation func(*token) (T
 
 // reconnect returns a connection other than the one that failed. Of many callers that
 // saw the same failure, only the first makes one.
-func (m *module) reconnect(p place, failed *token) (*token, error) {
+func (m *module) reconnect(p place, failed *token, noted notes) (*token, error) {
 	if failed != nil && m.tokens[p] == failed {
 		m.restart()
 	}
 	if t := m.tokens[p]; t != nil {
 		return t, nil
 	}
-	t, err := m.connect(p)
+	t, err := m.connect(p, noted)
 	if err != nil && len(m.tokens) > 0 && fault.CodeOf(err) != fault.PINRejected {
 		// A running library may not notice a new token, and lets any PIN pass while logged in.
 		m.restart()
-		t, err = m.connect(p)
+		t, err = m.connect(p, noted)
 	}
 	if err == nil {
 		m.tokens[p] = t

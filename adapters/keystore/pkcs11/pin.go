@@ -45,7 +45,7 @@ func readPIN(path string) (pin, error) {
 }
 
 // mayLogIn keeps a retry loop from locking the token.
-func (m *module) mayLogIn(p place, try attempt, flags uint) error {
+func (m *module) mayLogIn(p place, try attempt, flags uint, noted notes) error {
 	switch {
 	case flags&p11.CKF_USER_PIN_LOCKED != 0:
 		return pinFault("%s has locked its PIN", p.name()).
@@ -53,7 +53,7 @@ func (m *module) mayLogIn(p place, try attempt, flags uint) error {
 	case flags&p11.CKF_USER_PIN_FINAL_TRY != 0:
 		return pinFault("%s has one try at its PIN left, which was not used", p.name()).
 			Hint("log in once by hand with `pkcs11-tool --module %s --login --list-objects`, and check %s", p.module, p.pinFile)
-	case m.rejected[try]:
+	case m.rejected[try] || noted.has(p, try):
 		return errRejected(p)
 	}
 	return nil
@@ -68,7 +68,7 @@ func isPINError(err error) bool {
 
 func errRejected(p place) error {
 	return pinFault("%s rejected the PIN in %s", p.name(), p.pinFile).
-		Hint("write the right PIN to that file; until it is saved again, the token is not asked again")
+		Hint("write the right PIN to that file; until it is saved or touched, the token is not asked again, even after a restart")
 }
 
 func pinFault(format string, args ...any) *fault.Error {

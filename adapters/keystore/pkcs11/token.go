@@ -24,7 +24,7 @@ type token struct {
 	pin     pin
 }
 
-func (m *module) connect(p place) (*token, error) {
+func (m *module) connect(p place, noted notes) (*token, error) {
 	slots, err := m.slots()
 	if err != nil {
 		return nil, err
@@ -39,7 +39,7 @@ func (m *module) connect(p place) (*token, error) {
 		return nil, err
 	}
 	try := attempt{info.Label, info.SerialNumber, pin}
-	if err := m.mayLogIn(p, try, info.Flags); err != nil {
+	if err := m.mayLogIn(p, try, info.Flags, noted); err != nil {
 		return nil, err
 	}
 	for _, other := range m.tokens {
@@ -53,6 +53,7 @@ func (m *module) connect(p place) (*token, error) {
 	})
 	if isPINError(err) {
 		m.rejected[try] = true
+		noted.add(p, try)
 		return nil, errRejected(p)
 	} else if err != nil {
 		return nil, err
