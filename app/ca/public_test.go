@@ -1,0 +1,104 @@
+package ca_test
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/x509"
+	"math/rand/v2"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/crypto/ocsp"
+
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/test/rig/forge"
+)
+
+var hashes = []crypto.Hash{crypto.SHA1, crypto.SHA256, crypto.SHA384, crypto.SHA512}
+
+func question(cert, issuer *x509.Certificate, hash crypto.Hash) []byte {
+	return must(ocsp.CreateRequest(cert, issuer, &ocsp.RequestOptions{Hash: hash}))
+}
+
+func TestARevocationShowsAtOnceInTheCRLAndInOCSP(t *testing.T) {
+	h := newHub(t)
+	issuer, doomed, spared := h.chain().CA(), h.enroll("doomed"), h.enroll("spared")
+	expect := func(cert *x509.Certificate, want pki.Verdict) {
+		t.Helper()
+		answered := pki.JudgeStaple(must(h.OCSP(t.Context(), h.Pins().CA, question(cert, issuer, crypto.SHA1))), cert, issuer, h.now())
+		if listed := h.listed(cert); answered != want || listed != want {
+			t.Errorf("%s: OCSP says %d and the CRL %d, want %d", cert.Subject, answered, listed, want)
+		}
+	}
+	expect(doomed, pki.Good)
+	h.revoke(doomed)
+	expect(doomed, pki.Revoked)
+	expect(spared, pki.Good)
+}
+
+func TestJunkRequestsCostNoSignature(t *testing.T) {
+	h := newHub(t)
+	pin, issuer, known := h.Pins().CA, h.chain().CA(), h.enroll("web")
+	foreign, random := forge.Root(t, "foreign").Cert, rand.NewChaCha8([32]byte{})
+	before := h.device.signatures.Load()
+	for i := range 200 {
+		noise := make([]byte, i)
+		_, _ = random.Read(noise)
+		for want, requests := range map[fault.Code][][]byte{
+			fault.Malformed: {noise},
+			fault.NotFound:  {question(&x509.Certificate{SerialNumber: pki.NewSerial(0).Int()}, issuer, crypto.SHA1), question(known, foreign, crypto.SHA1)},
+		} {
+			for _, request := range requests {
+				if _, err := h.OCSP(t.Context(), pin, request); fault.CodeOf(err) != want {
+					t.Fatalf("got %v, want %s", err, want)
+				}
+			}
+		}
+		_, err := h.CRL(t.Context(), pki.CertificateFingerprint(foreign))
+		fails(t, err, fault.Usage, "no such CA")
+	}
+	if signed := h.device.signatures.Load() - before; signed > 0 {
+		t.Errorf("%d signatures", signed)
+	}
+}
+
+func TestRepeatedRequestsAreAnsweredFromMemory(t *testing.T) {
+	h := newHub(t)
+	cert, before := h.enroll("web"), h.device.signatures.Load()
+	for i := range 200 {
+		must(h.OCSP(t.Context(), h.Pins().CA, question(cert, h.chain().CA(), hashes[i%len(hashes)])))
+	}
+	if signed := h.device.signatures.Load() - before; signed != int64(len(hashes)) {
+		t.Errorf("%d signatures for %d different questions", signed, len(hashes))
+	}
+
+	h.revoke(cert)
+	before = h.device.signatures.Load()
+	var askers sync.WaitGroup
+	for range 50 {
+		askers.Go(func() { _, _ = h.CRL(t.Context(), h.Pins().CA) })
+	}
+	askers.Wait()
+	if listed, signed := h.listed(cert), h.device.signatures.Load()-before; listed != pki.Revoked || signed != 1 {
+		t.Errorf("%d signatures for one new CRL, whose verdict is %d", signed, listed)
+	}
+}
+
+func TestFreshAnswersAreSignedAtABoundedRate(t *testing.T) {
+	h := newSite(t)
+	h.found(must(h.supply(company{key: must(ecdsa.GenerateKey(elliptic.P256(), nil))}.issue(t)))) // quick enough to reach the limit
+	request := question(h.enroll("web"), h.chain().CA(), crypto.SHA1)
+	before, start := h.device.signatures.Load(), time.Now()
+	for range 2000 {
+		h.skew.Add(int64(25 * time.Hour)) // so that no answer can be used twice
+		if _, err := h.OCSP(t.Context(), h.Pins().CA, request); fault.CodeOf(err) == fault.Throttled {
+			break
+		}
+	}
+	if signed, allowed := h.device.signatures.Load()-before, 201+int64(50*time.Since(start).Seconds()); signed > allowed {
+		t.Errorf("%d signatures, and the limit was %d", signed, allowed)
+	}
+}
