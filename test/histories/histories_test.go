@@ -1,0 +1,89 @@
+// Package histories drives the real Scout and Hub use cases, on SQLite and real data directories,
+// through random histories. Only the network and the clocks are simulated.
+//
+//	go test ./test/histories -run Histories -seeds 5000    more of them
+//	go test ./test/histories -run Histories -from 17 -seeds 1    one again
+package histories
+
+import (
+	"flag"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+var (
+	firstSeed = flag.Uint64("from", 1, "the first seed")
+	seeds     = flag.Uint64("seeds", 24, "how many histories to run")
+	keepGoing = flag.Bool("keep-going", false, "go on after a history has failed")
+)
+
+func TestMain(m *testing.M) {
+	slog.SetDefault(slog.New(slog.DiscardHandler))
+	os.Exit(m.Run())
+}
+
+func TestRandomHistoriesStrandNoHostAndAdmitNoDeadCertificate(t *testing.T) {
+	t.Parallel()
+	var (
+		mu      sync.Mutex
+		reached = map[string]int{}
+		taken   atomic.Uint64
+		workers sync.WaitGroup
+	)
+	for range flag.Lookup("test.parallel").Value.(flag.Getter).Get().(int) {
+		workers.Go(func() {
+			for n := taken.Add(1); n <= *seeds && (*keepGoing || !t.Failed()); n = taken.Add(1) {
+				seed := *firstSeed + n - 1
+				t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+					situations := play(t, seed)
+					mu.Lock()
+					defer mu.Unlock()
+					for situation := range situations {
+						reached[situation]++
+					}
+				})
+			}
+		})
+	}
+	workers.Wait()
+	var summary strings.Builder
+	for _, situation := range slices.Sorted(maps.Keys(reached)) {
+		fmt.Fprintf(&summary, "\n%6d  %s", reached[situation], situation)
+	}
+	t.Logf("histories with:%s", &summary)
+}
+
+// play returns the situations that the history reached.
+func play(t *testing.T, seed uint64) map[string]bool {
+	reached := map[string]bool{}
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{
+			t: t, ctx: t.Context(), born: time.Now().Round(0), reached: reached,
+			cas: map[string]pin{}, cloned: map[agentID]bool{}, switchedTo: map[pin]bool{},
+		}
+		w.hub, w.honest = &hub{w: w}, w.newHost()
+		defer func() {
+			w.honest.crash()
+			w.twin.crash()
+			w.hub.stop()
+		}()
+		w.found()
+		time.Sleep(60 * day) // so that a clock can go back, and the CA still be valid
+		w.hub.keepUp()
+		w.backUp()
+		w.invite()
+		if w.unfold(seed); !t.Failed() {
+			w.end()
+		}
+	})
+	return reached
+}
