@@ -21,14 +21,21 @@ TESTS ?= ./...
 # Debian keeps haproxy and nginx off an ordinary user's path.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build test lint demo man install dist clean
+.PHONY: build test faults lint demo man install dist clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
 test:
 	@test/install-tools.sh
-	go run ./test/run -race -tags man -timeout 30m $(TESTS)
+	go run ./test/run -race -count=1 -tags man -timeout 30m $(TESTS)
+
+# `make faults SEED=7` makes other random choices.
+SEED ?= 1
+faults:
+	@test/install-tools.sh
+	go test -count=1 -v -timeout 60m ./test/faults -full -seed $(SEED)
+	test/fuzz.sh
 
 lint: $(LINT_DIR)/golangci-lint
 	$< run --allow-serial-runners ./...
