@@ -197,7 +197,7 @@ func Vacant(home ports.HubHome) error {
 		return fault.LocalState.Errorf("%s belongs to a deployment, and the database holds none", home.Path()).
 			Hint("check --database. If the database is lost, use `scout-hub restore` with a new --data-dir")
 	}
-	return fault.LocalState.Errorf("a deployment was %w in %s", ports.ErrNotFound, home.Path()).
+	return fault.Usage.Errorf("a deployment was %w in %s", ports.ErrNotFound, home.Path()).
 		Hint("make one with `scout-hub init --host NAME`, or in a browser with `scout-hub serve --setup`; " +
 			"for one that exists, check --data-dir and --database")
 }

@@ -40,16 +40,14 @@ func backupCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	}
 	admin := adminFlags(cmd)
-	where := siteFlags{admin.dataDir, databaseFlag(cmd.Flags())}
+	database := databaseFlag(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if args[0] == "-" {
 			return fault.Usage.Errorf("a backup goes to a file, where it is checked before it counts").Hint("name a file")
 		}
-		if admin.url == "" && admin.user == "" {
-			if site, err := where.find(); err == nil && site.isIdle() {
-				defer site.close()
-				return backUpSite(cmd, args[0], site)
-			}
+		if site := admin.idleSite(*database); site != nil {
+			defer site.close()
+			return backUpSite(cmd, args[0], site)
 		}
 		hub, err := admin.connect(cmd)
 		if err != nil {
@@ -64,15 +62,6 @@ func backupCommand() *cobra.Command {
 			})
 	}
 	return cmd
-}
-
-// isIdle lets go of the lock at once: the database allows a Hub to start during a backup.
-func (s *site) isIdle() bool {
-	unlock, err := s.dir.Lock()
-	if err == nil {
-		unlock()
-	}
-	return err == nil
 }
 
 func backUpSite(cmd *cobra.Command, file string, site *site) error {

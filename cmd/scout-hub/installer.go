@@ -63,6 +63,11 @@ The URL and the pins come from the running Hub. With --hub-url, a Hub on this ho
 }
 
 func findDirections(cmd *cobra.Command, a *admin, hubURL string) (wire.Directions, error) {
+	if site := a.idleSite(""); site != nil && hubURL != "" {
+		defer site.close()
+		pins, err := site.inspect(cmd)
+		return wire.Directions{HubURL: hubURL, Pins: pins}, err
+	}
 	hub, err := a.connect(cmd)
 	if err != nil {
 		return wire.Directions{}, err

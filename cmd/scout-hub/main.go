@@ -4,6 +4,7 @@ package main
 
 import (
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -44,9 +45,14 @@ func dataDirFlag(flags *pflag.FlagSet) *string {
 	return flags.String("data-dir", defaultDataDir, "the Hub's data `directory`")
 }
 
-// group is a command that only holds others.
+// group is a command that only holds others. Its examples are the first of each.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: short}
+	var examples []string
+	for _, command := range commands {
+		first, _, _ := strings.Cut(command.Example, "\n")
+		examples = append(examples, first)
+	}
+	cmd := &cobra.Command{Use: name, Short: short, Example: strings.Join(examples, "\n")}
 	cmd.AddCommand(commands...)
 	return cmd
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"log/slog"
 	"net"
 	"sync"
@@ -25,7 +26,11 @@ func (h *hub) listen() (err error) {
 		// Every connection has deadlines of its own, so TCP keep-alives would only cost system calls.
 		listener, problem := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", addr)
 		if problem != nil {
-			err = fault.Usage.Errorf("--%s: %w", flag, problem).
+			kind := fault.LocalState // a port can come free, and an address come up
+			if _, malformed := errors.AsType[*net.AddrError](problem); malformed {
+				kind = fault.Usage
+			}
+			err = kind.Errorf("--%s: %w", flag, problem).
 				Hint("give a free HOST:PORT or :PORT of this machine; is another Hub running?")
 		}
 		return listener

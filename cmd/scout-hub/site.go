@@ -117,3 +117,18 @@ func (s *site) close() {
 	s.closeStore()
 	s.unlock()
 }
+
+// idleSite is the deployment on this host if no Hub serves it and no login was given, or nil.
+// It lets go of the lock at once, since the database allows a Hub to start beside a reader.
+func (a *admin) idleSite(database string) *site {
+	site, err := siteFlags{a.dataDir, &database}.find()
+	if err != nil || a.url != "" || a.user != "" {
+		return nil
+	}
+	unlock, err := site.dir.Lock()
+	if err != nil {
+		return nil
+	}
+	unlock()
+	return site
+}

@@ -78,7 +78,7 @@ func (p *program) dress() {
 	walk(root, p.prepare)
 
 	// These come afterwards, so that they work whatever state the config is in.
-	root.AddCommand(versionCommand())
+	root.AddCommand(versionCommand(root.Name()))
 	for _, extra := range extraCommands {
 		root.AddCommand(extra())
 	}

@@ -21,11 +21,12 @@ func Version() string {
 	return "devel"
 }
 
-func versionCommand() *cobra.Command {
+func versionCommand(program string) *cobra.Command {
 	return &cobra.Command{
-		Use:   "version",
-		Short: "Print the version",
-		Args:  noArguments,
+		Use:     "version",
+		Short:   "Print the version",
+		Example: "  " + program + " version --json",
+		Args:    noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			platform := runtime.GOOS + "/" + runtime.GOARCH
 			return Print(cmd, map[string]string{"version": Version(), "go": runtime.Version(), "platform": platform},
