@@ -3,18 +3,15 @@
 package client
 
 import (
-	"cmp"
 	"crypto/tls"
 	"crypto/x509"
-	"net"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
-	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/adapters/internal/dial"
+	"cyphers.example/scout/domain/endpoint"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
 )
@@ -71,7 +68,7 @@ func (c Config) trust(host string) *tls.Config {
 		config.InsecureSkipVerify = true // the pin takes the place of the usual check
 		config.VerifyConnection = func(state tls.ConnectionState) error {
 			if err := pki.VerifyAdmin(state.PeerCertificates, c.Pin, host, time.Now()); err != nil {
-				return fault.Trust.Errorf("the server at %s is not your Hub: %w", host, err)
+				return fault.Trust.Errorf("the server at %s is not trusted as your Hub: %w", host, err)
 			}
 			return nil
 		}
@@ -82,28 +79,12 @@ func (c Config) trust(host string) *tls.Config {
 
 // ParseURL reads the admin API's address. The scheme and the port may be left out.
 func ParseURL(text string) (*url.URL, error) {
-	text = strings.TrimSpace(text)
 	if !strings.Contains(text, "://") {
-		text = "https://" + text
+		text = endpoint.Admin.Scheme + "://" + strings.TrimSpace(text)
 	}
-	// The text is not echoed, since it may hold a password.
-	refuse := func(why string) (*url.URL, error) {
-		return nil, fault.Usage.Errorf("the admin URL %s", why).Hint("write it as https://hub.example.org:%s", wire.DefaultPort)
+	text, err := endpoint.Admin.Parse(text)
+	if err != nil {
+		return nil, fault.Usage.Errorf("--admin-url: %w", err)
 	}
-	parsed, err := url.Parse(text)
-	switch {
-	case err != nil || parsed.Hostname() == "":
-		return refuse("is malformed")
-	case parsed.Scheme != "https":
-		return refuse("must start with https://, since the admin API speaks only TLS")
-	case parsed.User != nil:
-		return refuse("cannot hold a login: that goes in --user and --password-file")
-	case strings.Trim(parsed.Path, "/") != "" || parsed.RawQuery != "" || parsed.Fragment != "":
-		return refuse("has only a host and a port")
-	}
-	port := cmp.Or(parsed.Port(), wire.DefaultPort)
-	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
-		return refuse("has a port outside 1 to 65535")
-	}
-	return &url.URL{Scheme: "https", Host: net.JoinHostPort(parsed.Hostname(), port)}, nil
+	return url.Parse(text)
 }

@@ -49,11 +49,6 @@ func Handler(services Services) http.Handler { return services.routes() }
 // Certificates picks the certificate for a client that named a pin, or the zero one.
 type Certificates func(named pki.Fingerprint) (*tls.Certificate, error)
 
-// Supplied serves one certificate to every client.
-func Supplied(certificate tls.Certificate) Certificates {
-	return func(pki.Fingerprint) (*tls.Certificate, error) { return &certificate, nil }
-}
-
 // Serve serves the admin API over TLS 1.3 until ctx ends, and closes the listener.
 func Serve(ctx context.Context, listener net.Listener, services Services, certificates Certificates) error {
 	return listen.Server{Handler: Handler(services), MaxBody: maxBody}.ServeTLS(ctx, listener, &tls.Config{

@@ -12,9 +12,6 @@ import (
 	"cyphers.example/scout/domain/account"
 )
 
-// DefaultPort is the admin API's.
-const DefaultPort = "7444"
-
 // Endpoint is where a route is, and who may call it.
 type Endpoint struct {
 	Method, Path string
