@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 
 	"github.com/spf13/cobra"
@@ -28,7 +29,9 @@ func serveCommand(users *configUsers) *cobra.Command {
 		options.boot.hasUsers = len(*users) > 0
 		options.boot.hubURL = func(host string) string { return options.hubURL(host, options.enrollAddr) }
 		site, err := options.boot.open(cmd)
-		if err != nil {
+		if errors.Is(err, context.Canceled) {
+			return nil // stopped while it waited for its setup
+		} else if err != nil {
 			return err
 		}
 		defer site.close()

@@ -131,7 +131,10 @@ func (h *hub) openServices(ctx context.Context, nodeSecret string) error {
 // openAdmin picks the admin API's certificates, and tells commands on this host how to reach it.
 func (h *hub) openAdmin(nodeSecret string) error {
 	public := adminapi.Certificates(h.Authority.Certificate)
-	if h.options.adminCert != "" || h.options.adminKey != "" {
+	if h.options.adminCert == "" && h.options.adminKey != "" {
+		return fault.Usage.Errorf("--admin-key is given without --admin-cert").Hint("give the certificate too, or neither to serve the Hub's own")
+	}
+	if h.options.adminCert != "" {
 		supplied := &suppliedCertificate{certFile: h.options.adminCert, keyFile: cmp.Or(h.options.adminKey, h.options.adminCert)}
 		if err := supplied.load(); err != nil {
 			return err
