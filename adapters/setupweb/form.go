@@ -68,7 +68,7 @@ func (v *visit) blankForm() *form {
 		},
 		TrustDomain: field{
 			Name: "trust_domain", Type: "text", Label: "Trust domain", Value: identity.DefaultTrustDomain,
-			Help: "The start of every identity, as in spiffe://scout.internal/agent/…. It cannot be changed later.",
+			Help: "Part of every host's identity. It cannot be changed later.",
 		},
 		CACert: field{Name: "ca_cert", Type: "file", Label: "CA certificate", Help: "PEM, with the rest of its chain in any order."},
 		CAKey: field{
@@ -125,7 +125,9 @@ func (f *form) read(r *http.Request, choice setup.Choice) setup.Choice {
 	}
 	if secret := strings.TrimSpace(r.PostFormValue(f.ClusterSecret.Name)); secret != "" && !f.ClusterSecret.Fixed {
 		choice.ClusterSecret = secret
-		f.ClusterSecret.Problem = problemOf(account.CheckClusterSecret(secret))
+		if f.ClusterSecret.Problem = problemOf(account.CheckClusterSecret(secret)); f.ClusterSecret.Problem != nil {
+			f.ClusterSecret.Problem.Hint = "Give a longer one, or none for a single Hub."
+		}
 	}
 	f.SecretsDropped = f.Upload && len(choice.Key) > 0 || choice.AdminPassword != "" || choice.ClusterSecret != ""
 	return choice
@@ -136,11 +138,19 @@ func (f *form) readCerts(r *http.Request) []*x509.Certificate {
 	if content == nil {
 		content = []byte(r.PostFormValue("kept_certs"))
 	}
+	if len(content) == 0 {
+		f.CACert.Problem = &problem{"There is no certificate to upload.", "Choose its file, or let the Hub generate a CA."}
+		return nil
+	}
 	certs, err := pki.ParseCertificates(content)
 	if f.CACert.Problem = problemOf(err); err == nil {
 		// Encoded afresh, since the file may hold the key too.
 		f.KeptCerts = string(pki.EncodeCertificates(certs...))
-		f.CACert.Help = "The file with “" + certs[0].Subject.CommonName + "” is kept. Choose another only to replace it."
+		var names []string
+		for _, cert := range certs {
+			names = append(names, "“"+cmp.Or(cert.Subject.CommonName, cert.Subject.String())+"”")
+		}
+		f.CACert.Help = "Kept from your last try: " + strings.Join(names, ", ") + ". Choose a file only to replace that."
 	}
 	return certs
 }

@@ -35,7 +35,7 @@ func ChainFor(key crypto.PublicKey, certs []*x509.Certificate) (Chain, error) {
 	holder := slices.IndexFunc(certs, func(cert *x509.Certificate) bool { return SameKey(cert.PublicKey, key) })
 	if holder < 0 {
 		return nil, fault.Usage.Errorf("the key does not match any certificate given").
-			Hint("give the certificate that was issued for this key")
+			Hint("give the key and the certificate that belong together")
 	}
 	return BuildChain(certs[holder], certs), nil
 }
