@@ -100,7 +100,7 @@ func (d Dir) Install(ctx context.Context, id ports.HostIdentity) error {
 
 // Verify fails unless Install has nothing left to do. It changes nothing.
 func (d Dir) Verify(id ports.HostIdentity) error {
-	const catchesUp = "`scout run` puts it right by itself, and its status or log says what stops it"
+	const catchesUp = "`systemctl restart scout` puts it right, or `scout status` then says what stops it"
 	if err := d.Check(); err != nil {
 		return err
 	}

@@ -37,7 +37,9 @@ func (a *Agent) commit(ctx context.Context, next ports.HostIdentity) error {
 		v.Close()
 	}
 	if err := a.tidy(ctx); err != nil {
-		a.health.set(CleanupFailed, err) // even if the caller just left, so that a check finishes it
+		if !a.health.has(ExportFailed) {
+			a.health.set(CleanupFailed, err) // even if the caller just left, so that a check finishes it
+		}
 		a.wake.raise()
 	}
 	return nil
@@ -107,13 +109,13 @@ func (a *Agent) tidy(ctx context.Context) (err error) {
 	}
 	if a.cfg.Installed != nil {
 		err = a.cfg.Installed(ctx, a.held.Load().HostIdentity)
-		a.note(ExportFailed, err)
-	}
-	if err == nil {
-		if err = a.sweep(ctx); err != nil {
-			err = fault.KindOf(err).Errorf("cannot delete old keys: %w", err).
-				Hint("Scout tries again; if that token is gone for good, delete %s", a.file(".key-stores"))
+		if a.note(ExportFailed, err); err != nil {
+			return err
 		}
+	}
+	if err = a.sweep(ctx); err != nil {
+		err = fault.KindOf(err).Errorf("cannot delete old keys: %w", err).
+			Hint("Scout tries again; if that token is gone for good, delete %s", a.file(".key-stores"))
 	}
 	a.untidy = err != nil
 	a.note(CleanupFailed, err)

@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"cyphers.example/scout/domain/fault"
@@ -86,7 +85,7 @@ func (d *doctor) testCertificate() {
 		return
 	}
 	h := &held{HostIdentity: d.Stored}
-	switch err := h.datesFault(d.cfg.Now()); {
+	switch _, err := h.datesFault(d.cfg.Now()); {
 	case err == nil:
 		d.pass(message.CertificateLink, "valid until %s, rotates after %s", stamp(h.Cert.NotAfter), stamp(h.rotateAfter()))
 	case h.validity().Covers(d.cfg.Now()):
@@ -94,16 +93,6 @@ func (d *doctor) testCertificate() {
 	default:
 		d.fail(message.CertificateLink, err)
 	}
-}
-
-// datesFault is the warning that status gives of the certificate's dates, if any.
-func (h *held) datesFault(now time.Time) error {
-	for _, w := range h.warnings(now) {
-		if slices.Contains([]message.WarningCode{CertificateExpired, CertificateTooEarly, RotationOverdue}, w.Code) {
-			return faultOf(w)
-		}
-	}
-	return nil
 }
 
 func (d *doctor) testPins() {

@@ -188,7 +188,7 @@ func TestATokenEndsUpWithOnlyTheKeysThatAreNeeded(t *testing.T) {
 
 	hookErr = errors.New("the reload failed")
 	must(t, h.rotate())
-	h.warns(agent.CleanupFailed)
+	h.warns(agent.ExportFailed)
 	holds(2)
 	hookErr = nil
 	must(t, cmp.Or(h.restart().open(), h.check()))

@@ -51,26 +51,32 @@ func (a *Agent) status(h *held) Status {
 
 // warnings are those that follow from the identity and the time alone.
 func (h *held) warnings(now time.Time) []message.Warning {
-	const rotates = "`scout run` rotates by itself when it can reach the Hub; `scout rotate` shows what stops it"
 	warnings := []message.Warning{}
 	add := func(code message.WarningCode, cause error) {
 		if cause != nil {
 			warnings = append(warnings, warning(code, cause))
 		}
 	}
-	switch {
-	case now.After(h.Cert.NotAfter):
-		add(CertificateExpired, fault.Trust.Errorf("the certificate expired at %s, and this clock says %s", stamp(h.Cert.NotAfter), stamp(now)).Hint(rotates))
-	case now.Before(h.Cert.NotBefore):
-		add(CertificateTooEarly, pki.CheckCurrent("the certificate", h.Cert, now))
-	case now.After(h.rotateAfter().Add(h.validity().CheckInterval())):
-		add(RotationOverdue, fault.Trust.Errorf("rotation has been due since %s", stamp(h.rotateAfter())).Hint(rotates))
-	}
+	add(h.datesFault(now))
 	add(PolicyBlocks, h.permitsNATS(now))
 	if h.State.CA.IsZero() {
 		add(PinsNotStored, fault.Trust.Errorf("state.json has no pins, so the CA in ca.crt is trusted as it stands").Hint("the next rotation stores them"))
 	}
 	return warnings
+}
+
+// datesFault needs only the certificate.
+func (h *held) datesFault(now time.Time) (message.WarningCode, error) {
+	const rotates = "`scout run` rotates by itself when it can reach the Hub; `scout rotate` shows what stops it"
+	switch {
+	case now.After(h.Cert.NotAfter):
+		return CertificateExpired, fault.Trust.Errorf("the certificate expired at %s, and this clock says %s", stamp(h.Cert.NotAfter), stamp(now)).Hint(rotates)
+	case now.Before(h.Cert.NotBefore):
+		return CertificateTooEarly, pki.CheckCurrent("the certificate", h.Cert, now)
+	case now.After(h.rotateAfter().Add(h.validity().CheckInterval())):
+		return RotationOverdue, fault.Trust.Errorf("rotation has been due since %s", stamp(h.rotateAfter())).Hint(rotates)
+	}
+	return "", nil
 }
 
 // Healthy fails unless the Scout is running, connected and free of warnings.

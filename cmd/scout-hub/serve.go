@@ -25,7 +25,8 @@ func serveCommand(users *configUsers) *cobra.Command {
   scout-hub serve --public-url https://hub.example.org:443 --metrics-addr 127.0.0.1:9744`,
 	}
 	options := serveFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		defer func() { err = systemd.Restartable(err) }()
 		options.boot.hasUsers = len(*users) > 0
 		options.boot.hubURL = func(host string) string { return options.hubURL(host, options.enrollAddr) }
 		site, err := options.boot.open(cmd)

@@ -46,7 +46,7 @@ func (h *host) exportDir() exportdir.Dir {
 
 func (h *host) checkExportFlags() error {
 	if h.export.Path == "" && (h.export.Group != "" || len(h.export.Reload.Argv) > 0) {
-		return fault.Usage.Errorf("--export-group and --reload-command need --export-dir").Hint("name the directory, such as /var/lib/scout/identity")
+		return fault.Usage.Errorf("--export-group and --reload-command need --export-dir").Hint("name the directory, such as /var/lib/scout/export")
 	}
 	return nil
 }

@@ -30,9 +30,9 @@ Given the flags of "scout enroll", it enrolls first, and waits for a Hub that is
 		if err := h.prepare(cmd, token, false); err != nil {
 			return err
 		}
-		return h.withLock(cmd.Context(), h.refuseBesideRun(cmd.Context()), func(scout *agent.Agent) error {
+		return systemd.Restartable(h.withLock(cmd.Context(), h.refuseBesideRun(cmd.Context()), func(scout *agent.Agent) error {
 			return h.run(cmd.Context(), scout, metricsAddr)
-		})
+		}))
 	}
 	return cmd
 }
