@@ -57,6 +57,7 @@ define lay_out
 	install -D -m 644 $$from/sysusers.conf "$$to/lib/sysusers.d/$$p.conf"; \
 	install -D -m 644 $$from/tmpfiles.conf "$$to/lib/tmpfiles.d/$$p.conf"; \
 	install -D -m 644 $$from/config.toml "$$to/share/doc/$$p/config.toml"; \
+	$(if $(filter scout-hub,$(1)),install -D -m 644 $$from/alerts.yml "$$to/share/$$p/alerts.yml";) \
 	mkdir -p "$$to/lib/systemd/system" "$$to/share/man/man1" "$$to/share/zsh/$(4)" \
 		"$$to/share/bash-completion/completions" "$$to/share/fish/vendor_completions.d"; \
 	sed "s|^ExecStart=/usr/|ExecStart=$(3)/|" $$from/$$p.service >"$$to/lib/systemd/system/$$p.service"; \

@@ -3,11 +3,13 @@ package main
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"cyphers.example/scout/adapters/metrics"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
 )
@@ -30,6 +32,9 @@ func (h *hub) serveMetrics(ctx context.Context) error {
 		func() int64 { return h.Authority.Snapshot().SigningFailures })
 	metrics.Timestamp(r, "scout_hub_ca_expiry_timestamp_seconds", "When the current CA's chain ends.",
 		func() time.Time { return h.Authority.Snapshot().CAExpiry })
+	metrics.GaugeBy(r, "scout_hub_warning", "1 for each warning that stands.", "code", func() map[message.WarningCode]int {
+		return message.Standing(slices.Concat(h.Authority.Warnings(), h.Auth.Warnings(), h.Upkeep.Warnings()))
+	})
 
 	return metrics.Serve(ctx, h.listeners.metrics, r, h.ready)
 }

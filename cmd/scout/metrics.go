@@ -54,11 +54,7 @@ func scoutMetrics(scout *agent.Agent) *metrics.Registry {
 	metrics.Timestamp(r, "scout_rotate_after_timestamp_seconds", "When the certificate is due to be replaced.", func() time.Time { return scout.Status().RotateAfter })
 	metrics.Timestamp(r, "scout_policy_expiry_timestamp_seconds", "When the policy in force ends.", func() time.Time { return scout.Status().PolicyExpiresAt })
 	metrics.GaugeBy(r, "scout_warning", "1 for each warning that stands.", "code", func() map[message.WarningCode]int {
-		standing := map[message.WarningCode]int{}
-		for _, warning := range scout.Status().Warnings {
-			standing[warning.Code] = 1
-		}
-		return standing
+		return message.Standing(scout.Status().Warnings)
 	})
 	return r
 }

@@ -22,6 +22,15 @@ type Warning struct {
 	Hint    string      `json:"hint,omitempty"`
 }
 
+// Standing has a 1 for each code among the warnings.
+func Standing(warnings []Warning) map[WarningCode]int {
+	standing := map[WarningCode]int{}
+	for _, warning := range warnings {
+		standing[warning.Code] = 1
+	}
+	return standing
+}
+
 // ProcessID is random for each run of Scout. Two that alternate betray a clone.
 type ProcessID string
 

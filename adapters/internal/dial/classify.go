@@ -49,13 +49,15 @@ func Classify(addr string, err error) error {
 		return fault.Transport.Errorf("the server at %s is probably not speaking TLS: it answered in plain text", addr).Hint(portHint)
 	case inHandshake && cut(err):
 		return fault.Transport.Errorf("the server at %s is probably not speaking TLS: it hung up during the handshake", addr).
-			Hint(portHint + ". A load balancer with no Hub behind it does the same")
+			Hint(portHint + ". A firewall, or a load balancer with no Hub behind it, does the same")
 	case operation(err) == "remote error" && strings.HasSuffix(err.Error(), "tls: internal error"):
 		// The only way that a Hub can say "busy" before the handshake.
 		return fault.Unreachable.Errorf("the server at %s cannot take a connection right now: %w", addr, cause).
 			Hint("try again shortly; if it lasts, see the Hub's log")
 	case cut(err):
-		return fault.Unreachable.Errorf("the connection to %s was lost before its reply: %w", addr, cause).Hint("try again")
+		return fault.Unreachable.Errorf("the connection to %s was lost before its reply: %w", addr, cause).Hint("try again; if it lasts, " + reachHint)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fault.Unreachable.Errorf("cannot reach %s: %w", addr, timedOut{err}).Hint(reachHint)
 	case unreachable(err):
 		return fault.Unreachable.Errorf("cannot reach %s: %w", addr, cause).Hint(reachHint)
 	case errors.Is(err, nats.ErrAuthorization), errors.Is(err, nats.ErrAuthExpired), errors.Is(err, nats.ErrAuthRevoked):
@@ -73,6 +75,12 @@ type printable struct{ error }
 
 func (e printable) Error() string { return text.Printable(e.error.Error()) }
 func (e printable) Unwrap() error { return e.error }
+
+// timedOut says in plain words what a context's deadline means.
+type timedOut struct{ error }
+
+func (timedOut) Error() string   { return "no answer in time" }
+func (e timedOut) Unwrap() error { return e.error }
 
 func is[E error](err error) bool {
 	_, ok := errors.AsType[E](err)
