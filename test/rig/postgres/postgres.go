@@ -95,7 +95,7 @@ func (s *Server) Resume() {
 			s.t.Fatalf("PostgreSQL ended:\n%s", said)
 		default:
 		}
-		return run(s.url("admin", "postgres"), "SELECT") == nil
+		return run(s.AdminURL(), "SELECT") == nil
 	})
 }
 
@@ -116,9 +116,12 @@ func (s *Server) end(how syscall.Signal) {
 func (s *Server) NewDatabase(t testing.TB) string {
 	t.Helper()
 	name := "scout_" + strings.ToLower(rand.Text()[:8])
-	Exec(t, s.url("admin", "postgres"), fmt.Sprintf("CREATE USER %s PASSWORD '%s'", name, s.password), fmt.Sprintf("CREATE DATABASE %[1]s OWNER %[1]s", name))
+	Exec(t, s.AdminURL(), fmt.Sprintf("CREATE USER %s PASSWORD '%s'", name, s.password), fmt.Sprintf("CREATE DATABASE %[1]s OWNER %[1]s", name))
 	return s.url(name, name)
 }
+
+// AdminURL is the superuser's.
+func (s *Server) AdminURL() string { return s.url("admin", "postgres") }
 
 func (s *Server) url(user, database string) string {
 	return fmt.Sprintf("postgres://%s:%s@%s/%s", user, s.password, s.Addr, database)

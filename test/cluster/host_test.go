@@ -1,0 +1,126 @@
+package cluster
+
+import (
+	"context"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	enrollclient "cyphers.example/scout/adapters/enrollapi/client"
+	natsclient "cyphers.example/scout/adapters/nats/client"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
+)
+
+// host makes single calls with Scout's clients, so that a test picks the Hub for each. It trusts any.
+type host struct {
+	ports.Handshake
+	id    identity.AgentID
+	token lineage.Token
+}
+
+func stranger() host {
+	return host{Handshake: ports.Handshake{Verify: func([]*x509.Certificate, []byte) error { return nil }}}
+}
+
+// application is a request for a certificate, which can be repeated.
+type application struct {
+	message.EnrollRequest
+	from host
+	key  crypto.Signer
+}
+
+func (h host) apply(token lineage.Token, key crypto.Signer) application {
+	return application{message.EnrollRequest{CSR: string(must(pki.NewRequest("host", key))), Token: token}, h, key}
+}
+
+func newKey() crypto.Signer { return must(ecdsa.GenerateKey(elliptic.P384(), rand.Reader)) }
+
+func apply(token string) application { return stranger().apply(lineage.Token(token), newKey()) }
+
+func (h host) dial(addr string) ports.HubLine {
+	return enrollclient.Dialer{}.Dial("https://"+addr, h.Handshake)
+}
+
+func (a application) send(ctx context.Context, addr string) (host, error) {
+	line := a.from.dial(addr)
+	defer line.Close()
+	reply, err := line.Enroll(ctx, a.EnrollRequest)
+	if err != nil {
+		return host{}, err
+	}
+	h := stranger()
+	h.id, h.token, h.Key, h.Cert = reply.AgentID, reply.ReEnrollmentToken, a.key, must(pki.ParseCertificates([]byte(reply.Certificate)))[0]
+	return h, nil
+}
+
+func (a application) granted(t *testing.T, addr string) host {
+	t.Helper()
+	h, err := a.send(t.Context(), addr)
+	if err != nil {
+		t.Fatalf("%s: %v", addr, err)
+	}
+	return h
+}
+
+func (h host) policy(ctx context.Context, addr string) (message.SignedPolicy, error) {
+	line := h.dial(addr)
+	defer line.Close()
+	return line.Policy(ctx)
+}
+
+func (h host) link(t *testing.T, to *hub) ports.BrokerLink {
+	t.Helper()
+	link, err := natsclient.Dialer{}.Connect(t.Context(), "tls://"+to.NATSAddr, h.id, h.Handshake)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(link.Close)
+	return link
+}
+
+func trustAny(certs ...tls.Certificate) *tls.Config {
+	return &tls.Config{InsecureSkipVerify: true, Certificates: certs}
+}
+
+// served is a port's certificate and staple.
+func served(addr string) (*x509.Certificate, []byte) {
+	conn := must(tls.Dial("tcp", addr, trustAny()))
+	defer conn.Close()
+	return conn.ConnectionState().PeerCertificates[0], conn.OCSPResponse()
+}
+
+func logIn(t *testing.T, addr, user string) (*nats.Conn, error) {
+	conn, err := nats.Connect("tls://"+addr, nats.Secure(trustAny()), nats.UserInfo(user, password), nats.NoReconnect(), nats.Timeout(rig.Patience))
+	if err == nil {
+		t.Cleanup(conn.Close)
+	}
+	return conn, err
+}
+
+// insist repeats a request until there is a verdict, or ctx ends.
+func (a application) insist(ctx context.Context, addr string) (host, error) {
+	for {
+		h, err := a.send(ctx, addr)
+		if err == nil || fault.KindOf(err) == fault.Denied {
+			return h, err
+		}
+		select {
+		case <-ctx.Done():
+			return h, err
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
