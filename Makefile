@@ -18,10 +18,14 @@ PACKAGE_VERSION = $(shell echo '$(VERSION)' | sed -E \
 # What `make test` runs, as arguments to `go test`.
 TESTS ?= ./...
 
+# Which benchmarks `make bench` runs, and the sizes that test/bench takes, as in SIZES='-scouts 1000'.
+BENCH ?= .
+SIZES ?=
+
 # Debian keeps haproxy and nginx off an ordinary user's path.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build test faults lint demo man install dist clean
+.PHONY: build test faults bench lint demo man install dist clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -36,6 +40,12 @@ faults:
 	@test/install-tools.sh
 	go test -count=1 -v -timeout 60m ./test/faults -full -seed $(SEED)
 	test/fuzz.sh
+
+# One package at a time, since each needs the cores to itself.
+bench:
+	@test/install-tools.sh
+	go test -p 1 -run '^$$' -bench '$(BENCH)' $$(grep -rl --include='*_test.go' --exclude-dir=bench '^func Benchmark' . | xargs dirname | sort -u)
+	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 30m ./test/bench $(SIZES)
 
 lint: $(LINT_DIR)/golangci-lint
 	$< run --allow-serial-runners ./...
