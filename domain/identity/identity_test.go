@@ -114,3 +114,17 @@ func TestOnlyAnAgentsNameComesApart(t *testing.T) {
 		}
 	}
 }
+
+func TestAnIDIsReadUpToItsLimitAndNoFurther(t *testing.T) {
+	for length, want := range map[int]bool{0: false, 253: true, 254: false} {
+		if _, err := identity.ParseAgentID(strings.Repeat("東", length)); (err == nil) != want {
+			t.Errorf("an id of %d characters: %v", length, err)
+		}
+	}
+	for length, want := range map[int]bool{63: true, 64: false} {
+		uri := spiffeid.RequireFromString("spiffe://scout.internal/agent/web/" + strings.Repeat("a", length))
+		if _, _, ok := identity.AgentOf(uri); ok != want {
+			t.Errorf("a SPIFFE name with an id of %d characters is read: %t", length, ok)
+		}
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"encoding/base32"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"cyphers.example/scout/domain/fault"
 )
@@ -23,10 +24,13 @@ const DefaultSegment Segment = "default"
 // ReportKind names one sort of report. The Hub keeps an agent's latest of each.
 type ReportKind string
 
+// Lengths are checked apart: a counted repeat compiles to that many copies, megabytes of them here.
+const maxWord, maxAgentID = 63, 253
+
 var (
-	word = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
+	word = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
 	// Scout assumes nothing of an id except that it cannot change a subject's meaning.
-	subjectToken = regexp.MustCompile(`^[^\s\pC.*>]{1,253}$`)
+	subjectToken = regexp.MustCompile(`^[^\s\pC.*>]+$`)
 )
 
 // DeriveAgentID makes the id that belongs to a seed.
@@ -37,7 +41,7 @@ func DeriveAgentID(seed []byte) AgentID {
 
 // ParseAgentID checks an id that came from outside.
 func ParseAgentID(text string) (AgentID, error) {
-	if !subjectToken.MatchString(text) {
+	if utf8.RuneCountInString(text) > maxAgentID || !subjectToken.MatchString(text) {
 		return "", fault.Usage.Errorf("%.80q is not an agent id", text).Hint("`scout-hub agent list` shows the ids")
 	}
 	return AgentID(text), nil
@@ -56,8 +60,10 @@ func ParseReportKind(text string) (ReportKind, error) {
 	return parseWord[ReportKind]("report kind", text)
 }
 
+func isWord(text string) bool { return len(text) <= maxWord && word.MatchString(text) }
+
 func parseWord[T ~string](what, text string) (T, error) {
-	if !word.MatchString(text) {
+	if !isWord(text) {
 		return "", fault.Usage.Errorf("%.80q is not a %s", text, what).Code(fault.Malformed).
 			Hint("use 1 to 63 characters from A-Z, a-z, 0-9, _ and -")
 	}

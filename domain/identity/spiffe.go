@@ -41,7 +41,7 @@ func AgentURI(domain spiffeid.TrustDomain, segment Segment, id AgentID) spiffeid
 // AgentOf takes an agent's name apart.
 func AgentOf(uri spiffeid.ID) (segment Segment, id AgentID, ok bool) {
 	parts := strings.Split(uri.Path(), "/")
-	if len(parts) != 4 || parts[1] != "agent" || !word.MatchString(parts[2]) || !word.MatchString(parts[3]) {
+	if len(parts) != 4 || parts[1] != "agent" || !isWord(parts[2]) || !isWord(parts[3]) {
 		return "", "", false
 	}
 	return Segment(parts[2]), AgentID(parts[3]), true

@@ -6,20 +6,19 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"iter"
-	"regexp"
 	"strings"
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/text"
 )
 
-// lineStart matches a line break and the indent that YAML or a mail client puts after it.
-var lineStart = regexp.MustCompile(`(\r\n?|\n|^)[ \t]*`)
-
 // blocks yields each PEM block, whatever the line ends and the text around them.
 func blocks(content []byte) iter.Seq[*pem.Block] {
 	return func(yield func(*pem.Block) bool) {
-		rest := lineStart.ReplaceAll(text.Decode(content), []byte("\n"))
+		rest := make([]byte, 0, len(content)+1)
+		for line := range bytes.FieldsFuncSeq(text.Decode(content), func(r rune) bool { return r == '\r' || r == '\n' }) {
+			rest = append(append(rest, bytes.TrimLeft(line, " \t")...), '\n') // YAML and mail clients indent
+		}
 		for {
 			var block *pem.Block
 			if block, rest = pem.Decode(rest); block == nil || !yield(block) {
