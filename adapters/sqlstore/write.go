@@ -10,7 +10,12 @@ import (
 	"cyphers.example/scout/domain/fault"
 )
 
-const maxBatch = 128
+const (
+	maxBatch = 128
+	// crowdedPace is the least time from one commit to the next while writes overlap. A sync costs
+	// more CPU than the rows in it, and a fast disk would otherwise get one for nearly every write.
+	crowdedPace = 10 * time.Millisecond
+)
 
 // write is one caller's part of a transaction.
 type write struct {
@@ -49,6 +54,7 @@ func (s *Store) write(ctx context.Context, apply func(*session) error) error {
 }
 
 // commitWrites runs until Close. What queues up during one commit makes the next batch.
+// A caller that has the store to itself never waits.
 func (s *Store) commitWrites(writer *session) {
 	defer close(s.stopped)
 	defer writer.disconnect()
@@ -61,8 +67,12 @@ func (s *Store) commitWrites(writer *session) {
 			for len(batch) < maxBatch && len(s.writes) > 0 {
 				batch = append(batch, <-s.writes)
 			}
+			began, crowded := time.Now(), len(batch) > 1 && len(batch) < maxBatch
 			for len(batch) > 0 {
 				batch = writer.commit(batch)
+			}
+			if crowded {
+				time.Sleep(crowdedPace - time.Since(began))
 			}
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"runtime"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -51,6 +52,10 @@ func serveCommand(users *configUsers) *cobra.Command {
 
 // serve runs every port and loop until ctx ends or one of the ports fails.
 func (h *hub) serve(ctx context.Context) error {
+	// A small Hub would collect its garbage every few dozen handshakes. The collector paces itself
+	// by the heap, and counts this, which is never touched and so takes no memory itself.
+	defer runtime.KeepAlive(make([]byte, 16<<20))
+
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return enrollapi.Serve(ctx, h.listeners.enroll, h.Enrollment, h.Authority.Certificate) })
 	group.Go(func() error { return h.broker.Serve(ctx, h.Fleet) })
