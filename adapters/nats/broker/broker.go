@@ -80,6 +80,8 @@ func (c Config) options(door *door) (*server.Options, error) {
 		// A low limit would let idle connections keep everyone else out. They time out instead.
 		MaxConn:      1 << 20,
 		PingInterval: 30 * time.Second,
+		// The usual first ping, after 2 s, would reach a client that still waits to be admitted, and nats.go then gives up.
+		DisableShortFirstPing: true,
 		// Kept only for the monitoring port, which is off.
 		MaxClosedClients: 1,
 	}

@@ -84,6 +84,16 @@ func TestOnlyAnEnrolledCertificateOrAPasswordGetsIn(t *testing.T) {
 	h.connect(good)
 }
 
+func TestAClientThatIsSlowToBeAdmittedStillGetsIn(t *testing.T) {
+	t.Parallel()
+	h := newHub(t)
+	a := h.enroll("a")
+	h.store.afterFamily.Store(new(func() { time.Sleep(3 * time.Second) }))
+	if _, err := h.dial(clientTLS(a.cert)); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestNoSessionIsResumed(t *testing.T) {
 	h := newHub(t)
 	config := clientTLS(h.enroll("a").cert)
