@@ -38,7 +38,7 @@ func (a *Agent) Check(ctx context.Context) error {
 
 func (a *Agent) check(ctx context.Context) error {
 	h := a.held.Load()
-	due := h.due(a.cfg.Now())
+	due := h.due(a.cfg.Now()) || a.rotationBegun()
 	v, err := a.routineVisit(ctx, h)
 	if err != nil {
 		return err
@@ -58,6 +58,12 @@ func (a *Agent) check(ctx context.Context) error {
 	// However wrong the wall clock is, it cannot make this a loop.
 	a.restUntil.Store(int64(a.cfg.Uptime() + a.held.Load().validity().CheckInterval()))
 	return nil
+}
+
+// rotationBegun reports whether a rotation was cut off, even one that was asked for and is not due.
+func (a *Agent) rotationBegun() bool {
+	pending, err := a.cfg.Dir.Pending(defaultSlot)
+	return err == nil && pending.Ref != nil
 }
 
 func (a *Agent) rotate(ctx context.Context, v *visit, store ports.KeyStore) error {
