@@ -68,10 +68,6 @@ func Diagnose(ctx context.Context, cfg Config, survey Survey) message.Diagnosis 
 	return diagnosis
 }
 
-func faultOf(w message.Warning) error {
-	return kindOfWarning(w.Code).Errorf("%s", w.Message).Hint("%s", w.Hint)
-}
-
 // Why a link is skipped.
 const (
 	needsFiles    = "needs the files"

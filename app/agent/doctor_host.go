@@ -145,9 +145,9 @@ func (d *doctor) testService() {
 	for _, w := range d.Service.Warnings {
 		switch w.Code {
 		case RotationFailed, StorageFailed, CleanupFailed, ExportFailed, NotEnrolled:
-			d.fail(message.ServiceLink, faultOf(w))
+			d.fail(message.ServiceLink, w.Err())
 		case PolicyRefused, RevocationUnknown, NotConnected:
-			d.warn(message.ServiceLink, faultOf(w))
+			d.warn(message.ServiceLink, w.Err())
 		}
 	}
 	switch {

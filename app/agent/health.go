@@ -80,11 +80,7 @@ func (h *health) warnings() []message.Warning {
 	defer h.mu.Unlock()
 	warnings := []message.Warning{}
 	for _, code := range slices.Sorted(maps.Keys(h.causes)) {
-		warnings = append(warnings, warning(code, h.causes[code]))
+		warnings = append(warnings, message.WarningOf(code, h.causes[code]))
 	}
 	return warnings
-}
-
-func warning(code message.WarningCode, cause error) message.Warning {
-	return message.Warning{Code: code, Message: cause.Error(), Hint: fault.HintOf(cause)}
 }

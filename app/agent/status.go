@@ -54,7 +54,7 @@ func (h *held) warnings(now time.Time) []message.Warning {
 	warnings := []message.Warning{}
 	add := func(code message.WarningCode, cause error) {
 		if cause != nil {
-			warnings = append(warnings, warning(code, cause))
+			warnings = append(warnings, message.WarningOf(code, cause))
 		}
 	}
 	add(h.datesFault(now))
@@ -84,23 +84,12 @@ func (s Status) Healthy() error {
 	switch {
 	case len(s.Warnings) > 0:
 		first := s.Warnings[0]
-		return kindOfWarning(first.Code).Errorf("unhealthy: %s", first.Message).Hint("%s", first.Hint)
+		first.Message = "unhealthy: " + first.Message
+		return first.Err()
 	case !s.Running:
 		return fault.Unreachable.Errorf("unhealthy: `scout run` is not running").Hint("start it: `systemctl start scout`")
 	case !s.Connected:
 		return fault.Unreachable.Errorf("unhealthy: not connected to the Hub yet").Hint("check again shortly")
 	}
 	return nil
-}
-
-func kindOfWarning(code message.WarningCode) fault.Kind {
-	switch code {
-	case CertificateExpired, CertificateTooEarly, PolicyBlocks, PolicyRefused, RevocationUnknown, PinsNotStored:
-		return fault.Trust
-	case KeyStoreFailed:
-		return fault.KeyStore
-	case StorageFailed, CleanupFailed, ExportFailed:
-		return fault.LocalState
-	}
-	return fault.Unreachable
 }

@@ -114,7 +114,7 @@ func (h *host) verifyExport(id ports.HostIdentity) error {
 func (h *host) withExportWarning(status agent.Status) agent.Status {
 	id, _ := statedir.Peek(h.DataDir) // status has just read it
 	if err := h.verifyExport(id); err != nil {
-		status.Warnings = append(status.Warnings, message.Warning{Code: agent.ExportFailed, Message: err.Error(), Hint: fault.HintOf(err)})
+		status.Warnings = append(status.Warnings, message.WarningOf(agent.ExportFailed, err))
 	}
 	return status
 }

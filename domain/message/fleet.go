@@ -1,6 +1,7 @@
 package message
 
 import (
+	"cmp"
 	"encoding/json"
 	"time"
 
@@ -20,6 +21,18 @@ type Warning struct {
 	Code    WarningCode `json:"code"`
 	Message string      `json:"message"`
 	Hint    string      `json:"hint,omitempty"`
+	// Kind is set if the warning comes from an error.
+	Kind fault.Kind `json:"exit_code,omitempty"`
+}
+
+// WarningOf makes a warning of an error.
+func WarningOf(code WarningCode, cause error) Warning {
+	return Warning{Code: code, Message: cause.Error(), Hint: fault.HintOf(cause), Kind: fault.KindOf(cause)}
+}
+
+// Err is the error that the warning was made of.
+func (w Warning) Err() error {
+	return cmp.Or(w.Kind, fault.Internal).Errorf("%s", w.Message).Hint("%s", w.Hint)
 }
 
 // Standing has a 1 for each code among the warnings.

@@ -126,6 +126,7 @@ func testDebs(t *testing.T, dist string) {
 		}
 	}
 	wantManuals(t, h.path("usr"), "vendor-completions")
+	wantAll(t, read(h.path("usr/share/scout-hub/alerts.yml")), "alert: ScoutRotationOverdue")
 
 	hub := wantWorkingPrograms(t, h.path("usr"), "--config", h.path("etc/scout-hub/config.toml"))
 	hub.Do("agent", "list", "--user", "scout", "--password", "scout").Fails(fault.Denied)

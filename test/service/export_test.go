@@ -74,6 +74,10 @@ func TestTheExportFollowsTheIdentityFromEnrollmentToReset(t *testing.T) {
 		t.Errorf("%+v", diagnosis)
 	}
 
+	withoutSettings := scout.Command("rotate", "--key-store", "tpm:?mode=sealed&device="+dir+"/no-tpm")
+	withoutSettings.Env = nil
+	withoutSettings.Run(t).Fails(fault.Usage, "a sealed key cannot be exported")
+
 	scout.Stop().OK()
 	scout.Do("rotate").OK()
 	wantExported(t, scout, dir)
