@@ -9,7 +9,6 @@ import (
 	"encoding/asn1"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -58,14 +57,6 @@ func denied(t *testing.T, err error, cause string) {
 	}
 }
 
-// writeNV stores content as a manufacturer does.
-func writeNV(t *testing.T, chip *swtpm.TPM, index string, content []byte) {
-	t.Helper()
-	must(t, os.WriteFile(chip.Path("nv"), content, 0o600))
-	chip.Tool("tpm2_nvdefine", index, "-C", "p", "-s", strconv.Itoa(len(content)), "-a", "ppwrite|ppread|authread|no_da|platformcreate")
-	chip.Tool("tpm2_nvwrite", index, "-C", "p", "-i", "nv")
-}
-
 func TestEverySortOfEndorsementKeyAttests(t *testing.T) {
 	chip := swtpm.Start(t)
 	key := create(t, chip.Store("pcrs=7"))
@@ -94,9 +85,9 @@ func TestEverySortOfEndorsementKeyAttests(t *testing.T) {
 	cert := chip.Maker.Issue(&x509.Certificate{
 		NotAfter: time.Now().Add(time.Hour), UnknownExtKeyUsage: []asn1.ObjectIdentifier{{2, 23, 133, 8, 1}},
 	}, readPublic(t, chip))
-	writeNV(t, chip, "0x1c0000a", append(cert.Raw, make([]byte, 300)...))
-	writeNV(t, chip, "0x1c00100", chip.Maker.Issuer.Raw[:100])
-	writeNV(t, chip, "0x1c00101", chip.Maker.Issuer.Raw[100:])
+	chip.WriteNV("0x1c0000a", append(cert.Raw, make([]byte, 300)...))
+	chip.WriteNV("0x1c00100", chip.Maker.Issuer.Raw[:100])
+	chip.WriteNV("0x1c00101", chip.Maker.Issuer.Raw[100:])
 	rootAlone := x509.NewCertPool()
 	rootAlone.AddCert(chip.Maker.Root)
 	attests("ecc", rootAlone)

@@ -84,6 +84,21 @@ func (k *Token) AddToken(label string) {
 	k.run("softhsm2-util", "--module", Module, "--init-token", "--free", "--label", label, "--pin", PIN, "--so-pin", "officer-pin")
 }
 
+// AddTwin makes a second token with this one's label, which stays until remove is called.
+func (k *Token) AddTwin() (remove func()) {
+	k.t.Helper()
+	k.AddToken(k.Label)
+	return func() {
+		folders, err := filepath.Glob(k.path("tokens/*"))
+		k.must(err)
+		for _, folder := range folders {
+			if folder != k.folder {
+				k.must(os.RemoveAll(folder))
+			}
+		}
+	}
+}
+
 // Remove pulls the token out.
 func (k *Token) Remove() {
 	k.t.Helper()

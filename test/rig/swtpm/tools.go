@@ -61,6 +61,16 @@ func (m *TPM) ExtendPCR(pcr int) {
 	m.run("tpm2_pcrextend", strconv.Itoa(pcr)+":sha256="+strings.Repeat("5c", 32))
 }
 
+// WriteNV stores content as a manufacturer does.
+func (m *TPM) WriteNV(index string, content []byte) {
+	m.t.Helper()
+	if err := os.WriteFile(m.Path("nv"), content, 0o600); err != nil {
+		m.t.Fatal(err)
+	}
+	m.run("tpm2_nvdefine", index, "-C", "p", "-s", strconv.Itoa(len(content)), "-a", "ppwrite|ppread|authread|no_da|platformcreate")
+	m.run("tpm2_nvwrite", index, "-C", "p", "-i", "nv")
+}
+
 // OwnerPassword is what SetOwnerPassword sets.
 const OwnerPassword = "owner-password"
 
