@@ -1,0 +1,155 @@
+package operators
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/test/rig"
+	"cyphers.example/scout/test/rig/programs"
+)
+
+const password = "correct horse battery"
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func fileHolding(t *testing.T, content []byte) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "file")
+	if err := os.WriteFile(path, content, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+// hub is a serving Hub, with what an operator elsewhere knows of it.
+type hub struct {
+	*programs.Hub
+	t     *testing.T
+	pin   string
+	caPEM []byte
+}
+
+func startHub(t *testing.T, serveArgs ...string) *hub {
+	t.Helper()
+	h := &hub{Hub: programs.StartHub(t, serveArgs...), t: t}
+	h.pin = programs.JSON[programs.Invitation](h.Do("fingerprint", "--json")).CA
+	reply := must(http.Get("http://" + h.PKIAddr + "/ca.pem"))
+	defer reply.Body.Close()
+	h.caPEM = must(io.ReadAll(reply.Body))
+	return h
+}
+
+func (h *hub) addUser(name, role string) {
+	h.t.Helper()
+	h.Do("user", "add", name, "--role", role, "--password-file", fileHolding(h.t, []byte(password))).OK()
+}
+
+func (h *hub) events(filters ...string) []audit.Event {
+	h.t.Helper()
+	return programs.JSON[[]audit.Event](h.Do(append([]string{"audit", "--json"}, filters...)...))
+}
+
+// remote is a command of an operator who has no data directory.
+func remote(addr, user, password string, args ...string) programs.Command {
+	return programs.Command{
+		Args:  slices.Concat([]string{"scout-hub"}, args, []string{"--admin-url", "https://" + addr, "--user", user, "--password-file", "-"}),
+		Stdin: password + "\n",
+	}
+}
+
+// as runs a remote command under the Hub's pin.
+func (h *hub) as(addr, user, password string, args ...string) programs.Result {
+	h.t.Helper()
+	return remote(addr, user, password, append(args, "--ca-fingerprint", h.pin)...).Run(h.t)
+}
+
+func (h *hub) trust() *tls.Config {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(h.caPEM)
+	return &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS13}
+}
+
+// whoAmI logs in to the admin API from a source address, as any HTTP client would.
+func (h *hub) whoAmI(from net.IP, user, password string, header http.Header) (status int, body string) {
+	request := must(http.NewRequestWithContext(h.t.Context(), http.MethodGet, "https://"+h.AdminAddr+"/v1/whoami", nil))
+	if header != nil {
+		request.Header = header.Clone()
+	}
+	request.SetBasicAuth(user, password)
+	reply, err := (&http.Transport{TLSClientConfig: h.trust(), DialContext: dialer(from).DialContext, DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		return 0, err.Error()
+	}
+	defer reply.Body.Close()
+	content, _ := io.ReadAll(reply.Body)
+	return reply.StatusCode, string(content)
+}
+
+// subscriber logs in to NATS from a source address, with nothing but nats.go.
+func (h *hub) subscriber(from net.IP, user, password string, options ...nats.Option) (*nats.Conn, error) {
+	conn, err := nats.Connect("tls://"+h.NATSAddr, append(options,
+		nats.Secure(h.trust()), nats.UserInfo(user, password), nats.SetCustomDialer(dialer(from)), nats.NoReconnect(), nats.Timeout(rig.Patience))...)
+	if err == nil {
+		h.t.Cleanup(conn.Close)
+	}
+	return conn, err
+}
+
+func dialer(from net.IP) *net.Dialer { return &net.Dialer{LocalAddr: &net.TCPAddr{IP: from}} }
+
+func loopback() net.IP { return net.IPv4(127, 0, 0, 1) }
+
+// afar is a source address that is not loopback. The Hub still listens on loopback alone.
+func afar(t *testing.T) net.IP {
+	t.Helper()
+	for _, addr := range must(net.InterfaceAddrs()) {
+		if own, ok := addr.(*net.IPNet); ok && own.IP.To4() != nil && !own.IP.IsLoopback() {
+			return own.IP
+		}
+	}
+	t.Fatal("this test needs the machine to have an IPv4 address besides loopback")
+	return nil
+}
+
+// listen serves each connection to a new loopback port, and closes it.
+func listen(t *testing.T, serve func(net.Conn)) (addr string) {
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	t.Cleanup(func() { listener.Close() })
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go func() { defer conn.Close(); serve(conn) }()
+		}
+	}()
+	return listener.Addr().String()
+}
+
+// via returns an address whose connections reach target from a source address.
+func via(t *testing.T, from net.IP, target string) string {
+	return listen(t, func(near net.Conn) {
+		far, err := dialer(from).Dial("tcp", target)
+		if err != nil {
+			return
+		}
+		go func() { _, _ = io.Copy(far, near); far.Close() }()
+		_, _ = io.Copy(near, far)
+	})
+}

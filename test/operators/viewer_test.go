@@ -1,0 +1,41 @@
+package operators
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+
+	"cyphers.example/scout/test/rig"
+)
+
+func TestAViewerFollowsHeartbeatsPublishesNothingAndIsCutOffOnRemoval(t *testing.T) {
+	t.Parallel()
+	h := startHub(t)
+	h.addUser("grafana", "viewer")
+	refusals := make(chan error, 8)
+	viewer := must(h.subscriber(afar(t), "grafana", password, nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { refusals <- err })))
+	heartbeats := must(viewer.SubscribeSync("scout.*.heartbeat"))
+	if err := viewer.FlushTimeout(rig.Patience); err != nil {
+		t.Fatal(err)
+	}
+	id := h.Connect().Status().AgentID
+	if beat := must(heartbeats.NextMsg(rig.Patience)); beat.Subject != "scout."+id+".heartbeat" || !strings.Contains(string(beat.Data), "key_store") {
+		t.Errorf("%s: %s", beat.Subject, beat.Data)
+	}
+
+	for _, subject := range []string{"scout." + id + ".heartbeat", "scout." + id + ".command", "fleet.policy", "anything"} {
+		if err := viewer.Publish(subject, []byte("{}")); err != nil {
+			t.Fatal(err)
+		}
+		rig.Eventually(t, "a refusal of "+subject, func() bool { return len(refusals) > 0 })
+		if err := <-refusals; !errors.Is(err, nats.ErrPermissionViolation) {
+			t.Errorf("publishing on %s: %v", subject, err)
+		}
+	}
+
+	h.Do("user", "remove", "grafana").OK()
+	rig.Eventually(t, "the viewer to be cut off", viewer.IsClosed)
+	h.wantRole("", afar(t), "grafana", password)
+}
