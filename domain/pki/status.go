@@ -37,6 +37,15 @@ func (s Status) times() (thisUpdate, nextUpdate time.Time) {
 	return thisUpdate, thisUpdate.Add(statusLife)
 }
 
+// dateOf backdates a revocation as the status itself is: one dated after thisUpdate is malformed,
+// and a client with a slow clock may take it as not yet in force.
+func (s Status) dateOf(revokedAt time.Time) time.Time {
+	if revokedAt.After(s.SignedAt) { // by another Hub's clock, or before this one was set back
+		revokedAt = s.SignedAt
+	}
+	return Backdate(revokedAt, statusLife)
+}
+
 // Question is what an OCSP request asks of one CA.
 type Question struct {
 	Serial Serial
@@ -75,7 +84,7 @@ func (i Issuer) SignAnswer(question Question, revokedAt, now time.Time) (Status,
 	answer := ocsp.Response{SerialNumber: question.Serial.Int(), IssuerHash: question.Hash, Status: ocsp.Good}
 	answer.ThisUpdate, answer.NextUpdate = status.times()
 	if !revokedAt.IsZero() {
-		answer.Status, answer.RevokedAt = ocsp.Revoked, revokedAt
+		answer.Status, answer.RevokedAt = ocsp.Revoked, status.dateOf(revokedAt)
 	}
 	ca := i.Chain.CA()
 	der, err := ocsp.CreateResponse(ca, ca, answer, i.Key)
@@ -97,7 +106,7 @@ func (i Issuer) SignCRL(revoked []Revocation, number int64, now time.Time) (Stat
 	list.ThisUpdate, list.NextUpdate = status.times()
 	for _, entry := range revoked {
 		list.RevokedCertificateEntries = append(list.RevokedCertificateEntries,
-			x509.RevocationListEntry{SerialNumber: entry.Serial.Int(), RevocationTime: entry.At})
+			x509.RevocationListEntry{SerialNumber: entry.Serial.Int(), RevocationTime: status.dateOf(entry.At)})
 	}
 	der, err := x509.CreateRevocationList(rand.Reader, list, i.Chain.CA(), i.Key)
 	if err != nil {
