@@ -27,7 +27,7 @@ import (
 func wanted(role account.Role, route wire.Endpoint) bool {
 	switch role {
 	case account.Enroller:
-		return slices.Contains([]string{"GET /v1/whoami", "GET /v1/tokens", "POST /v1/tokens", "POST /v1/tokens/revoke"}, route.String())
+		return slices.Contains([]string{"GET /v1/whoami", "GET /v1/directions", "GET /v1/tokens", "POST /v1/tokens", "POST /v1/tokens/revoke"}, route.String())
 	case account.Viewer:
 		return route.Method == http.MethodGet && !slices.Contains([]string{"/v1/users", "/v1/backup"}, route.Path)
 	}
