@@ -42,11 +42,12 @@ func (d *Document[T]) Get() T { return d.local.Load().value }
 // Version is that of the local copy: 0 if the document was never written.
 func (d *Document[T]) Version() int64 { return d.local.Load().version }
 
-// Refresh adopts a newer version, if the store has one.
+// Refresh adopts the version that the store has.
 func (d *Document[T]) Refresh(ctx context.Context) error {
+	before := d.local.Load()
 	stored, err := d.read(ctx)
 	if err == nil {
-		d.adopt(stored)
+		d.adopt(stored, before)
 	}
 	return err
 }
@@ -71,6 +72,7 @@ func (d *Document[T]) Seed(ctx context.Context, value T, events ...audit.Event) 
 
 func (d *Document[T]) update(ctx context.Context, edit func(*versioned[T]) ([]audit.Event, error)) error {
 	for {
+		before := d.local.Load()
 		next, err := d.read(ctx)
 		if err != nil {
 			return err
@@ -88,7 +90,7 @@ func (d *Document[T]) update(ctx context.Context, edit func(*versioned[T]) ([]au
 		err = d.store.PutDocument(ctx, d.name, ports.Document{Version: next.version, Body: body}, events...)
 		if err == nil {
 			next.version++
-			d.adopt(next)
+			d.adopt(next, before)
 		}
 		if !errors.Is(err, ports.ErrConflict) {
 			return err
@@ -111,7 +113,13 @@ func (d *Document[T]) read(ctx context.Context) (*versioned[T], error) {
 	return stored, nil
 }
 
-func (d *Document[T]) adopt(next *versioned[T]) {
+// adopt takes what was read or written while before was the local copy. That is the later of the
+// two even with a lower version, which a failover to a lagging standby brings. Only an empty
+// database, or a copy that was adopted meanwhile, is judged by version.
+func (d *Document[T]) adopt(next, before *versioned[T]) {
+	if next.version > 0 && d.local.CompareAndSwap(before, next) {
+		return
+	}
 	for {
 		if held := d.local.Load(); held.version >= next.version || d.local.CompareAndSwap(held, next) {
 			return

@@ -95,6 +95,8 @@ func TestFollowersRunAfterAChangeAnOutageOrTheirOwnFailure(t *testing.T) {
 			{"a change", func() { store.changes.Add(1) }, 1},
 			{"an outage", func() { store.away.Store(true) }, 0},
 			{"its end", func() { store.away.Store(false) }, 1},
+			{"another outage", func() { store.away.Store(true) }, 0},
+			{"a failover that lost a change", func() { store.changes.Add(-1); store.away.Store(false) }, 1},
 			{"a failure", func() { failOnce.Store(true); store.changes.Add(1) }, 2},
 		} {
 			step.do()
@@ -128,5 +130,57 @@ func TestVariedRefusalsAreAllCountedInBoundedRows(t *testing.T) {
 	}
 	if rows != 501 || total != 2000 {
 		t.Errorf("%d rows count %d refusals", rows, total)
+	}
+}
+
+// replica is a database that can be replaced under a running Hub.
+type replica struct {
+	ports.Documents
+	afterRead func() // runs once
+}
+
+func (r *replica) Document(ctx context.Context, name ports.DocumentName) (ports.Document, error) {
+	doc, err := r.Documents.Document(ctx, name)
+	if hook := r.afterRead; hook != nil {
+		r.afterRead = nil
+		hook()
+	}
+	return doc, err
+}
+
+func set(t *testing.T, doc *state.Document[int], values ...int) {
+	t.Helper()
+	for _, value := range values {
+		if err := doc.Update(t.Context(), func(count *int) ([]audit.Event, error) { *count = value; return nil, nil }); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestEditsCountAfterAFailoverLostTheLatestVersions(t *testing.T) {
+	database, standby := &replica{Documents: openStore(t)}, openStore(t)
+	editor, follower := openCount(t, database), openCount(t, database)
+	expect := func(want int) {
+		t.Helper()
+		if err := follower.Refresh(t.Context()); err != nil || editor.Get() != want || follower.Get() != want {
+			t.Errorf("the editor has %d and the follower %d (%v), want %d", editor.Get(), follower.Get(), err, want)
+		}
+	}
+	set(t, editor, 1, 2, 3)
+	expect(3)
+	database.Documents = standby
+	expect(3) // an empty database is one that is yet to be restored
+	set(t, openCount(t, standby), 1)
+	set(t, editor, 7)
+	expect(7)
+}
+
+func TestASlowReadDoesNotUndoALaterEdit(t *testing.T) {
+	database := &replica{Documents: openStore(t)}
+	doc := openCount(t, database)
+	set(t, doc, 1)
+	database.afterRead = func() { set(t, doc, 2) }
+	if err := doc.Refresh(t.Context()); err != nil || doc.Get() != 2 {
+		t.Errorf("got %d (%v)", doc.Get(), err)
 	}
 }

@@ -27,11 +27,14 @@ type Watch struct {
 
 type follower struct {
 	steps []func(context.Context) error
-	seen  int64
-	wake  chan int64
+	seen  mark
+	wake  chan mark
 }
 
-const never = -1
+// mark moves with each change and each outage. They are counted apart, since a failover can put the counter back.
+type mark struct{ changes, outages int64 }
+
+var never = mark{changes: -1}
 
 // NewWatch returns a watch that nothing follows yet.
 func NewWatch(store ports.Documents) *Watch { return &Watch{store: store} }
@@ -40,7 +43,7 @@ func NewWatch(store ports.Documents) *Watch { return &Watch{store: store} }
 // an outage. After an error they run again. Followers do not wait for each other, so a
 // slow signature delays no revocation. Call it before Run.
 func (w *Watch) Follow(steps ...func(context.Context) error) {
-	w.followers = append(w.followers, &follower{steps: steps, seen: never, wake: make(chan int64, 1)})
+	w.followers = append(w.followers, &follower{steps: steps, seen: never, wake: make(chan mark, 1)})
 }
 
 // Away reports whether the last poll failed.
@@ -79,7 +82,7 @@ func (w *Watch) Run(ctx context.Context) {
 		}
 		for _, f := range w.followers {
 			select {
-			case f.wake <- counter + outages: // an outage counts as a change
+			case f.wake <- mark{counter, outages}:
 			default:
 			}
 		}
@@ -92,8 +95,8 @@ func (f *follower) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
-		case counter := <-f.wake:
-			err := f.catchUp(ctx, counter)
+		case latest := <-f.wake:
+			err := f.catchUp(ctx, latest)
 			if err != nil && !failing && ctx.Err() == nil {
 				slog.Warn("cannot take up a change yet", "error", err)
 			}
@@ -102,8 +105,8 @@ func (f *follower) run(ctx context.Context) {
 	}
 }
 
-func (f *follower) catchUp(ctx context.Context, counter int64) error {
-	if counter == f.seen {
+func (f *follower) catchUp(ctx context.Context, latest mark) error {
+	if latest == f.seen {
 		return nil
 	}
 	// A failed step does not hold back the rest, which may be the ones that cut a connection.
@@ -113,7 +116,7 @@ func (f *follower) catchUp(ctx context.Context, counter int64) error {
 	}
 	err := errors.Join(errs...)
 	if err == nil {
-		f.seen = counter
+		f.seen = latest
 	}
 	return err
 }
