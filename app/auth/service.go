@@ -63,7 +63,8 @@ func (s *Service) Login(ctx context.Context, name, password string, from netip.A
 		return directory.Decide(attempt)
 	}
 	login, err := s.decideInTurn(ctx, attempt)
-	if err != nil && ctx.Err() == nil {
+	// A checked guess always counts: a client that has closed its sending half still reads the answer.
+	if err != nil && (ctx.Err() == nil || fault.KindOf(err) == fault.Denied) {
 		origin := audit.Origin{Actor: audit.Actor(s.directory().Claimed(attempt)), Addr: attempt.From}
 		detail := err.Error()
 		if hint := fault.HintOf(err); fault.KindOf(err) == fault.Denied {

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"path/filepath"
@@ -235,5 +236,22 @@ func TestConcurrentEditsToUsersAndSettingsLoseNothing(t *testing.T) {
 	}
 	if want := users + len(settings.All()); events != want {
 		t.Errorf("%d events for %d edits", events, want)
+	}
+}
+
+// An HTTP client that closes its sending half ends the request's context, and can still read the answer.
+func TestAGuessIsAuditedEvenIfTheGuesserHasHungUp(t *testing.T) {
+	s := open(t, newStore(t))
+	ctx, hangUp := context.WithCancel(t.Context())
+	now, readings := s.config.Now(), 0
+	s.config.Now = func() time.Time {
+		if readings++; readings == 2 { // once the guess has its turn
+			hangUp()
+		}
+		return now
+	}
+	_, err := s.Login(ctx, "alice", "guess", stranger)
+	if ctx.Err() == nil || fault.KindOf(err) != fault.Denied || s.config.Refusals.Total() != 1 {
+		t.Errorf("got %v, and %d refusals were counted", err, s.config.Refusals.Total())
 	}
 }
