@@ -80,8 +80,21 @@ func TestTheAuditLogFindsAnAgentByNameAndAfterPruning(t *testing.T) {
 		t.Fatal("not pruned")
 	}
 	about(string(agent))
+	hub.enroll(string(agent)) // a host chooses its own name
+	about(string(agent))
 	if _, err := client.Collect(ctx, viewer, wire.ListEvents, wire.EventFilter{Agent: "typo"}); fault.CodeOf(err) != fault.NotFound {
 		t.Errorf("an agent that never was: %v", err)
+	}
+}
+
+func TestAnOperatorIsToldWhichDatabaseIsAway(t *testing.T) {
+	hub := newTestHub(t)
+	if err := hub.store.Close(); err != nil {
+		t.Fatal(err)
+	}
+	reply := hub.answer(http.MethodGet, "/v1/settings", "viewer", password, "")
+	if reply.Code != http.StatusServiceUnavailable || !strings.Contains(reply.Body.String(), "hub.db is unavailable") {
+		t.Errorf("%d %s", reply.Code, reply.Body)
 	}
 }
 

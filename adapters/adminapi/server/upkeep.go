@@ -7,7 +7,6 @@ import (
 	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/app/upkeep"
 	"cyphers.example/scout/domain/audit"
-	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/settings"
 )
@@ -30,16 +29,16 @@ func (s Services) upkeepRoutes(t *table) {
 }
 
 // auditedAgent also knows a pruned agent, by the id under which the log remembers it.
+// That comes first, since another host could take the id for its name.
 func (s Services) auditedAgent(ctx context.Context, idOrName string) (identity.AgentID, error) {
 	if idOrName == "" {
 		return "", nil
 	}
-	agent, unresolved := s.Fleet.Resolve(ctx, idOrName)
-	id, notAnID := identity.ParseAgentID(idOrName)
-	if fault.CodeOf(unresolved) == fault.NotFound && notAnID == nil {
+	if id, err := identity.ParseAgentID(idOrName); err == nil {
 		for _, err := range s.Upkeep.Events(ctx, audit.Filter{Agent: id, Limit: 1}) {
 			return id, err
 		}
 	}
-	return agent.ID, unresolved
+	agent, err := s.Fleet.Resolve(ctx, idOrName)
+	return agent.ID, err
 }
