@@ -20,6 +20,9 @@ var (
 	ErrConflict = errors.New("changed by someone else")
 )
 
+// ErrUnavailable is wrapped by the error of a store that cannot be reached. That error is worded for operators.
+var ErrUnavailable = errors.New("unavailable")
+
 // Families keeps agents and their certificates.
 type Families interface {
 	// Family returns an agent with its live certificates, oldest first, and the presented one

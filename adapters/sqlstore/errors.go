@@ -7,6 +7,7 @@ import (
 	"modernc.org/sqlite"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/ports"
 )
 
 var errClosed = errors.New("the Hub is stopping")
@@ -29,7 +30,7 @@ func (d *database) explain(err error) error {
 	if d.embedded {
 		hint = "try again; if it lasts, look for a slow disk or another program that has the file locked"
 	}
-	return fault.Unreachable.Errorf("%s is unavailable: %w", d.name, err).Code(fault.Unavailable).Hint("%s", hint)
+	return fault.Unreachable.Errorf("%s is %w: %w", d.name, ports.ErrUnavailable, err).Code(fault.Unavailable).Hint("%s", hint)
 }
 
 func (d *database) full(err error) error {

@@ -4,10 +4,15 @@ package server
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"cyphers.example/scout/adapters/enrollapi/wire"
 	"cyphers.example/scout/adapters/internal/listen"
@@ -17,7 +22,12 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/ports"
 )
+
+// errUnavailable is all that this port says of an outage, whose cause may name the database's address and user.
+var errUnavailable = fault.Unreachable.Errorf("the Hub cannot do this right now").Code(fault.Unavailable).
+	Hint("try again shortly; the Hub's log has the cause")
 
 // Serve serves until ctx ends. certificate gives the Hub's leaf under the CA that a client names.
 func Serve(ctx context.Context, listener net.Listener, service *enrollment.Service, certificate func(named pki.Fingerprint) (*tls.Certificate, error)) error {
@@ -89,6 +99,7 @@ func readEnrollRequest(r *http.Request) (message.EnrollRequest, error) {
 }
 
 func answer[Reply any](handle func(*http.Request, enrollment.Peer) (Reply, error)) http.HandlerFunc {
+	logOutage := rate.Sometimes{Interval: 10 * time.Second}
 	return func(w http.ResponseWriter, r *http.Request) {
 		from, _ := netip.ParseAddrPort(r.RemoteAddr)
 		peer := enrollment.Peer{Addr: from.Addr().Unmap(), Pin: pki.NamedPin([]string{r.TLS.NegotiatedProtocol})}
@@ -96,6 +107,12 @@ func answer[Reply any](handle func(*http.Request, enrollment.Peer) (Reply, error
 			peer.Certificate = r.TLS.PeerCertificates[0]
 		}
 		reply, err := handle(r, peer)
+		if errors.Is(err, ports.ErrUnavailable) {
+			if r.Context().Err() == nil {
+				logOutage.Do(func() { slog.Error("requests fail", "path", r.URL.Path, "error", err, "hint", fault.HintOf(err)) })
+			}
+			err = errUnavailable
+		}
 		if err != nil {
 			problem.Write(w, r, err)
 			return
