@@ -68,7 +68,7 @@ func (d Dir) Write(id ports.HostIdentity) error {
 	if err != nil {
 		return err
 	}
-	root, err := d.open()
+	root, err := d.open(true)
 	if err != nil {
 		return d.explain("create", err)
 	}
@@ -81,7 +81,7 @@ func (d Dir) Install(ctx context.Context, id ports.HostIdentity) error {
 	if err := d.Write(id); err != nil {
 		return err
 	}
-	root, err := os.OpenRoot(d.Path)
+	root, err := d.open(false)
 	if err != nil {
 		return d.explain("open", err)
 	}
@@ -126,7 +126,7 @@ func (d Dir) Verify(id ports.HostIdentity) error {
 
 // Erase deletes what was exported, and nothing else.
 func (d Dir) Erase() error {
-	root, err := os.OpenRoot(d.Path)
+	root, err := d.open(false)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -155,42 +155,6 @@ func (d Dir) groupID() (int, error) {
 		return 0, fault.Usage.Errorf("--export-group: this host has no group %q", d.Group).Hint("make it with groupadd, or give a group's number")
 	}
 	return int(id), nil
-}
-
-func (d Dir) open() (*os.Root, error) {
-	if err := d.create(filepath.Clean(d.Path)); err != nil {
-		return nil, err
-	}
-	return os.OpenRoot(d.Path)
-}
-
-// create is MkdirAll with modes that ignore the umask, which would shut the readers out.
-// The directory gets its name last, so that a crash cannot leave it with the wrong mode or owner.
-func (d Dir) create(path string) error {
-	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	parent := filepath.Dir(path)
-	if err := d.create(parent); err != nil {
-		return err
-	}
-	staged, err := os.MkdirTemp(parent, ".scout-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(staged)
-	if err := os.Chmod(staged, dirMode); err != nil {
-		return err
-	}
-	if data, err := os.Stat(d.DataDir); err == nil && os.Geteuid() == 0 && path == filepath.Clean(d.Path) {
-		if err := os.Lchown(staged, int(statOf(data).Uid), int(statOf(data).Gid)); err != nil {
-			return err
-		}
-	}
-	if err := os.Rename(staged, path); err != nil {
-		return err
-	}
-	return durable.SyncDir(parent)
 }
 
 func statOf(info fs.FileInfo) *syscall.Stat_t { return info.Sys().(*syscall.Stat_t) }

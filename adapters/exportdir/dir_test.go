@@ -61,3 +61,28 @@ func TestAStopAtAnyStepLeavesOneWholeSetAndTheNextTryFinishes(t *testing.T) {
 		}
 	}
 }
+
+func TestTheServicesUserCannotSteerRootWithALink(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can make another user's directory")
+	}
+	id, files := newIdentity(t, "key")
+	data, services, roots := t.TempDir(), t.TempDir(), t.TempDir()
+	if err := errors.Join(os.Chown(data, 4711, 4711), os.Chown(services, 4711, 4711), os.Symlink(roots, filepath.Join(services, "link"))); err != nil {
+		t.Fatal(err)
+	}
+	for _, path := range []string{"link", "link/export"} {
+		err := Dir{Path: filepath.Join(services, path), DataDir: data}.Install(t.Context(), id)
+		if entries, _ := os.ReadDir(roots); err == nil || len(entries) > 0 {
+			t.Fatalf("%s: got %v, and root's directory holds %v", path, err, entries)
+		}
+	}
+
+	dir := Dir{Path: filepath.Join(services, "new", "export"), DataDir: data}
+	if err := dir.Install(t.Context(), id); err != nil || seen(dir) != files {
+		t.Fatalf("without a link: %v", err)
+	}
+	if info, _ := os.Stat(dir.Path); statOf(info).Uid != 4711 || info.Mode().Perm() != dirMode {
+		t.Errorf("the directory has mode %v, and belongs to %d", info.Mode(), statOf(info).Uid)
+	}
+}

@@ -115,7 +115,7 @@ func (d Dir) stage(root *os.Root, folder string, set []file) error {
 			return err
 		}
 	}
-	handle, err := root.Open(folder)
+	handle, err := openFolder(root, folder)
 	if err != nil {
 		return err
 	}
@@ -151,7 +151,7 @@ func inheritOwner(root *os.Root, handle *os.File) error {
 }
 
 func syncFolder(root *os.Root, folder string) error {
-	handle, err := root.Open(folder)
+	handle, err := openFolder(root, folder)
 	if err != nil {
 		return err
 	}
