@@ -32,7 +32,7 @@ func New() *Stores { return &Stores{} }
 
 // For returns the stores of a program with a data directory. A PIN that a token rejects is noted
 // there, so that restarting the program does not bring the token closer to locking.
-func For(dataDir string) *Stores { return &Stores{token: pkcs11.Store{NoteDir: dataDir}} }
+func For(dataDir string) *Stores { return &Stores{token: pkcs11.Store{DataDir: dataDir}} }
 
 // Check reports whether a key-store string is well formed. It touches no device.
 func Check(store ports.KeyStore) error {

@@ -72,11 +72,14 @@ func use[T any](ctx context.Context, s Store, p place, operation func(*token) (T
 			return result, nil
 		}
 
+		if err := mayLoad(m.path, s.DataDir); err != nil {
+			return result, err
+		}
 		if err := m.calls.Acquire(ctx, maxCalls); err != nil {
 			return result, err
 		}
 		defer m.calls.Release(maxCalls)
-		fresh, err := m.reconnect(p, tried, notes(s.NoteDir))
+		fresh, err := m.reconnect(p, tried, notes(s.DataDir))
 		if err == nil {
 			result, err = operation(fresh)
 		}

@@ -13,8 +13,8 @@ import (
 type Store struct {
 	// Timeout replaces the default limit on one operation.
 	Timeout time.Duration
-	// NoteDir, if set, is where a rejected PIN is noted for the processes that come after this one.
-	NoteDir string
+	// DataDir, if set, holds the key files. A rejected PIN is noted there, for the processes that come after this one.
+	DataDir string
 }
 
 // Check reports whether a key-store string is well formed.
