@@ -89,13 +89,25 @@ func connect(ctx context.Context, path string) (transport.TPMCloser, error) {
 // shuts other processes out for the whole operation, and lets a time-out cut it.
 func open(path string) (transport.TPMCloser, error) {
 	if info, err := os.Stat(path); err != nil || info.Mode()&os.ModeSocket == 0 {
-		return linuxtpm.Open(path)
+		return openDevice(path)
 	}
 	conn, err := net.Dial("unix", path)
 	if err != nil {
 		return nil, err
 	}
 	return transport.FromReadWriteCloser(conn), nil
+}
+
+// openDevice goes by the kernel's names: go-tpm would write a command to any device, a disk too.
+func openDevice(path string) (transport.TPMCloser, error) {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return nil, err
+	}
+	if named, _ := filepath.Match("/dev/*tpm*", target); !named {
+		return nil, errors.New("it is not a TPM's device, such as /dev/tpmrm0")
+	}
+	return linuxtpm.Open(target)
 }
 
 func (c chip) flushAll() error {

@@ -38,7 +38,7 @@ func (c config) explain(err error) error {
 		return fault.KeyStore.Errorf("the TPM at %s is locked out after wrong passwords or power losses", c.device).
 			Hint("wait for its recovery time, or run `tpm2_dictionarylockout --clear-lockout`")
 	}
-	return fault.KeyStore.Errorf("the TPM at %s failed: %w", c.device, err).
+	return fault.KeyStore.Errorf("the TPM at %s failed: %w", c.device, err).Code(fault.DeviceAway).
 		Hint("check the device; it is used again as soon as it works")
 }
 

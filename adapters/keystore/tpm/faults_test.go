@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-tpm/tpm2"
 
 	"cyphers.example/scout/adapters/keystore/tpm"
+	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/ports"
 	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/swtpm"
@@ -111,6 +112,14 @@ func TestAnAbsentTPMIsNamedAndUsedAgainWhenItReturns(t *testing.T) {
 	refused(t, tryCreate(t, chip.Store()), "cannot reach", "device=")
 	chip.Restart()
 	must(t, sign(key))
+}
+
+// A service manager does not start a program again after a key store's error, unless it has this code.
+func TestATPMThatHangsUpCountsAsAway(t *testing.T) {
+	err := tryCreate(t, swtpm.StartBlank(t).Tapped(func(tpm2.TPMCC, []byte, func() []byte) []byte { return nil }))
+	if refused(t, err, "failed", "used again"); fault.CodeOf(err) != fault.DeviceAway {
+		t.Errorf("the code is %q", fault.CodeOf(err))
+	}
 }
 
 func TestATPMThatHangsTimesOutAndIsUsedAgain(t *testing.T) {
