@@ -14,6 +14,9 @@ import (
 
 const comparePins = "compare with `scout-hub fingerprint` on the Hub. Nothing was sent."
 
+// maxServed bounds the search for issuers, which can try every pair, among what anyone may send.
+const maxServed = 16
+
 // VerifyHub is Scout's test of the certificates that a server sent: the pinned CA itself
 // issued the leaf, which is a Hub's and valid now. It returns the pinned CA's chain.
 //
@@ -63,6 +66,10 @@ func VerifyAdmin(served []*x509.Certificate, pin Fingerprint, host string, now t
 }
 
 func findPinned(served []*x509.Certificate, pin Fingerprint) (*x509.Certificate, error) {
+	if len(served) > maxServed {
+		return nil, fault.Trust.Errorf("it sent %d certificates, and the limit is %d", len(served), maxServed).
+			Hint("check the Hub's address. Nothing was sent.")
+	}
 	for _, cert := range served {
 		if CertificateFingerprint(cert) == pin {
 			return cert, nil

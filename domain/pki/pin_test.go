@@ -62,6 +62,7 @@ func TestScoutRefusesAllButItsHub(t *testing.T) {
 		"a leaf from a CA further down":   {[]forge.Holder{server(sub, hubName), sub, ca}, ca, "above the issuing CA"},
 		"a pin of the root":               {[]forge.Holder{hub, ca, root}, root, "the root"},
 		"a pin of the leaf":               {[]forge.Holder{hub, ca, root}, hub, "own leaf"},
+		"a chain without end":             {append([]forge.Holder{hub, ca}, slices.Repeat([]forge.Holder{foreign}, 15)...), ca, "17 certificates"},
 		"a leaf that is not valid yet":    {[]forge.Holder{early, ca}, ca, "2090-01-01T00:00:00Z"},
 	} {
 		_, err := pki.VerifyHub(certsOf(c.served...), pinOf(c.pin), time.Now())

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -21,6 +22,7 @@ import (
 const (
 	connectLimit = 10 * time.Second
 	pingInterval = 30 * time.Second
+	maxGreeting  = 1 << 20
 )
 
 // Dialer implements ports.BrokerDialer.
@@ -40,7 +42,7 @@ func (Dialer) Connect(ctx context.Context, url string, agent identity.AgentID, h
 	l := &link{subjects: wire.Subjects(agent), explain: client.Explain}
 	l.alive, l.end = context.WithCancelCause(context.Background())
 	l.conn, err = nats.Connect(url,
-		nats.Secure(client.Config()), nats.SetCustomDialer(dialed{socket}), nats.SkipHostLookup(),
+		nats.Secure(client.Config()), nats.SetCustomDialer(dialed{&greeted{Conn: socket}}), nats.SkipHostLookup(),
 		nats.NoReconnect(), nats.IgnoreDiscoveredServers(), nats.CustomInboxPrefix(l.subjects.Inbox()),
 		nats.Timeout(connectLimit), nats.FlusherTimeout(connectLimit), nats.PingInterval(pingInterval),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default prints; what is lost is sent again
@@ -56,3 +58,28 @@ func (Dialer) Connect(ctx context.Context, url string, agent identity.AgentID, h
 type dialed struct{ socket net.Conn }
 
 func (d dialed) Dial(string, string) (net.Conn, error) { return d.socket, nil }
+
+// greeted bounds what a server may send before this side has said anything. The greeting comes
+// before TLS, so from anyone, and the library keeps all of it until its line ends.
+type greeted struct {
+	net.Conn
+	spoken atomic.Bool
+	heard  int
+}
+
+func (g *greeted) Read(p []byte) (int, error) {
+	if g.spoken.Load() {
+		return g.Conn.Read(p)
+	}
+	if g.heard > maxGreeting {
+		return 0, errors.New("its greeting is longer than 1 MiB")
+	}
+	n, err := g.Conn.Read(p)
+	g.heard += n
+	return n, err
+}
+
+func (g *greeted) Write(p []byte) (int, error) {
+	g.spoken.Store(true)
+	return g.Conn.Write(p)
+}
