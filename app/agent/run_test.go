@@ -369,3 +369,20 @@ func TestAReportIsSentUntilItIsAcknowledged(t *testing.T) {
 		must(t, <-done)
 	})
 }
+
+// A host with no clock of its own boots in the past, where the Hub's certificate may count and today's policy not yet.
+func TestAFirstEnrollmentWaitsForTheClockThatItsPolicyNeeds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hub := newHub(t)
+		hub.skew = 2 * span.Day
+		hub.setRules(ruleOf(policy.NoCheck))
+		h := newHost(t, hub)
+		h.run()
+		pass(time.Second)
+		h.warns(agent.NotEnrolled)
+		h.skew.Store(int64(hub.skew))
+		pass(time.Minute)
+		wantIssued(t, hub, 1, 1)
+		h.healthy()
+	})
+}

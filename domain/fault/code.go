@@ -38,5 +38,5 @@ const PINRejected Code = "pin_rejected"
 // DeviceAway marks a key store's error that ends by itself when the device is back.
 const DeviceAway Code = "device_away"
 
-// NotCurrent marks a certificate that is refused only for its dates, which putting a clock right cures.
+// NotCurrent marks a certificate or policy that is refused only for its dates, which putting a clock right cures.
 const NotCurrent Code = "not_current"

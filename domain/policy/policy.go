@@ -108,7 +108,7 @@ func Admit(held, offered Policy, domain spiffeid.TrustDomain, now time.Time) err
 	case !offered.Current(now):
 		return fault.Trust.Errorf("the policy is not valid by this host's clock\n  this clock: %s\n  valid:      %s to %s",
 			now.UTC().Format(time.RFC3339), offered.IssuedAt.Format(time.RFC3339), offered.ExpiresAt.Format(time.RFC3339)).
-			Hint("check the clock here and on the Hub (`timedatectl`)")
+			Code(fault.NotCurrent).Hint("check the clock here and on the Hub (`timedatectl`)")
 	}
 	return nil
 }
