@@ -74,6 +74,8 @@ type KeyLedger interface {
 	NamedKeys() ([]KeyRef, error)
 	// Owner differs between a directory and any copy of it.
 	Owner() (KeyOwner, error)
+	// ClaimOwner comes before a new identity. It changes Owner if that was made under another host name.
+	ClaimOwner() error
 	// UsedStores are the stores that may still hold keys to delete.
 	UsedStores() ([]KeyStore, error)
 	SaveUsedStores([]KeyStore) error

@@ -75,7 +75,7 @@ func (d *Dir) NamedKeys() ([]ports.KeyRef, error) {
 func (d *Dir) Owner() (ports.KeyOwner, error) {
 	id, err := d.read(ownerFile)
 	if err == nil && len(id) == 0 {
-		id = []byte(rand.Text())
+		id = []byte(rand.Text() + madeHere())
 		err = d.write(ownerFile, id)
 	}
 	if err != nil {
@@ -91,6 +91,22 @@ func (d *Dir) Owner() (ports.KeyOwner, error) {
 	machine, _ := os.ReadFile("/etc/machine-id") // containers often have none
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", id, path, bytes.TrimSpace(machine)))
 	return ports.KeyOwner(fmt.Sprintf("%x", sum[:12])), nil
+}
+
+// ClaimOwner implements ports.KeyLedger. Copies of one image can share the path and the machine
+// id, and then only the host name tells them apart. Owner does not go by it, since a host that
+// is merely renamed would leave a key behind each time.
+func (d *Dir) ClaimOwner() error {
+	id, err := d.read(ownerFile)
+	if err != nil || id == nil || bytes.HasSuffix(id, []byte(madeHere())) {
+		return err
+	}
+	return d.write(ownerFile, []byte(rand.Text()+madeHere()))
+}
+
+func madeHere() string {
+	host, _ := os.Hostname()
+	return " " + host
 }
 
 // readNote takes a damaged note for none: nothing could be done with it but write it afresh.

@@ -149,6 +149,23 @@ func TestALinkOutOfTheDirectoryIsNotWrittenThrough(t *testing.T) {
 	}
 }
 
+func TestADirectoryThatIsSwappedOnceOpenIsLeftAlone(t *testing.T) {
+	dir, path := enrolled(t)
+	must(t, os.Rename(path, filepath.Join(t.TempDir(), "moved")))
+	must(t, os.Mkdir(path, 0o700))
+	decoy := filepath.Join(path, stagedPrefix+stateFile)
+	must(t, os.WriteFile(decoy, nil, 0o600))
+	if os.Geteuid() == 0 {
+		must(t, os.Chown(path, 4711, 4711))
+	}
+	must(t, dir.SaveState(ports.HostState{}))
+	info, err := os.Stat(decoy)
+	must(t, err)
+	if uid := info.Sys().(*syscall.Stat_t).Uid; int(uid) != os.Geteuid() {
+		t.Errorf("a file elsewhere was given to %d", uid)
+	}
+}
+
 func TestDamageIsNamedAndNothingIsOverwritten(t *testing.T) {
 	spoiled := strings.Replace(string(encodeJournal(encode(sample(t, "new")))), `"agent.key":"a2V5`, `"agent.key":"a2V6`, 1)
 	for name, c := range map[string]struct{ file, content, hint string }{

@@ -27,6 +27,9 @@ func (a *Agent) Replace(ctx context.Context) error {
 			return err
 		}
 		defer v.Close()
+		if err := a.cfg.Dir.ClaimOwner(); err != nil {
+			return err
+		}
 		store := a.cfg.KeyStore
 		if home, err := a.cfg.Keys.Locate(old.Key); err == nil {
 			store = cmp.Or(store, home.Store) // never a weaker store unasked
@@ -46,6 +49,9 @@ func (a *Agent) enrollFirst(ctx context.Context, stored ports.HostState) error {
 		return err
 	}
 	defer v.Close()
+	if err := a.cfg.Dir.ClaimOwner(); err != nil {
+		return err
+	}
 
 	slot, spare := defaultSlot, tokenSlot(a.cfg.Token)
 	if pending, err := a.cfg.Dir.Pending(spare); err != nil {
@@ -57,8 +63,11 @@ func (a *Agent) enrollFirst(ctx context.Context, stored ports.HostState) error {
 	if err != nil {
 		return err
 	}
-	if err := a.cfg.Dir.SaveState(ports.HostState{Pins: a.cfg.pinsOver(stored.Pins), HubURL: v.url}); err != nil {
-		return err
+	// An identity that has only lost its agent.crt is whole again once that is put back.
+	if stored.ReEnrollmentToken == "" {
+		if err := a.cfg.Dir.SaveState(ports.HostState{Pins: a.cfg.pinsOver(stored.Pins), HubURL: v.url}); err != nil {
+			return err
+		}
 	}
 	err = a.obtain(ctx, v, a.cfg.Token, key)
 

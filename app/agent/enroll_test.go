@@ -59,6 +59,15 @@ func TestAnEnrolledHostSpendsNoToken(t *testing.T) {
 	}
 }
 
+func TestAFailedEnrollmentSparesAnIdentityThatLacksOnlyItsCertificate(t *testing.T) {
+	h := enrolledHost(t, newHub(t))
+	cert := h.files()["agent.crt"]
+	must(t, os.Remove(h.cfg.DataDir+"/agent.crt"))
+	fails(t, h.restart().enroll(), fault.Denied, "spent")
+	h.write("agent.crt", []byte(cert))
+	must(t, cmp.Or(h.restart().open(), h.rotate()))
+}
+
 func TestAPendingKeyThatACopyHasUsedIsNoDeadEnd(t *testing.T) {
 	hub := newHub(t)
 	h := newHost(t, hub)
@@ -209,6 +218,45 @@ func TestATokenEndsUpWithOnlyTheKeysThatAreNeeded(t *testing.T) {
 	holds(0)
 	must(t, cmp.Or(h.Rotate(t.Context(), token.Store()), h.Reset(t.Context())))
 	holds(0)
+}
+
+func TestCleanUpSparesTheKeyInUseWhileItsFileIsGone(t *testing.T) {
+	token, h := softhsm.InProcess(t), newHost(t, newHub(t))
+	hookErr := errors.New("the reload failed")
+	h.cfg.KeyStore, h.cfg.Installed = token.Store(), func(context.Context, ports.HostIdentity) error { return hookErr }
+	must(t, h.restart().enroll())
+	must(t, os.Remove(h.cfg.DataDir+"/agent.key"))
+	hookErr = nil
+	must(t, h.check())
+	must(t, h.rotate())
+}
+
+// Containers and machines from one image can share the directory's path and the machine id.
+func TestACloneThatEnrollsSparesTheOriginalsKeyInASharedToken(t *testing.T) {
+	for _, replace := range []bool{true, false} {
+		t.Run(fmt.Sprint("replace ", replace), func(t *testing.T) {
+			token, h := softhsm.InProcess(t), enrolledHost(t, newHub(t))
+			h.write(".owner", []byte("ID the-original"))
+			must(t, h.Rotate(t.Context(), token.Store()))
+			original := h.stored().Key
+
+			h.cfg.Token, h.cfg.KeyStore = "the clone's token", token.Store()
+			if replace {
+				must(t, h.restart().Replace(t.Context()))
+			} else {
+				must(t, h.dir.Erase())
+				must(t, h.restart().enroll())
+			}
+			must(t, h.rotate())
+			value(h.device.Open(t.Context(), original))(t)
+
+			h.cfg.Token = "its next token"
+			must(t, h.restart().Replace(t.Context()))
+			if objects := token.Objects(); len(objects) != 4 {
+				t.Errorf("the token holds %v, want the original's pair and the clone's", objects)
+			}
+		})
+	}
 }
 
 func TestURLsAsPeopleGiveThem(t *testing.T) {

@@ -135,6 +135,9 @@ func (a *Agent) sweepStore(ctx context.Context, store ports.KeyStore) error {
 	if err != nil {
 		return err
 	}
+	if h := a.held.Load(); h != nil {
+		named = append(named, h.Key) // whatever has become of agent.key
+	}
 	listed, err := a.cfg.Keys.List(ctx, store, owner)
 	if err != nil {
 		return err

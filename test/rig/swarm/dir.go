@@ -45,6 +45,10 @@ func (d dir) SavePending(slot ports.KeySlot, key ports.PendingKey) error {
 	return write(d, func(open *statedir.Dir, key ports.PendingKey) error { return open.SavePending(slot, key) }, key)
 }
 
+func (d dir) ClaimOwner() error {
+	return write(d, func(open *statedir.Dir, _ struct{}) error { return open.ClaimOwner() }, struct{}{})
+}
+
 func (d dir) Erase() error {
 	return write(d, func(open *statedir.Dir, _ struct{}) error { return open.Erase() }, struct{}{})
 }
