@@ -178,6 +178,12 @@ func TestTheCRLIsKeptUntilItsNextUpdate(t *testing.T) {
 	fails(t, h.connects(), fault.Trust, "no CRL")
 }
 
+func TestACRLOverTheLimitIsNotRead(t *testing.T) {
+	b := startBroker(t)
+	b.show(nil, make([]byte, 32<<20+1))
+	fails(t, b.host(t, policy.Required).connects(), fault.Trust, "larger than")
+}
+
 func TestAnImpostorOnNATSIsRefusedEvenWithoutARevocationCheck(t *testing.T) {
 	b := startBroker(t)
 	h := b.host(t, policy.NoCheck)

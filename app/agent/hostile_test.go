@@ -23,6 +23,7 @@ import (
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/ports"
 	"cyphers.example/scout/test/rig/forge"
 )
 
@@ -224,6 +225,29 @@ func TestARotationCannotTurnAHostIntoAnotherAgent(t *testing.T) {
 	must(t, h.enroll())
 	s.hub.tamper = func(reply *message.EnrollReply, _ pki.Request) { reply.AgentID = "a2" }
 	fails(t, h.rotate(), fault.Trust, "another agent")
+	s.hub.tamper = func(reply *message.EnrollReply, csr pki.Request) {
+		reply.URI = "spiffe://scout.internal/agent/payroll/a1"
+		cert := s.hub.issue(s.hub.ca(), pki.ScoutProfile{Key: csr.Key, URI: spiffeid.RequireFromString(reply.URI)})
+		reply.Certificate = string(pki.EncodeCertificates(cert))
+	}
+	fails(t, h.rotate(), fault.Trust, "another agent")
+}
+
+func TestNothingIsSentWithoutTLS13(t *testing.T) {
+	hub := newHub(t)
+	sent := http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("a request was sent") })
+	old, plain := httptest.NewUnstartedServer(sent), httptest.NewServer(sent)
+	defer plain.Close()
+	old.Config.ErrorLog = log.New(io.Discard, "", 0)
+	old.TLS = &tls.Config{MaxVersion: tls.VersionTLS12, Certificates: []tls.Certificate{*chainOf(hub.leaf(), hub.ca())}}
+	old.StartTLS()
+	defer old.Close()
+
+	h := newHost(t, hub)
+	h.cfg.Hub, h.cfg.HubURL = client.Dialer{}, old.URL
+	fails(t, h.restart().enroll(), fault.Protocol, "TLS 1.3")
+	_, err := client.Dialer{}.Dial(plain.URL, ports.Handshake{}).Info(t.Context())
+	fails(t, err, fault.Usage, "https://")
 }
 
 func TestTheHandshakeNamesThePinAndCarriesTheLeafAlone(t *testing.T) {

@@ -52,7 +52,7 @@ func TestASerialCarriesItsGeneration(t *testing.T) {
 	for _, generation := range []pki.Generation{0, 1, 1798761600000, 1<<48 - 1} {
 		serial := pki.NewSerial(generation)
 		read, err := pki.ParseSerial("serial=" + strings.ToUpper(serial.String()) + "\n")
-		if err != nil || read != serial || pki.SerialFromInt(serial.Int()).Generation() != generation {
+		if err != nil || read != serial || pki.SerialOf(&x509.Certificate{SerialNumber: serial.Int()}).Generation() != generation {
 			t.Errorf("generation %d: %s was read as %s, generation %d, %v", generation, serial, read, read.Generation(), err)
 		}
 	}
@@ -74,7 +74,7 @@ func TestSerialsSpreadEvenly(t *testing.T) {
 func FuzzSerial(f *testing.F) {
 	f.Add("40:00:00:00:00:00:01:AA:BB:CC:DD:EE:FF:00:11:22")
 	f.Fuzz(func(t *testing.T, text string) {
-		if serial, err := pki.ParseSerial(text); err == nil && (pki.SerialFromInt(serial.Int()) != serial || serial.Spread() >= 1) {
+		if serial, err := pki.ParseSerial(text); err == nil && (pki.SerialOf(&x509.Certificate{SerialNumber: serial.Int()}) != serial || serial.Spread() >= 1) {
 			t.Errorf("%q gave the unsound serial %s", text, serial)
 		}
 	})

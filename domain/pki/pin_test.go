@@ -1,6 +1,8 @@
 package pki_test
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
 	"crypto/x509"
 	"slices"
 	"strings"
@@ -94,6 +96,26 @@ func TestOperatorsPinALeafOrAnyCAAboveIt(t *testing.T) {
 		err := pki.VerifyAdmin(certsOf(c.leaf, hub, ca, root), pinOf(c.pin), c.host, time.Now())
 		if (err == nil) != c.accepted || err != nil && fault.KindOf(err) != fault.Trust {
 			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestAScoutsCertificateIsForAP384ClientWithOneName(t *testing.T) {
+	ca := forge.Root(t, "ca")
+	const name = "spiffe://scout.internal/agent/default/a"
+	if err := pki.CheckScout(ca.Leaf(t, name, x509.ExtKeyUsageClientAuth).Cert, ca.Cert); err != nil {
+		t.Fatal(err)
+	}
+	for what, edit := range map[string]func(*x509.Certificate){
+		"a CA":         func(c *x509.Certificate) { c.IsCA = true },
+		"a server too": func(c *x509.Certificate) { c.ExtKeyUsage = append(c.ExtKeyUsage, x509.ExtKeyUsageServerAuth) },
+		"two names":    func(c *x509.Certificate) { c.URIs = append(c.URIs, c.URIs[0]) },
+		"a P-256 key":  func(c *x509.Certificate) { c.PublicKey = &ecdsa.PublicKey{Curve: elliptic.P256()} },
+	} {
+		cert := ca.Leaf(t, name, x509.ExtKeyUsageClientAuth).Cert
+		edit(cert)
+		if err := pki.CheckScout(cert, ca.Cert); fault.KindOf(err) != fault.Trust {
+			t.Errorf("%s: got %v", what, err)
 		}
 	}
 }

@@ -66,7 +66,7 @@ func ParseCRL(der []byte, ca *x509.Certificate) (CRL, error) {
 	}
 	crl := CRL{issuer: CertificateFingerprint(ca), thisUpdate: list.ThisUpdate, nextUpdate: list.NextUpdate}
 	for _, entry := range list.RevokedCertificateEntries {
-		crl.revoked = append(crl.revoked, SerialFromInt(entry.SerialNumber))
+		crl.revoked = append(crl.revoked, serialFromInt(entry.SerialNumber))
 	}
 	return crl, nil
 }

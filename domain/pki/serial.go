@@ -36,10 +36,10 @@ func NewSerial(generation Generation) Serial {
 }
 
 // SerialOf returns a certificate's serial.
-func SerialOf(cert *x509.Certificate) Serial { return SerialFromInt(cert.SerialNumber) }
+func SerialOf(cert *x509.Certificate) Serial { return serialFromInt(cert.SerialNumber) }
 
-// SerialFromInt converts a serial as X.509 and OCSP carry it.
-func SerialFromInt(number *big.Int) Serial {
+// serialFromInt converts a serial as X.509 and OCSP carry it.
+func serialFromInt(number *big.Int) Serial {
 	if number.Sign() < 0 {
 		return Serial{}
 	}
@@ -56,7 +56,7 @@ func ParseSerial(text string) (Serial, error) {
 			Hint("give it in hex, as `openssl x509 -noout -serial` prints it")
 	}
 	number, _ := new(big.Int).SetString(match[1], 16)
-	return SerialFromInt(number), nil
+	return serialFromInt(number), nil
 }
 
 // Generation returns the generation, or 0 for a serial that is not in our form.

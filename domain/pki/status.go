@@ -75,7 +75,7 @@ func ParseQuestion(der []byte, ca *x509.Certificate) (Question, error) {
 	if !bytes.Equal(request.IssuerNameHash, sum(ca.RawSubject)) || !bytes.Equal(request.IssuerKeyHash, sum(key.Bits.RightAlign())) {
 		return Question{}, fault.Usage.Errorf("the OCSP request is for another CA").Code(fault.NotFound)
 	}
-	return Question{Serial: SerialFromInt(request.SerialNumber), Hash: request.HashAlgorithm}, nil
+	return Question{Serial: serialFromInt(request.SerialNumber), Hash: request.HashAlgorithm}, nil
 }
 
 // SignAnswer signs an OCSP answer with the CA's own key. A zero revokedAt means good.

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"crypto"
 	"slices"
 
 	"cyphers.example/scout/domain/fault"
@@ -17,8 +16,6 @@ type Pins struct {
 // Course is where successions lead.
 type Course struct {
 	Pins Pins
-	// SignerKey is set if the signer changed.
-	SignerKey crypto.PublicKey
 	// Successions are the stored ones, then those newly taken.
 	Successions []Succession
 }
@@ -56,7 +53,7 @@ func (p Pins) Follow(stored, offered []Succession) (Course, error) {
 		}
 		switch {
 		case next.of == ofSigner:
-			course.Pins.Signer, course.SignerKey = next.new, next.newKey
+			course.Pins.Signer = next.new
 		case starts:
 			course.Pins.CA = next.new
 		}

@@ -2,9 +2,14 @@ package policy_test
 
 import (
 	"crypto/ecdsa"
+	"crypto/x509"
+	"encoding/base64"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/go-jose/go-jose/v4"
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
@@ -45,9 +50,6 @@ func TestEveryEarlierPairOfPinsCatchesUp(t *testing.T) {
 		if err != nil || course.Pins != h.pins(2, 1) {
 			t.Fatalf("from %v: reached %v, %v", from, course.Pins, err)
 		}
-		if moved := from.Signer != course.Pins.Signer; moved != pki.SameKey(course.SignerKey, h.signers[1].Public()) {
-			t.Errorf("from %v: the new signer's key is %v", from, course.SignerKey)
-		}
 		if !from.LeadTo(course.Pins, course.Successions) {
 			t.Errorf("from %v: what was stored does not lead to today's pins", from)
 		}
@@ -66,6 +68,16 @@ func TestAHostWhoseRotationFailedFollowsTheSameStepsAgain(t *testing.T) {
 	}
 }
 
+// signedAs is a signer's succession with a good signature, whatever its pins say.
+func signedAs(signer *ecdsa.PrivateKey, pins string, next *ecdsa.PrivateKey) policy.Succession {
+	encode := func(key *ecdsa.PrivateKey) string {
+		return base64.StdEncoding.EncodeToString(must(x509.MarshalPKIXPublicKey(key.Public())))
+	}
+	payload := fmt.Sprintf(`{"succession": "signer", %s, "signer_key": %q, "new_key": %q}`, pins, encode(signer), encode(next))
+	signed := must(must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES384, Key: signer}, nil)).Sign([]byte(payload)))
+	return policy.Succession(must(signed.CompactSerialize()))
+}
+
 func TestASuccessionThatIsNotTheSignersIsSkipped(t *testing.T) {
 	h := newHistory(t)
 	stranger := forge.Key(t)
@@ -74,6 +86,8 @@ func TestASuccessionThatIsNotTheSignersIsSkipped(t *testing.T) {
 		"from another signer":    must(policy.SucceedCA(h.cas[0], h.cas[1], stranger)),
 		"a stranger's successor": must(policy.SucceedSigner(h.signers[1].Public(), stranger)),
 		"a swapped signature":    policy.Succession(genuine[0] + "." + genuine[1] + "." + foreign[2]),
+		"for another's place":    signedAs(h.signers[0], `"old": "`+h.pins(0, 1).Signer.String()+`", "new": "`+pki.KeyFingerprint(stranger.Public()).String()+`"`, stranger),
+		"with another's key":     signedAs(h.signers[0], `"old": "`+h.pins(0, 0).Signer.String()+`", "new": "`+h.pins(0, 1).Signer.String()+`"`, stranger),
 		"starting elsewhere":     h.move(1, 2, 0),
 		"a policy":               policy.Succession(must(issued(today).Sign(h.signers[0]))),
 	} {

@@ -3,7 +3,6 @@ package policy
 import (
 	"crypto"
 	"encoding/json"
-	"errors"
 	"reflect"
 	"time"
 
@@ -20,9 +19,6 @@ const (
 	// MaxSize is the most bytes that a signed policy may have.
 	MaxSize = 256 << 10
 )
-
-// ErrNotNewer marks a policy that is genuine, but would roll back the one held.
-var ErrNotNewer = errors.New("the policy is not newer than the one in force")
 
 // Policy is the content of an acceptance policy.
 type Policy struct {
@@ -104,7 +100,7 @@ func Admit(held, offered Policy, domain spiffeid.TrustDomain, now time.Time) err
 		return fault.Trust.Errorf("the policy is for the trust domain %q, not %q", offered.TrustDomain, domain).
 			Hint("check that this is the right Hub")
 	case offered.Version <= held.Version && !outlived && !reflect.DeepEqual(held, offered):
-		return fault.Trust.Errorf("%w: version %d against %d", ErrNotNewer, offered.Version, held.Version)
+		return fault.Trust.Errorf("the policy is not newer than the one in force: version %d against %d", offered.Version, held.Version)
 	case !offered.Current(now):
 		return fault.Trust.Errorf("the policy is not valid by this host's clock\n  this clock: %s\n  valid:      %s to %s",
 			now.UTC().Format(time.RFC3339), offered.IssuedAt.Format(time.RFC3339), offered.ExpiresAt.Format(time.RFC3339)).

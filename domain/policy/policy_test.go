@@ -2,7 +2,7 @@ package policy_test
 
 import (
 	"encoding/base64"
-	"errors"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -120,7 +120,7 @@ func TestAPolicyNeverRollsBack(t *testing.T) {
 		"for another trust domain":   {held, policy.Next(held.Version, spiffeid.RequireTrustDomainFromString("other.org"), nil, today), today, false, false},
 	} {
 		err := policy.Admit(c.held, c.offered, domain, c.now)
-		if (err == nil) != c.taken || errors.Is(err, policy.ErrNotNewer) != c.older {
+		if (err == nil) != c.taken || strings.Contains(fmt.Sprint(err), "not newer") != c.older {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

@@ -34,7 +34,6 @@ type step struct {
 	of       subject
 	old, new pki.Fingerprint
 	signer   pki.Fingerprint
-	newKey   crypto.PublicKey
 }
 
 // SucceedCA states that one CA follows another.
@@ -77,13 +76,9 @@ func (s Succession) open() (step, error) {
 		return step{}, err
 	}
 	opened := step{of: said.Of, old: said.Old, new: said.New, signer: pki.KeyFingerprint(key)}
-	if said.Of == ofSigner {
-		if opened.newKey, err = x509.ParsePKIXPublicKey(said.NewKey); err != nil {
-			return step{}, err
-		}
-	}
+	newKey, _ := x509.ParsePKIXPublicKey(said.NewKey) // without one, its fingerprint is zero
 	wellFormed := said.Of == ofCA ||
-		said.Of == ofSigner && said.Old == opened.signer && said.New == pki.KeyFingerprint(opened.newKey)
+		said.Of == ofSigner && said.Old == opened.signer && said.New == pki.KeyFingerprint(newKey)
 	if !wellFormed || said.Old.IsZero() || said.New.IsZero() {
 		return step{}, errors.New("not a succession")
 	}

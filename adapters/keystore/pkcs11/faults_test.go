@@ -32,7 +32,7 @@ func TestARemovedTokenIsNamedAndUsedAgainWhenItReturns(t *testing.T) {
 		func() error { return sign(key) },
 	} {
 		token.Remove()
-		refused(t, operation(), "not present", "")
+		refused(t, operation(), "not present", fault.DeviceAway)
 		token.Return()
 		must(t, sign(key))
 	}
@@ -126,7 +126,7 @@ func TestATokenThatHangsTimesOutAndIsUsedAgain(t *testing.T) {
 		return key != nil
 	})
 	end := faulty.Inject(softhsm.Hang)
-	refused(t, sign(key), "timed out", "")
+	refused(t, sign(key), "timed out", fault.DeviceAway)
 	end()
 	rig.Eventually(t, "a signature", func() bool { return sign(key) == nil })
 }
