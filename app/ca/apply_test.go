@@ -71,3 +71,21 @@ func TestAppliedRulesReachEveryHubAndOutliveARestart(t *testing.T) {
 		t.Errorf("after a restart: version %d, with %v", h.PolicyVersion(), h.Rules())
 	}
 }
+
+func TestThePolicyMovesForwardAfterAFailoverLostItsLatestSigning(t *testing.T) {
+	h := newHub(t)
+	ctx := t.Context()
+	earlier := must(h.store.Document(ctx, "policy"))
+	ok(t, h.ApplyRules(ctx, remote, h.Rules(), false))
+	lost := h.PolicyVersion()
+	h.OnPolicy(func(policy.Signed) {
+		if h.PolicyVersion() <= lost {
+			t.Errorf("pushed version %d to Scouts that hold %d", h.PolicyVersion(), lost)
+		}
+	})
+	earlier.Version = must(h.store.Document(ctx, "policy")).Version
+	ok(t, h.store.PutDocument(ctx, "policy", earlier))
+	if ok(t, h.Refresh(ctx)); h.PolicyVersion() <= lost {
+		t.Errorf("the Hub stays at version %d, and Scouts hold %d", h.PolicyVersion(), lost)
+	}
+}

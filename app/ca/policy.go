@@ -32,6 +32,8 @@ func (a *Authority) policyDue(stored policyRecord) bool {
 	switch held := v.policy.content; {
 	case stored.Signer != v.signer.id:
 		return true
+	case stored.Version < held.Version: // a failover lost the one that Scouts hold
+		return true
 	case stored.Signed != v.policy.Policy: // another Hub has just signed
 		return false
 	case !held.Current(now):

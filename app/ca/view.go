@@ -88,13 +88,13 @@ func (a *Authority) join(v, old *view, h holder) {
 }
 
 // choosePolicy returns the latest policy from a signer. Around a switch the stored one may be
-// from the signer before it, or from the one after.
+// from the signer before it, or from the one after. After a failover it may be older than the one held.
 func choosePolicy(signer *key, stored policy.Signed, held published, opening policy.Signed) published {
 	for _, signed := range []policy.Signed{stored, held.Policy, opening} {
 		if signed == held.Policy && held.signer == signer.id {
 			return held
 		}
-		if content, err := signed.Verify(signer.public); err == nil {
+		if content, err := signed.Verify(signer.public); err == nil && (held.signer != signer.id || content.Version >= held.content.Version) {
 			pem, _ := pki.EncodePublicKey(signer.public) // it was read from PEM
 			return published{message.SignedPolicy{Policy: signed, Signer: string(pem)}, signer.id, content}
 		}
