@@ -154,3 +154,9 @@ func TestHandshakesAndListsOutliveTheDatabase(t *testing.T) {
 		t.Error("the Hub let its certificate or its staple lapse")
 	}
 }
+
+func TestAKeyFileThatHoldsAnotherKeyStopsTheStart(t *testing.T) {
+	h := newHub(t)
+	ok(t, h.ring.Save(pki.KeyFingerprint(h.chain().CA().PublicKey), must(h.ring.Load(h.Pins().Signer))))
+	fails(t, h.open("again"), fault.LocalState, "holds another key")
+}

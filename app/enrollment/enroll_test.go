@@ -2,16 +2,19 @@ package enrollment_test
 
 import (
 	"cmp"
+	"crypto/x509"
 	"maps"
 	"sync"
 	"testing"
 	"time"
 
 	"cyphers.example/scout/app/enrollment"
+	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/test/rig/forge"
 )
@@ -170,4 +173,34 @@ func TestImpossibleTokensAreRefused(t *testing.T) {
 	h.expect(errorOf(h.InviteBack(t.Context(), operator, "nobody", enrollment.TokenOrder{})), fault.NotFound)
 	h.revoke(id)
 	h.expect(errorOf(h.InviteBack(t.Context(), operator, id, enrollment.TokenOrder{})), fault.Conflict)
+}
+
+func TestOnlyALiveTokenStartsAnAttestationAndNoProofIsSkipped(t *testing.T) {
+	h := newHub(t)
+	h.TPMRoots = x509.NewCertPool()
+	challenge := func(token lineage.Token) error {
+		return errorOf(h.Challenge(t.Context(), enrollment.Peer{}, message.AttestRequest{Token: token}))
+	}
+	token := h.invite(enrollment.TokenOrder{RequireTPM: new(true)})
+	asked := request(token, forge.Key(t))
+	h.expect(errorOf(h.ask(credential{}, asked)), fault.AttestationRequired)
+	asked.Proof = "junk"
+	for _, err := range []error{errorOf(h.ask(credential{}, asked)), challenge(token)} {
+		if fault.CodeOf(err) != fault.AttestationFailed {
+			t.Errorf("with no evidence: %v", err)
+		}
+	}
+	h.expect(challenge(new(lineage.Grant).Mint()), fault.TokenUnknown)
+	h.expect(challenge(h.enroll().ReEnrollmentToken), fault.CertificateRequired)
+	h.now = h.now.Add(time.Hour)
+	h.expect(challenge(token), fault.TokenExpired)
+}
+
+func TestATokenForOneChipCannotWaiveTheProof(t *testing.T) {
+	h := newHub(t)
+	h.TPMRoots = x509.NewCertPool()
+	order := enrollment.TokenOrder{Chip: attest.ChipOf(forge.Key(t).Public())}
+	h.expect(errorOf(h.redeem(h.invite(order), forge.Key(t))), fault.AttestationRequired)
+	order.RequireTPM = new(false)
+	h.expect(errorOf(h.Invite(t.Context(), operator, order)), fault.Malformed)
 }

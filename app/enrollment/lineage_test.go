@@ -5,7 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/test/rig/forge"
@@ -175,4 +177,21 @@ func TestEitherAnswerToARecoveryStaysAdoptable(t *testing.T) {
 	next := h.rotate(first)
 	restore()
 	h.expect(h.use(next), "")
+}
+
+func TestThePolicyAndNATSNeedACertificate(t *testing.T) {
+	h := newHub(t)
+	h.expect(errorOf(h.Policy(t.Context(), enrollment.Peer{})), fault.CertificateRequired)
+	h.expect(errorOf(h.Admit(t.Context(), enrollment.Peer{})), fault.CertificateRequired)
+}
+
+func TestACertificateOfAnotherTrustDomainOnTheSameCAIsNotAdopted(t *testing.T) {
+	h := newHub(t)
+	for domain, code := range map[string]fault.Code{"other.example": fault.CertificateUnknown, "scout.internal": ""} {
+		cert := must(h.Authority.Issuer(pki.Fingerprint{}).IssueScout(pki.ScoutProfile{
+			URI:  identity.AgentURI(must(identity.ParseTrustDomain(domain)), identity.DefaultSegment, "stray"),
+			Name: "stray", Key: &forge.Key(t).PublicKey, Generation: 1, Life: span.Day,
+		}, h.now))
+		h.expect(h.use(credential{cert: cert}), code)
+	}
 }
