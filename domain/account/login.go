@@ -16,8 +16,8 @@ const (
 	Node Name = "@node"
 	// Builtin is the name of the built-in viewer, and also its password.
 	Builtin Name = "scout"
-	// Unknown stands in the audit log for a name that nobody has, which may be a mistyped password.
-	Unknown Name = "@unknown"
+	// unknownName stands in the audit log for a name that nobody has, which may be a mistyped password.
+	unknownName Name = "@unknown"
 )
 
 // NodePassword derives Node's password, which tells nothing of the secret's other uses.
@@ -97,13 +97,13 @@ func (d Directory) Holds(login Login) bool {
 // BuiltinWorks reports whether the built-in pair is on, and no stored user has replaced it.
 func (d Directory) BuiltinWorks() bool { return d.Holds(builtinLogin) }
 
-// Claimed is the attempt's name if that is safe to record, and otherwise Unknown.
+// Claimed is the attempt's name if that is safe to record, and otherwise unknownName.
 func (d Directory) Claimed(attempt Attempt) Name {
 	name := attempt.name()
 	if _, stored := d.Users[name]; stored || name == Node || name == Builtin {
 		return name
 	}
-	return Unknown
+	return unknownName
 }
 
 func (a Attempt) isBuiltinPair() bool { return a.name() == Builtin && a.Password == string(Builtin) }

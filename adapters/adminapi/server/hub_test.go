@@ -114,7 +114,7 @@ func (h *testHub) answer(method, target, user, password, body string, edits ...f
 		edit(req)
 	}
 	reply := httptest.NewRecorder()
-	Handler(h.Services).ServeHTTP(reply, req)
+	h.routes().ServeHTTP(reply, req)
 	return reply
 }
 

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
-	"net/http"
 
 	"cyphers.example/scout/adapters/internal/listen"
 	"cyphers.example/scout/app/auth"
@@ -43,15 +42,12 @@ func (s Services) routes() *table {
 	return t
 }
 
-// Handler answers the admin API's requests.
-func Handler(services Services) http.Handler { return services.routes() }
-
 // Certificates picks the certificate for a client that named a pin, or the zero one.
 type Certificates func(named pki.Fingerprint) (*tls.Certificate, error)
 
 // Serve serves the admin API over TLS 1.3 until ctx ends, and closes the listener.
 func Serve(ctx context.Context, listener net.Listener, services Services, certificates Certificates) error {
-	return listen.Server{Handler: Handler(services), MaxBody: maxBody}.ServeTLS(ctx, listener, &tls.Config{
+	return listen.Server{Handler: services.routes(), MaxBody: maxBody}.ServeTLS(ctx, listener, &tls.Config{
 		MinVersion: tls.VersionTLS13,
 		NextProtos: []string{"http/1.1"},
 		// A resumed session would skip a renewed certificate.

@@ -11,18 +11,18 @@ import (
 // The routes for CAs, signers, the policy and the Hubs' own certificates.
 var (
 	ShowAuthority = Call[None, ca.Status](Get("/v1/ca", account.Viewer))
-	RequestCA     = Call[NewKey, CSR](Post("/v1/ca/request"))
-	PrepareCA     = Call[NextCA, ca.Status](Post("/v1/ca/prepare"))
-	SwitchCA      = Call[None, ca.Status](Post("/v1/ca/switch"))
-	RetireCA      = Call[Retirement, ca.Status](Post("/v1/ca/retire"))
+	RequestCA     = Call[NewKey, CSR](post("/v1/ca/request"))
+	PrepareCA     = Call[NextCA, ca.Status](post("/v1/ca/prepare"))
+	SwitchCA      = Call[None, ca.Status](post("/v1/ca/switch"))
+	RetireCA      = Call[Retirement, ca.Status](post("/v1/ca/retire"))
 
-	PrepareSigner = Call[NextSigner, ca.Status](Post("/v1/signer/prepare"))
-	SwitchSigner  = Call[None, ca.Status](Post("/v1/signer/switch"))
+	PrepareSigner = Call[NextSigner, ca.Status](post("/v1/signer/prepare"))
+	SwitchSigner  = Call[None, ca.Status](post("/v1/signer/switch"))
 
 	ShowPolicy  = Call[None, Rules](Get("/v1/policy", account.Viewer))
-	ApplyPolicy = Call[NewRules, PolicyVersion](Post("/v1/policy"))
+	ApplyPolicy = Call[NewRules, PolicyVersion](post("/v1/policy"))
 
-	RevokeCertificate = Call[Serial, Serial](Post("/v1/certificates/revoke"))
+	RevokeCertificate = Call[Serial, Serial](post("/v1/certificates/revoke"))
 )
 
 // NewKey says where to make a key. With no store, it is made beside the one that it will replace.

@@ -13,12 +13,12 @@ import (
 // The routes for users, settings and the audit log.
 var (
 	ListUsers   = Call[None, []account.User](Get("/v1/users"))
-	AddUser     = Call[auth.NewUser, account.User](Post("/v1/users"))
-	SetPassword = Call[NewPassword, account.User](Post("/v1/users/password"))
-	RemoveUser  = Call[UserName, account.User](Post("/v1/users/remove"))
+	AddUser     = Call[auth.NewUser, account.User](post("/v1/users"))
+	SetPassword = Call[NewPassword, account.User](post("/v1/users/password"))
+	RemoveUser  = Call[UserName, account.User](post("/v1/users/remove"))
 
 	ShowSettings = Call[None, settings.Settings](Get("/v1/settings", account.Viewer))
-	SetSettings  = Call[upkeep.Values, settings.Settings](Post("/v1/settings"))
+	SetSettings  = Call[upkeep.Values, settings.Settings](post("/v1/settings"))
 
 	ListEvents = Stream[EventFilter, audit.Event](Get("/v1/audit", account.Viewer))
 )

@@ -22,8 +22,8 @@ type Endpoint struct {
 // Get is an endpoint that changes nothing, for admins and the given roles.
 func Get(path string, roles ...account.Role) Endpoint { return Endpoint{http.MethodGet, path, roles} }
 
-// Post is an endpoint that acts, for admins and the given roles.
-func Post(path string, roles ...account.Role) Endpoint { return Endpoint{http.MethodPost, path, roles} }
+// post is an endpoint that acts, for admins and the given roles.
+func post(path string, roles ...account.Role) Endpoint { return Endpoint{http.MethodPost, path, roles} }
 
 // Allows reports whether a role may call the endpoint.
 func (e Endpoint) Allows(role account.Role) bool {
@@ -34,7 +34,7 @@ func (e Endpoint) String() string { return e.Method + " " + e.Path }
 
 // Call is a route that answers with one JSON value:
 //
-//	var AddUser = Call[NewUser, account.User](Post("/v1/users"))
+//	var AddUser = Call[NewUser, account.User](post("/v1/users"))
 type Call[In, Out any] Endpoint
 
 // Stream is a route that answers with any number of JSON values, one a line. If it fails

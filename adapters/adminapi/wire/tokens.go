@@ -10,10 +10,10 @@ import (
 // The routes for tokens. A recovery token takes over an identity, so only an admin makes
 // one, and an enroller neither sees nor revokes one.
 var (
-	CreateToken   = Call[enrollment.TokenOrder, enrollment.Invitation](Post("/v1/tokens", account.Enroller))
-	RecoveryToken = Call[RecoveryOrder, enrollment.Invitation](Post("/v1/tokens/recovery"))
+	CreateToken   = Call[enrollment.TokenOrder, enrollment.Invitation](post("/v1/tokens", account.Enroller))
+	RecoveryToken = Call[RecoveryOrder, enrollment.Invitation](post("/v1/tokens/recovery"))
 	ListTokens    = Stream[None, lineage.Grant](Get("/v1/tokens", account.Enroller, account.Viewer))
-	RevokeToken   = Call[TokenID, lineage.Grant](Post("/v1/tokens/revoke", account.Enroller))
+	RevokeToken   = Call[TokenID, lineage.Grant](post("/v1/tokens/revoke", account.Enroller))
 )
 
 // RecoveryOrder asks for a recovery token for an agent, given by id or name.

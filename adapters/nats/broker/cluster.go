@@ -8,7 +8,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"net"
 	"net/url"
 	"strings"
 	"time"
@@ -28,9 +27,6 @@ type Cluster struct {
 	// Secret is the same on every Hub, and is all that makes one a member.
 	Secret string
 }
-
-// ClusterAddr is where other Hubs connect. It is nil for a lone Hub.
-func (b *Broker) ClusterAddr() *net.TCPAddr { return b.server.ClusterAddr() }
 
 // Peers is how many other Hubs this one is joined with.
 func (b *Broker) Peers() int { return b.server.NumRemotes() }

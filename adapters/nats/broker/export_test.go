@@ -1,5 +1,10 @@
 package broker
 
+import "net"
+
+// ClusterAddr is where other Hubs connect.
+func (b *Broker) ClusterAddr() *net.TCPAddr { return b.server.ClusterAddr() }
+
 // OwnReconnects is how often the Hub has lost its own connection.
 func (b *Broker) OwnReconnects() uint64 { return b.own.Stats().Reconnects }
 
