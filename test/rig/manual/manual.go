@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 )
 
@@ -84,6 +85,8 @@ type Shell struct {
 	// Dir is the working directory: a new one for each script unless set.
 	Dir   string
 	Stdin string
+	// Terminal runs the script on a terminal, at which Stdin is typed. All that it shows is then in Stdout.
+	Terminal bool
 }
 
 // Run runs the blocks under the headings, or with none given the whole page, as one script that must succeed.
@@ -115,6 +118,14 @@ func (p *Page) Start(shell Shell, heading string, n int) *programs.Process {
 	return shell.start(blocks[n-1:n], "wait\n")
 }
 
+// Leave excuses the blocks under a heading from being run.
+func (p *Page) Leave(t testing.TB, heading string) {
+	t.Helper()
+	for _, b := range p.under(t, heading) {
+		b.ran.Store(true)
+	}
+}
+
 func (p *Page) under(t testing.TB, heading string) []*block {
 	t.Helper()
 	blocks := slices.DeleteFunc(slices.Clone(p.blocks), func(b *block) bool { return b.heading != heading })
@@ -135,6 +146,11 @@ func (s Shell) start(blocks []*block, last string) *programs.Process {
 		s.Dir = s.T.TempDir()
 	}
 	command := programs.Command{Args: []string{"sh", "-ec", fillIn(script, s.Replace) + last}, Env: s.Env, Dir: s.Dir, Stdin: s.Stdin}
+	if s.Terminal {
+		rig.Need(s.T, "script")
+		command.Env = slices.Concat(s.Env, []string{"SHELL=/bin/sh"})
+		command.Args = []string{"script", "--quiet", "--return", "--command", "set -e\n" + command.Args[2], "/dev/null"}
+	}
 	return command.Start(s.T)
 }
 

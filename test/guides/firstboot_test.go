@@ -1,0 +1,28 @@
+package guides_test
+
+import (
+	"testing"
+
+	"cyphers.example/scout/test/rig/manual"
+	"cyphers.example/scout/test/rig/programs"
+)
+
+func TestFirstBoot(t *testing.T) {
+	t.Parallel()
+	page := manual.Open(t, "docs/first-boot.md")
+
+	hub := programs.NewHub(t)
+	shell := reader(t, hub, nil)
+	hub.Process = page.Start(shell, "Command line", 1)
+	hub.AwaitReady()
+	invitation := hub.Invite()
+	wantText(t, hub.Output(), invitation.CA, invitation.Signer)
+	wantText(t, invitation.HubURL, "https://hub.example.org:")
+
+	hub = programs.NewHub(t)
+	shell = reader(t, hub, nil)
+	page.Step(shell, "Your own CA", 1).OK()
+	signAsCA(t, shell.Dir, "-in issuing.csr")
+	page.Step(shell, "Your own CA", 2).OK()
+	wantEnrollsUnderTheCompany(t, shell.Dir, hub)
+}
