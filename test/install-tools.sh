@@ -27,6 +27,7 @@ nginx nginx-light
 promtool prometheus
 rpm rpm
 strace strace
+script bsdutils
 man man-db
 LIST
 [ -n "$missing" ] || exit 0
