@@ -3,6 +3,7 @@ package pki_test
 import (
 	"crypto/rand"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"math/big"
 	"testing"
 	"time"
@@ -74,5 +75,19 @@ func TestACRLCountsOnlyIfCurrentAndFromTheCAItself(t *testing.T) {
 		if c.got != c.want {
 			t.Errorf("%s: verdict %d, want %d", name, c.got, c.want)
 		}
+	}
+}
+
+func TestADeltaCRLDoesNotCount(t *testing.T) {
+	ca := forge.Root(t, "ca")
+	der, err := x509.CreateRevocationList(rand.Reader, &x509.RevocationList{
+		Number: big.NewInt(2), ThisUpdate: time.Now(), NextUpdate: time.Now().Add(time.Hour),
+		ExtraExtensions: []pkix.Extension{{Id: []int{2, 5, 29, 27}, Critical: true, Value: []byte{2, 1, 1}}},
+	}, ca.Cert, ca.Key)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := pki.ParseCRL(der, ca.Cert); err == nil {
+		t.Error("it passed as a complete list")
 	}
 }

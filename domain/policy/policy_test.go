@@ -83,12 +83,15 @@ func TestOnlyTheSignersES384SignatureVerifies(t *testing.T) {
 		t.Fatalf("got version %d, %v", got.Version, err)
 	}
 	parts, later := strings.Split(string(signed), "."), strings.Split(string(must(issued(today.Add(time.Hour)).Sign(signer))), ".")
+	long := issued(today)
+	long.Rules = policy.Rules{{Resource: policy.Pattern(strings.Repeat("a", policy.MaxSize))}}
+	large, _ := long.Sign(signer) // it is signed all the same
 	for name, forged := range map[string]policy.Signed{
 		"another signer":  must(issued(today).Sign(forge.Key(t))),
 		"another payload": policy.Signed(parts[0] + "." + later[1] + "." + parts[2]),
 		"alg none":        policy.Signed(base64.RawURLEncoding.EncodeToString([]byte(`{"alg":"none"}`)) + "." + parts[1] + "."),
 		"a succession":    policy.Signed(must(policy.SucceedSigner(forge.Key(t).Public(), signer))),
-		"too large":       signed + policy.Signed(strings.Repeat("A", policy.MaxSize)),
+		"too large":       large,
 	} {
 		if _, err := forged.Verify(signer.Public()); err == nil {
 			t.Errorf("%s verified", name)
