@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
+	"strings"
 
 	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/fault"
@@ -135,6 +136,9 @@ func (a *Agent) obtain(ctx context.Context, v *visit, token lineage.Token, key p
 	next.State.AgentID, next.State.URI, next.State.ReEnrollmentToken = reply.AgentID, reply.URI, reply.ReEnrollmentToken
 	if segment, _, ok := identity.AgentOf(uri); ok {
 		next.State.Segment = segment // a token may have bound another than was asked for
+	}
+	if given := next.Cert.Subject.CommonName; !strings.HasPrefix(state.Name, given) { // a certificate cuts a long name
+		next.State.Name = given // a recovered agent has its old name, which the next rotation must not undo
 	}
 	return a.commit(ctx, next)
 }

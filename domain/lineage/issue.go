@@ -33,6 +33,9 @@ func (f *Family) Redeem(grant Grant, app Application, now time.Time) (Certificat
 	if err := f.checkNotBarred(); err != nil {
 		return Certificate{}, err
 	}
+	if grant.Recovers != "" && app.Profile.Name == app.Profile.Hostname {
+		app.Profile.Name = f.Agent.Name // the host name is only what a host says when it was given none
+	}
 	// A repeat outlives the token's expiry and uses, or a lost reply would strand the host.
 	repeated, fresh := f.answered(app, now)
 	switch {
@@ -115,8 +118,12 @@ func (f *Family) answered(app Application, now time.Time) (repeated bool, fresh 
 }
 
 // describe takes what the host now says of itself. Its segment is part of its name, and stays.
+// So does what it leaves unsaid, which a recovered host no longer knows.
 func (f *Family) describe(said identity.Profile) error {
-	said.Segment = cmp.Or(f.Agent.Segment, said.Segment)
+	said.Segment, said.Location = cmp.Or(f.Agent.Segment, said.Segment), cmp.Or(said.Location, f.Agent.Location)
+	if len(said.Labels) == 0 {
+		said.Labels = f.Agent.Labels
+	}
 	profile := f.Agent.Bound.apply(said)
 	profile.Name = cmp.Or(profile.Name, f.Agent.Name, string(f.Agent.ID))
 	if err := profile.Check(); err != nil {
