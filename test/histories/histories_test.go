@@ -3,6 +3,7 @@
 //
 //	go test ./test/histories -run Histories -seeds 5000    more of them
 //	go test ./test/histories -run Histories -from 17 -seeds 1    one again
+//	go test ./test/histories -run Rules -every-clause    without each clause of the Hub's rules in turn
 package histories
 
 import (
@@ -20,9 +21,19 @@ import (
 	"time"
 )
 
+const defaultSeeds = 24
+
+// mustReach keeps a change to the steps or their weights from making the default run dull.
+var mustReach = []string{
+	"a lost request", "a lost reply", "a late request", "a repeated request", "a repeated answer", "the database away",
+	"the host crashes", "a fault on the disk", "the Hub restarts", "a pending key was lost",
+	"the host's clock steps", "the Hub's clock steps", "a clone was admitted", "a recovery", "an agent was revoked",
+	"a restore", "an adoption", "the CA was switched", "a new signer", "a dead certificate", "unaided",
+}
+
 var (
 	firstSeed = flag.Uint64("from", 1, "the first seed")
-	seeds     = flag.Uint64("seeds", 24, "how many histories to run")
+	seeds     = flag.Uint64("seeds", defaultSeeds, "how many histories to run")
 	keepGoing = flag.Bool("keep-going", false, "go on after a history has failed")
 )
 
@@ -60,6 +71,16 @@ func TestRandomHistoriesStrandNoHostAndAdmitNoDeadCertificate(t *testing.T) {
 		fmt.Fprintf(&summary, "\n%6d  %s", reached[situation], situation)
 	}
 	t.Logf("histories with:%s", &summary)
+
+	oneSeedOnly := strings.Contains(flag.Lookup("test.run").Value.String(), "/")
+	if t.Failed() || oneSeedOnly || *firstSeed != 1 || *seeds < defaultSeeds {
+		return
+	}
+	for _, situation := range mustReach {
+		if reached[situation] == 0 {
+			t.Errorf("no history had this, so they prove nothing about it: %s", situation)
+		}
+	}
 }
 
 // play returns the situations that the history reached.

@@ -146,6 +146,7 @@ func (h *host) losePendingKeys() {
 	h.w.must(err)
 	for _, file := range pending {
 		h.w.must(os.Remove(file))
+		h.w.reach("a pending key was lost")
 	}
 	for _, key := range h.keysSent {
 		h.lostKeys[key] = true

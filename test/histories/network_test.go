@@ -65,15 +65,19 @@ func carry[Reply any](w *world, what string, from caller, serve func() (Reply, e
 	switch w.dice.IntN(8) {
 	case 0:
 		w.note("    %s is lost", what)
+		w.reach("a lost request")
 	case 1, 2:
 		w.note("    %s is held up", what)
 		later()
 	case 3, 4, 5:
+		w.reach("a lost reply")
 		_, _ = deliver(", reply lost")
 	case 6:
+		w.reach("a repeated request")
 		later()
 		return deliver(", to be repeated")
 	case 7:
+		w.reach("the database away")
 		w.hub.outage = pick(w, readsFail, writesFail)
 		defer func() { w.hub.outage = none }()
 		return deliver(", database away")

@@ -70,6 +70,7 @@ func (w *world) revoke() {
 		_, err := w.hub.fleet.Revoke(w.ctx, operator, string(agent))
 		w.must(err)
 		w.known.agents[agent] = agentEntry{barred: true}
+		w.reach("an agent was revoked")
 	}
 }
 
@@ -133,6 +134,7 @@ func (w *world) switchCA() {
 		return
 	}
 	w.known.caPrepared, w.switchedTo[last(w.known.cas)] = false, true
+	w.reach("the CA was switched")
 }
 
 func (w *world) refusedUnderAWrongClock(err error) {

@@ -65,6 +65,7 @@ func (w *world) unfold(seed uint64) {
 		w.dice = rand.New(rand.NewPCG(seed, n+1))
 		next := deck[plan.IntN(len(deck))]
 		w.note("%s", next.name)
+		w.reach(next.name)
 		time.Sleep(time.Duration(1+w.dice.IntN(10)) * time.Second)
 		w.hub.keepUp()
 		w.deliverLate(0.25)
@@ -110,7 +111,9 @@ func (w *world) runTwin() {
 		w.twin.crash()
 		w.twin = w.honest.copy()
 		w.note("    is made")
-		return
+		if w.chance(0.3) { // an image that is booted later, if ever
+			return
+		}
 	}
 	w.twin.skew = w.honest.skew
 	pick(w, w.twin.rotate, w.twin.check, w.twin.connect)()

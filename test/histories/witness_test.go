@@ -61,6 +61,9 @@ func (w *world) witnessVerdict(from caller, allowance time.Duration, err error) 
 		w.reach("an adoption")
 		w.checkAudited(cert)
 	}
+	if from.host != nil && from.host == w.twin {
+		w.reach("a clone was admitted")
+	}
 	w.known.admitted(cert, w.isCopy(from), now)
 }
 
