@@ -37,7 +37,7 @@ func steps() []step {
 		{"a new CA", 2, 0.3, (*world).switchCA},
 		{"a new signer", 2, 0.3, (*world).switchSigner},
 		{"the former CAs are retired", 1, 0.3, (*world).retireCAs},
-		{"a clone", 5, 0.25, (*world).runTwin},
+		{"a clone", 5, 0.4, (*world).runTwin},
 		{"a thief tries the dead certificates", 4, 0.5, (*world).tryTheDead},
 		{"a thief tries any certificate", 3, 0.2, onceIssued((*world).steal)},
 		{"a thief tries a token alone", 1, 0.15, onceIssued((*world).stealHalf)},
