@@ -2,12 +2,16 @@ package enrollment_test
 
 import (
 	"crypto/x509"
+	"strings"
 	"testing"
 	"time"
 
 	"cyphers.example/scout/app/enrollment"
+	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/test/rig/forge"
@@ -194,4 +198,24 @@ func TestACertificateOfAnotherTrustDomainOnTheSameCAIsNotAdopted(t *testing.T) {
 		}, h.now))
 		h.expect(h.use(credential{cert: cert}), code)
 	}
+}
+
+func TestAKnownChipIsExcusedOnlyInItsOwnRotationAndRecoveryNeedsATPM(t *testing.T) {
+	h := newHub(t)
+	h.TPMRoots = x509.NewCertPool()
+	endorsement := forge.Root(t, "no manufacturer").Cert
+	host := credential{cert: must(h.Authority.Issuer(pki.Fingerprint{}).IssueScout(pki.ScoutProfile{
+		URI:  identity.AgentURI(h.Authority.TrustDomain(), identity.DefaultSegment, "attested"),
+		Name: "attested", Key: &forge.Key(t).PublicKey, Generation: 1, Life: span.Day, Chip: attest.ChipOf(endorsement.PublicKey).Hex(),
+	}, h.now))}
+	for token, stopsAt := range map[lineage.Token]string{
+		lineage.ReEnrollmentToken(h.Authority.Secret(), pki.SerialOf(host.cert)): "public area",
+		h.invite(enrollment.TokenOrder{RequireTPM: new(true)}):                   "trusted manufacturer",
+	} {
+		asked := message.AttestRequest{Token: token, Evidence: attest.Evidence{EKCertificates: [][]byte{endorsement.Raw}}}
+		if _, err := h.Challenge(t.Context(), host.peer(), asked); err == nil || !strings.Contains(err.Error(), stopsAt) {
+			t.Errorf("with a %s token: %v", token.Kind(), err)
+		}
+	}
+	h.expect(errorOf(h.redeem(h.recovery("attested"), forge.Key(t))), fault.AttestationRequired)
 }
