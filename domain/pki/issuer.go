@@ -96,6 +96,10 @@ func (i Issuer) issue(template *x509.Certificate, key crypto.PublicKey, life tim
 	}
 	template.NotBefore = Backdate(now, min(life, end.Sub(now)))
 	template.NotAfter = slices.MinFunc([]time.Time{template.NotBefore.Add(life), end}, time.Time.Compare)
+	// A clock that runs ahead must not date a CA in the future: a leaf is soon replaced, but hosts pin a CA.
+	if start := i.Chain.CA().NotBefore; template.IsCA && start.Before(template.NotBefore) {
+		template.NotBefore = start
+	}
 	return sign(template, i.Chain.CA(), key, i.Key)
 }
 
