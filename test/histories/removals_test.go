@@ -30,6 +30,8 @@ type removal struct {
 const (
 	admitFile = "domain/lineage/admit.go"
 	issueFile = "domain/lineage/issue.go"
+
+	stranded = `stranded: (not connected|does not rotate)`
 )
 
 // rules are the five of docs/protocol.md, in its order.
@@ -47,12 +49,12 @@ var rules = []removal{
 	{
 		name: "a generation is above its predecessor's", file: issueFile,
 		text: "active.Generation()+1", instead: "active.Generation()",
-		broken: `stranded|a new certificate was not used at once`, seed: 49,
+		broken: stranded, seed: 49,
 	},
 	{
 		name: "a restored Hub adopts", file: admitFile,
 		text: "return f.adopt(shown, now)", instead: "return UnknownCertificate()",
-		broken: `stranded`, seed: 12,
+		broken: stranded, seed: 12,
 	},
 	{
 		name: "NATS applies the test of the enrollment port", file: "app/fleet/admit.go",
@@ -72,7 +74,7 @@ var clauses = []removal{
 	{
 		name: "the secret is kept in the database", file: "app/ca/authority.go",
 		text: "return a.view.Load().Secret", instead: `return fmt.Appendf(nil, "%p", a)`,
-		broken: `stranded`, seed: 12,
+		broken: stranded, seed: 12,
 	},
 	{
 		name: "a repeated rotation gets the same answer", file: issueFile,
@@ -82,17 +84,17 @@ var clauses = []removal{
 	{
 		name: "a 17th candidate retires the oldest", file: issueFile,
 		text: "f.retire(candidates[0], now)", instead: "",
-		broken: `wrongly admitted #\d+: it was retired`, seed: 1,
+		broken: `wrongly admitted #\d+: it was retired`, seed: 49,
 	},
 	{
 		name: "a recovery's generation is above the highest", file: issueFile,
 		text: "max(f.Agent.Highest+1, pki.Generation(now.UnixMilli()))", instead: "pki.Generation(now.UnixMilli())",
-		broken: `wrongly admitted|stranded`, seed: 1,
+		broken: `wrongly admitted|` + stranded, seed: 1,
 	},
 	{
 		name: "a recovery's generation is at least the time", file: issueFile,
 		text: "max(f.Agent.Highest+1, pki.Generation(now.UnixMilli()))", instead: "f.Agent.Highest + 1",
-		broken: `wrongly admitted|stranded`, seed: 1,
+		broken: `wrongly admitted|` + stranded, seed: 1,
 	},
 	{
 		name: "adoption needs the CA's signature", file: admitFile,
