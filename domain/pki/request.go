@@ -31,8 +31,8 @@ func NewRequest(name string, key crypto.Signer) ([]byte, error) {
 // ParseRequest reads a PEM CSR for a P-384 key, and checks that the key signed it.
 func ParseRequest(content []byte) (Request, error) {
 	const howTo = "make one with `openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-384`"
-	refuse := func(format string, args ...any) (Request, error) {
-		return Request{}, fault.Usage.Errorf(format, args...).Code(fault.Malformed).Hint(howTo)
+	refuse := func(format string, args ...any) error {
+		return fault.Usage.Errorf(format, args...).Code(fault.Malformed).Hint(howTo)
 	}
 	for block := range blocks(content) {
 		if !strings.HasSuffix(block.Type, "CERTIFICATE REQUEST") {
@@ -40,18 +40,18 @@ func ParseRequest(content []byte) (Request, error) {
 		}
 		csr, err := x509.ParseCertificateRequest(block.Bytes)
 		if err != nil {
-			return refuse("the CSR is damaged: %w", err)
+			return Request{}, refuse("the CSR is damaged: %w", err)
 		}
 		key, ok := p384(csr.PublicKey)
 		if !ok {
-			return refuse("the CSR's key is not P-384")
+			return Request{}, refuse("the CSR's key is not P-384")
 		}
 		if err := csr.CheckSignature(); err != nil {
-			return refuse("the CSR is not signed by its key: %w", err)
+			return Request{}, refuse("the CSR is not signed by its key: %w", err)
 		}
 		return Request{Name: csr.Subject.CommonName, Key: key}, nil
 	}
-	return refuse("no PEM certificate request found")
+	return Request{}, refuse("no PEM certificate request found")
 }
 
 func p384(key crypto.PublicKey) (*ecdsa.PublicKey, bool) {
