@@ -104,7 +104,7 @@ func (s *session) commit(batch []*write) (again []*write) {
 
 func (w *write) run(tx *session) error {
 	if w.verdict = tx.explain(w.ctx.Err()); w.verdict != nil {
-		return nil
+		return nil //nolint:nilerr // it is the verdict on this write alone, and the batch goes on
 	}
 	if time.Now().After(w.deadline) {
 		w.verdict = tx.explain(context.DeadlineExceeded)

@@ -231,7 +231,8 @@ func TestConcurrentEditsToUsersAndSettingsLoseNothing(t *testing.T) {
 		}
 	}
 	events := 0
-	for range store.Events(t.Context(), audit.Filter{}) {
+	for event, err := range store.Events(t.Context(), audit.Filter{}) {
+		must(event, err)
 		events++
 	}
 	if want := users + len(settings.All()); events != want {

@@ -22,7 +22,7 @@ const (
 // Status is where the CAs, the signers and the Hubs stand. CAs and signers are oldest first.
 type Status struct {
 	policy.Pins
-	CAs      []CAStatus        `json:"cas"`
+	CAs      []IssuerStatus    `json:"cas"`
 	Signers  []KeyStatus       `json:"signers"`
 	Hubs     []ports.Node      `json:"hubs"`
 	Warnings []message.Warning `json:"warnings"`
@@ -39,8 +39,8 @@ type KeyStatus struct {
 	Lacking []string `json:"hubs_lacking_key"`
 }
 
-// CAStatus is where a CA stands, and who is on it.
-type CAStatus struct {
+// IssuerStatus is where a CA stands, and who is on it.
+type IssuerStatus struct {
 	KeyStatus
 	Chain    pki.Chain `json:"chain_pem"`
 	NotAfter time.Time `json:"not_after"`
@@ -75,7 +75,7 @@ func (a *Authority) Status(ctx context.Context) (Status, error) {
 		status.Signers = append(status.Signers, h.status(hubs))
 	}
 	for _, h := range v.CAs {
-		ca := CAStatus{KeyStatus: h.status(hubs), Chain: h.Chain, NotAfter: h.Chain.NotAfter(), Agents: census.ByCA[h.pin()], Stragglers: []Straggler{}}
+		ca := IssuerStatus{KeyStatus: h.status(hubs), Chain: h.Chain, NotAfter: h.Chain.NotAfter(), Agents: census.ByCA[h.pin()], Stragglers: []Straggler{}}
 		if h.Stage != Current && ca.Agents > 0 {
 			if ca.Stragglers, err = a.stragglers(ctx, h.pin()); err != nil {
 				return Status{}, err

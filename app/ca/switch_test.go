@@ -18,12 +18,11 @@ import (
 	"cyphers.example/scout/test/rig/forge"
 )
 
-func (h *hub) prepareCA() pki.Fingerprint {
+func (h *hub) prepareCA() {
 	root := pki.Issuer{Chain: h.chain()[1:], Key: must(pki.ParsePrivateKey(h.rootKey))}
 	request := must(pki.ParseRequest(must(h.RequestCA(h.t.Context(), remote, ""))))
 	chain := must(root.IssueCA(request.Key, h.now()))
 	ok(h.t, h.prepare(supplied{certs: chain}))
-	return chain.Pin()
 }
 
 func (h *hub) switchCA() {

@@ -79,7 +79,7 @@ func readiness(kind string, key ca.KeyStatus) cli.Fields {
 	}
 }
 
-func stragglers(one ca.CAStatus, now time.Time) []fmt.Stringer {
+func stragglers(one ca.IssuerStatus, now time.Time) []fmt.Stringer {
 	if len(one.Stragglers) == 0 {
 		return nil
 	}

@@ -182,7 +182,7 @@ func TestADirectClientPassesOverTheProxy(t *testing.T) {
 func TestURLsAsPeopleTypeThem(t *testing.T) {
 	for typed, want := range map[string]string{
 		"hub.example.org":               "https://hub.example.org:7444",
-		" HTTPS://hub.example.org/\r\n": "https://hub.example.org:7444",
+		" HTTPS://hub.example.org/\r\n": "https://hub.example.org:7444", //nolint:gocritic // as it is pasted
 		"hub:9000":                      "https://hub:9000",
 		"https://[2001:db8::1]":         "https://[2001:db8::1]:7444",
 		"[::1]:443/":                    "https://[::1]:443",

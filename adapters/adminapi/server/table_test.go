@@ -88,9 +88,9 @@ func TestTheManualListsEveryRouteWithItsRoles(t *testing.T) {
 
 func TestOnlyTheConnectionsOwnAddressCounts(t *testing.T) {
 	hub := newTestHub(t)
-	claim := func(real, claimed string) func(*http.Request) {
+	claim := func(source, claimed string) func(*http.Request) {
 		return func(r *http.Request) {
-			r.RemoteAddr, r.Host = real, claimed
+			r.RemoteAddr, r.Host = source, claimed
 			r.Header.Set("Forwarded", "for="+claimed)
 			r.Header.Set("X-Forwarded-For", claimed)
 			r.Header.Set("X-Real-Ip", claimed)
