@@ -98,7 +98,7 @@ func TestInitNeverOverwritesADeployment(t *testing.T) {
 func TestServeWithoutADeploymentNamesTheWaysToMakeOne(t *testing.T) {
 	t.Parallel()
 	hub := programs.NewHub(t)
-	hub.Start().Wait().Fails(fault.LocalState, "scout-hub init", "--setup")
+	hub.Start().Wait().Fails(fault.Usage, "scout-hub init", "--setup")
 	if has(hub, ".") {
 		t.Error("it made the directory")
 	}
