@@ -100,6 +100,8 @@ func (d *Dir) Intercept(wrap func(Files) Files) { d.files = wrap(d.files) }
 
 // Close gives up the lock.
 func (d *Dir) Close() {
+	// Closing is not enough while a child process, just forked, still has the descriptor.
+	_ = syscall.Flock(int(d.lock.Fd()), syscall.LOCK_UN)
 	_ = d.lock.Close()
 	_ = d.root.Close()
 }

@@ -104,6 +104,9 @@ func TestOneHolderAtATime(t *testing.T) {
 	if stored, err := Peek(path); err != nil || stored.State.AgentID != "old" {
 		t.Errorf("Peek beside the holder gave %q, %v", stored.State.AgentID, err)
 	}
+	inChild, err := syscall.Dup(int(dir.lock.Fd())) // as between a fork and its exec
+	must(t, err)
+	defer syscall.Close(inChild)
 	dir.Close()
 	open(t, path)
 }

@@ -76,7 +76,9 @@ func (k *hostKey) Sign(random io.Reader, digest []byte, opts crypto.SignerOpts) 
 
 func (k *hostKey) observe(err error) error {
 	k.agent.note(KeyStoreFailed, err)
-	k.agent.stopOnRejectedPIN(err)
+	if !k.agent.stopOnRejectedPIN(err) && err != nil {
+		k.agent.wake.raise() // only another try shows when the device is back
+	}
 	return err
 }
 

@@ -64,7 +64,7 @@ func (a *Agent) untilCheck(s *schedule) time.Duration {
 		return 0
 	case s.failures > 0:
 		return s.next - uptime
-	case a.health.has(StorageFailed, CleanupFailed, ExportFailed, HubUnavailable):
+	case a.health.has(StorageFailed, CleanupFailed, ExportFailed, HubUnavailable, KeyStoreFailed):
 		return 0
 	case h.due(now) || a.moving.Load():
 		return min(s.next-uptime, a.restLeft())

@@ -149,7 +149,7 @@ func TestAnotherDeploymentsBackupNeverReplacesOrAdoptsThisOne(t *testing.T) {
 
 	loseAndRestore(t, hub, foreign)
 	hub.Serve()
-	scout.Do("rotate").Fails(fault.Trust, "not your Hub")
+	scout.Do("rotate").Fails(fault.Trust, "not trusted as your Hub")
 	wantNames(t, hub.Agents())
 }
 

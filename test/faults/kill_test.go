@@ -22,7 +22,7 @@ func TestKillsAtRandomMomentsStrandNoHostAndLoseNoCertificate(t *testing.T) {
 	for i, name := range []string{"file", "tpm", "sealed", "pkcs11"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := &campaign{t: t, rng: random(i), store: "file", acknowledged: map[string]bool{}, took: map[string]time.Duration{}}
+			c := &campaign{t: t, rng: random(i), store: "file", mend: func() {}, acknowledged: map[string]bool{}, took: map[string]time.Duration{}}
 			switch name {
 			case "tpm":
 				c.store = swtpm.StartBlank(t).Store()
@@ -30,7 +30,7 @@ func TestKillsAtRandomMomentsStrandNoHostAndLoseNoCertificate(t *testing.T) {
 				c.store = swtpm.StartBlank(t).Store("mode=sealed")
 			case "pkcs11":
 				token := softhsm.New(t)
-				c.store, c.env = token.Store(), []string{token.Env()}
+				c.store, c.env, c.mend = token.Store(), []string{token.Env()}, token.Shield()
 			}
 			c.run(size(8, 500))
 		})
@@ -43,6 +43,7 @@ type campaign struct {
 	rng   *rand.Rand
 	store ports.KeyStore
 	env   []string
+	mend  func()
 
 	hub     *programs.Hub
 	network *relay.Relay
@@ -95,6 +96,7 @@ func (c *campaign) host(most int) {
 	})
 	c.noteCertificate(scout)
 	scout.Kill()
+	c.mend()
 	c.undisturbed(scout, []string{"rotate"})
 	scout.Do("reset", "--yes").OK() // or the token would fill up
 }
@@ -133,6 +135,7 @@ func (c *campaign) round(scout *programs.Scout, args []string) {
 	c.kills.rounds++
 	if victim != 0 {
 		command.Kill()
+		c.mend()
 		c.kills.scout++
 	}
 	if victim <= 1 {

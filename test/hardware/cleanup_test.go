@@ -15,7 +15,7 @@ import (
 )
 
 // rotateOften finishes 200 rotations. Every tenth follows one that was killed at a random moment.
-func rotateOften(t *testing.T, hub *programs.Hub, scout *programs.Scout) {
+func rotateOften(t *testing.T, hub *programs.Hub, scout *programs.Scout, afterKill func()) {
 	t.Helper()
 	random, id := rand.New(rand.NewPCG(1, 2)), scout.Status().AgentID
 	killed, took := 0, time.Duration(0)
@@ -25,6 +25,7 @@ func rotateOften(t *testing.T, hub *programs.Hub, scout *programs.Scout) {
 			time.Sleep(time.Duration(random.Float64() * float64(took)))
 			if rotation.Kill(); rotation.Wait().Exit < 0 {
 				killed++
+				afterKill()
 			}
 		}
 		start := time.Now()
@@ -48,7 +49,7 @@ func TestManyInterruptedRotationsLeaveOneKeyOfOursAndEveryForeignKey(t *testing.
 	scout := scoutWith(t, token)
 	scout.Enroll(hub.Invite(), in(token.Store())).OK()
 
-	rotateOften(t, hub, scout)
+	rotateOften(t, hub, scout, token.Shield())
 	left := token.Objects()
 	if len(left) != len(foreign)+2 || slices.ContainsFunc(foreign, func(o softhsm.Object) bool { return !slices.Contains(left, o) }) {
 		t.Errorf("the token held %+v, and now holds %+v", foreign, left)
@@ -58,7 +59,7 @@ func TestManyInterruptedRotationsLeaveOneKeyOfOursAndEveryForeignKey(t *testing.
 func TestManyInterruptedRotationsLeakNoTPMHandle(t *testing.T) {
 	t.Parallel()
 	hub, chip := programs.StartHub(t), swtpm.StartBlank(t)
-	rotateOften(t, hub, hub.Enroll(in(chip.Store("pcrs=7"))))
+	rotateOften(t, hub, hub.Enroll(in(chip.Store("pcrs=7"))), func() {})
 	wantNoHandles(t, chip)
 	if kept := chip.Tool("tpm2_getcap", "handles-persistent"); kept != "" {
 		t.Errorf("the TPM keeps %s", kept)

@@ -119,7 +119,7 @@ func TestOfFiftyHostsThatRaceForOneTokenOneWins(t *testing.T) {
 		if result := racer.Wait(); result.Exit == 0 {
 			winners++
 		} else {
-			result.Fails(fault.Denied, "used")
+			result.Fails(fault.Denied, "is spent")
 		}
 	}
 	if agents := hub.Agents(); winners != 1 || len(agents) != 1 {

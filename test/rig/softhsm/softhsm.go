@@ -111,6 +111,23 @@ func (k *Token) Return() {
 	k.must(os.Rename(k.path("removed"), k.folder))
 }
 
+// Shield returns a function that mends the token after a program was killed. Unlike a real token,
+// SoftHSM runs inside the program, and each login empties and rewrites the file that holds
+// the token's label and PINs. Keys are in other files, which stay as the kill left them.
+func (k *Token) Shield() (mend func()) {
+	k.t.Helper()
+	path := filepath.Join(k.folder, "token.object")
+	whole, err := os.ReadFile(path)
+	k.must(err)
+	return func() {
+		k.t.Helper()
+		left, err := os.ReadFile(path)
+		if k.must(err); len(left) < len(whole) {
+			k.must(os.WriteFile(path, whole, 0o600))
+		}
+	}
+}
+
 // Tool runs pkcs11-tool, logged in to the token, and returns what it prints.
 func (k *Token) Tool(args ...string) string {
 	k.t.Helper()
