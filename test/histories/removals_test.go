@@ -94,23 +94,23 @@ var clauses = []removal{
 	{
 		name: "a recovery's generation is at least the time", file: issueFile,
 		text: "max(f.Agent.Highest+1, pki.Generation(now.UnixMilli()))", instead: "f.Agent.Highest + 1",
-		broken: `wrongly admitted|` + stranded, seed: 1,
+		broken: `wrongly admitted|` + stranded, seed: 56,
 	},
 	{
 		name: "adoption needs the CA's signature", file: admitFile,
 		text: "return pki.CheckScout(cert, ca) == nil", instead: "return bytes.Equal(cert.AuthorityKeyId, ca.SubjectKeyId)",
-		broken: `it is forged`, seed: 1,
+		broken: `it is forged`, seed: 21,
 	},
 	{
 		name: "adoption needs an agent in good standing", file: admitFile,
 		text:    "if err := f.checkNotBarred(); err != nil {\n\t\treturn err\n\t}\n\tif adopted",
 		instead: "if adopted",
-		broken:  `its agent was revoked or pruned`, seed: 1,
+		broken:  `its agent was revoked or pruned`, seed: 63,
 	},
 	{
 		name: "adoption needs a higher generation", file: admitFile,
 		text: "adopted.Generation() <= f.Agent.Floor", instead: "false",
-		broken: `a successor of it has been used|its agent was recovered since`, seed: 1,
+		broken: `a successor of it has been used|its agent was recovered since`, seed: 14,
 	},
 	{
 		name: "adoption leaves one active certificate", file: admitFile,
@@ -120,17 +120,17 @@ var clauses = []removal{
 	{
 		name: "adoption is audited", file: admitFile,
 		text: `f.note(shown.From.Did("agent.adopt", now, "adopted the certificate %s", adopted))`, instead: "",
-		broken: `is not audited`, seed: 1,
+		broken: `is not audited`, seed: 12,
 	},
 	{
 		name: "a revoked certificate is refused", file: admitFile,
 		text: "case known.State == Revoked:", instead: "case false:",
-		broken: `wrongly admitted #\d+: it was revoked`, seed: 1,
+		broken: `wrongly admitted #\d+: it was revoked`, seed: 9,
 	},
 	{
 		name: "a database error is no verdict", file: "app/state/family.go",
 		text: "family, err := store.Family(ctx, id, presented)\n\t\tif err != nil {\n\t\t\treturn err", instead: "family, err := store.Family(ctx, id, presented)\n\t\tif err != nil {\n\t\t\treturn lineage.UnknownCertificate()",
-		broken: `a verdict without the database`, seed: 1,
+		broken: `a verdict without the database`, seed: 19,
 	},
 }
 
