@@ -131,6 +131,21 @@ func TestRecoveryKeepsTheIDAndRevokesAllEarlierCertificates(t *testing.T) {
 	h.expect(errorOf(h.redeem(token, forge.Key(t))), fault.TokenSpent)
 }
 
+func TestARecoveryAfterTheClockWentBackStillShutsOutWhatABackupLost(t *testing.T) {
+	h := newHub(t)
+	id := h.enroll().AgentID
+	h.now = h.now.Add(10 * time.Minute)
+	first := must(h.redeem(h.recovery(id), forge.Key(t)))
+	restore := h.backup()
+	lost := h.rotate(first)
+	restore()
+
+	h.now = h.now.Add(-10 * time.Minute)
+	second := must(h.redeem(h.recovery(id), forge.Key(t)))
+	h.expect(h.use(lost), fault.CertificateRetired)
+	h.expect(h.use(second), "")
+}
+
 func TestRevocationEndsRotationAndRecovery(t *testing.T) {
 	h := newHub(t)
 	host := h.enroll()

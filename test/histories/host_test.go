@@ -52,8 +52,8 @@ func (h *host) start(settings agent.Settings) {
 	var err error
 	h.dir, err = statedir.Open(h.path)
 	h.w.must(err)
-	h.dir.Intercept(func(real statedir.Files) statedir.Files {
-		h.disk = &disk{real: real}
+	h.dir.Intercept(func(files statedir.Files) statedir.Files {
+		h.disk = &disk{real: files}
 		h.disk.arm(&faulty.Disk{})
 		return h.disk
 	})

@@ -54,7 +54,7 @@ var rules = []removal{
 	{
 		name: "a restored Hub adopts", file: admitFile,
 		text: "return f.adopt(shown, now)", instead: "return UnknownCertificate()",
-		broken: stranded, seed: 12,
+		broken: stranded, seed: 17,
 	},
 	{
 		name: "NATS applies the test of the enrollment port", file: "app/fleet/admit.go",
@@ -64,7 +64,8 @@ var rules = []removal{
 	},
 }
 
-// clauses are the other parts of those rules.
+// clauses are other parts of those rules. Histories too seldom need a recovery's generation to be above
+// the agent's highest, so app/enrollment tests that.
 var clauses = []removal{
 	{
 		name: "a re-enrollment token is of one serial", file: "domain/lineage/token.go",
@@ -85,11 +86,6 @@ var clauses = []removal{
 		name: "a 17th candidate retires the oldest", file: issueFile,
 		text: "f.retire(candidates[0], now)", instead: "",
 		broken: `wrongly admitted #\d+: it was retired`, seed: 49,
-	},
-	{
-		name: "a recovery's generation is above the highest", file: issueFile,
-		text: "max(f.Agent.Highest+1, pki.Generation(now.UnixMilli()))", instead: "pki.Generation(now.UnixMilli())",
-		broken: `wrongly admitted|` + stranded, seed: 1,
 	},
 	{
 		name: "a recovery's generation is at least the time", file: issueFile,
@@ -115,7 +111,7 @@ var clauses = []removal{
 	{
 		name: "adoption leaves one active certificate", file: admitFile,
 		text: "f.makeCurrent(active, now)", instead: "f.Agent.Current = active.Summary",
-		broken: `wrongly admitted #\d+: it was retired|is still connected`, seed: 1,
+		broken: `wrongly admitted #\d+: it was retired|is still connected`, seed: 88,
 	},
 	{
 		name: "adoption is audited", file: admitFile,
