@@ -34,6 +34,11 @@ func New() *Stores { return &Stores{} }
 // there, so that restarting the program does not bring the token closer to locking.
 func For(dataDir string) *Stores { return &Stores{token: pkcs11.Store{DataDir: dataDir}} }
 
+// Inspecting is For, for a command that must leave the directory as it is.
+func Inspecting(dataDir string) *Stores {
+	return &Stores{token: pkcs11.Store{DataDir: dataDir, ReadOnly: true}}
+}
+
 // Check reports whether a key-store string is well formed. It touches no device.
 func Check(store ports.KeyStore) error {
 	_, _, err := New().named(store)

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cyphers.example/scout/adapters/control"
+	"cyphers.example/scout/adapters/keystore"
 	"cyphers.example/scout/adapters/statedir"
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/cmd/internal/checkup"
@@ -44,12 +45,14 @@ It changes nothing. A running Scout does the tests itself, as its own user and w
 
 // diagnose looks again if a rotation came between, which makes all that it saw out of date.
 func (h *host) diagnose(ctx context.Context, service agent.Status, serviceFault error) message.Diagnosis {
+	config := h.config(nil)
+	config.Keys = keystore.Inspecting(h.DataDir)
 	for tries := 1; ; tries++ {
 		survey := agent.Survey{Service: service, ServiceFault: serviceFault, ExportDir: h.export.Path}
 		survey.Stored, survey.Unreadable = statedir.Peek(h.DataDir)
 		survey.Flaws, survey.Unfinished = statedir.Audit(h.DataDir)
 		survey.ExportFault = h.verifyExport(survey.Stored)
-		diagnosis := agent.Diagnose(ctx, h.config(nil), survey)
+		diagnosis := agent.Diagnose(ctx, config, survey)
 		if after, _ := statedir.Peek(h.DataDir); diagnosis.OK || tries == 3 || after.Cert.Equal(survey.Stored.Cert) {
 			return diagnosis
 		}

@@ -46,7 +46,7 @@ func TestAKillDuringSetupLeavesItNotDoneOrDone(t *testing.T) {
 				want = pinsOf(hub)
 				hub.Serve("--setup")
 			} else {
-				hub.Do("fingerprint").Fails(fault.LocalState, "scout-hub init")
+				hub.Do("fingerprint").Fails(fault.Usage, "scout-hub init")
 				page := submit(t, startSetup(t, hub), everything())
 				hub.AwaitReady()
 				if want = pinsOf(hub); !strings.Contains(page, want.CA) {

@@ -118,7 +118,7 @@ func TestAnUploadedCAEnrollsAHostOnceItsKeyMatches(t *testing.T) {
 
 func wantNoDeployment(t *testing.T, hub *programs.Hub, filesBefore string) {
 	t.Helper()
-	hub.Do("fingerprint").Fails(fault.LocalState, "scout-hub init")
+	hub.Do("fingerprint").Fails(fault.Usage, "scout-hub init")
 	if after := filesOf(t, hub); after != filesBefore {
 		t.Errorf("the files were\n%s\nand are\n%s", filesBefore, after)
 	}

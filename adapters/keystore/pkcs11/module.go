@@ -79,7 +79,7 @@ func use[T any](ctx context.Context, s Store, p place, operation func(*token) (T
 			return result, err
 		}
 		defer m.calls.Release(maxCalls)
-		fresh, err := m.reconnect(p, tried, notes(s.DataDir))
+		fresh, err := m.reconnect(p, tried, notes{s.DataDir, s.ReadOnly})
 		if err == nil {
 			result, err = operation(fresh)
 		}

@@ -14,15 +14,18 @@ import (
 
 // notes is a directory that remembers rejected PINs across restarts, or empty for none. A note
 // holds only when the PIN's file was saved: even a hash would give a short PIN away.
-type notes string
+type notes struct {
+	dir      string
+	readOnly bool
+}
 
 func (n notes) entry(p place, try attempt) (path, content string) {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", try.label, try.serial, p.pinFile))
-	return filepath.Join(string(n), fmt.Sprintf(".pin-rejected-%x", sum[:8])), fmt.Sprintln(try.pin.saved)
+	return filepath.Join(n.dir, fmt.Sprintf(".pin-rejected-%x", sum[:8])), fmt.Sprintln(try.pin.saved)
 }
 
 func (n notes) has(p place, try attempt) bool {
-	if n == "" {
+	if n.dir == "" {
 		return false
 	}
 	path, content := n.entry(p, try)
@@ -31,7 +34,7 @@ func (n notes) has(p place, try attempt) bool {
 }
 
 func (n notes) add(p place, try attempt) {
-	if n == "" {
+	if n.dir == "" || n.readOnly {
 		return
 	}
 	path, content := n.entry(p, try)

@@ -15,6 +15,8 @@ type Store struct {
 	Timeout time.Duration
 	// DataDir, if set, holds the key files. A rejected PIN is noted there, for the processes that come after this one.
 	DataDir string
+	// ReadOnly heeds such notes, and adds none.
+	ReadOnly bool
 }
 
 // Check reports whether a key-store string is well formed.
