@@ -28,7 +28,7 @@ func aged(then, now time.Time, interval time.Duration) bool {
 	return now.Sub(then) >= interval || fromTheFuture(then, now)
 }
 
-// Run keeps everything current until ctx ends, and then takes this Hub off the list of live ones.
+// Run keeps everything current until ctx ends, and then leaves.
 func (a *Authority) Run(ctx context.Context) {
 	lastRound, failed := a.config.Now().Round(0), false
 	state.Every(ctx, glanceInterval, func() {
@@ -43,6 +43,11 @@ func (a *Authority) Run(ctx context.Context) {
 		}
 		lastRound, failed = now, err != nil
 	})
+	a.Leave(ctx)
+}
+
+// Leave takes this Hub off the list of live ones, so that no switch waits for it.
+func (a *Authority) Leave(ctx context.Context) {
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
 	defer cancel()
 	if err := a.config.Store.Leave(leaving, a.config.Node.ID); err != nil {

@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"encoding/json"
+	"time"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -32,11 +33,18 @@ func (s *Service) Heartbeat(agent identity.AgentID, body []byte) (message.Heartb
 	}
 	s.sightings.keep(ports.Sighting{Agent: agent, At: s.Now(), Heartbeat: beat})
 	reply := message.HeartbeatReply{Interval: s.Settings().HeartbeatInterval}
-	if beat.PolicyVersion != s.Authority.PolicyVersion() {
+	if s.needsPolicy(beat.PolicyVersion) {
 		reply.Policy = s.Authority.Policy().Policy
 		return reply, from.afford(len(reply.Policy))
 	}
 	return reply, true
+}
+
+// needsPolicy is true of a Scout that is ahead too, so that it warns of it. But versions are times,
+// and one of the last minute is from another Hub, which this one is about to follow.
+func (s *Service) needsPolicy(held int64) bool {
+	own := s.Authority.PolicyVersion()
+	return held < own || held > own && s.Now().Sub(time.UnixMilli(held)).Abs() > time.Minute
 }
 
 func (h *host) readHeartbeat(body []byte) (message.Heartbeat, bool) {

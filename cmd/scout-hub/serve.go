@@ -43,6 +43,9 @@ func serveCommand(users *configUsers) *cobra.Command {
 		h := &hub{options: options, site: site}
 		defer h.closeListeners()
 		if err := h.assemble(cmd); err != nil {
+			if h.Authority != nil {
+				h.Authority.Leave(cmd.Context())
+			}
 			return err
 		}
 		return h.serve(cmd.Context())

@@ -57,7 +57,7 @@ func TestAChangeOnOneHubHoldsOnAll(t *testing.T) {
 
 	c.step("a policy", func() {
 		rules := strings.Replace(c.hubs[1].Do("policy", "show").OK().Stdout, "required", "soft-fail", 1)
-		version := programs.JSON[struct{ Version int64 }](c.hubs[1].Do("policy", "apply", write(t, rules), "--json")).Version
+		version := programs.JSON[map[string]int64](c.hubs[1].Do("policy", "apply", write(t, rules), "--json"))["policy_version"]
 		c.everywhere("the policy", func(i int) bool {
 			signed := must(bystander.policy(t.Context(), c.hubs[i].EnrollAddr))
 			return must(signed.Policy.Verify(must(pki.ParsePublicKey([]byte(signed.Signer))))).Version == version

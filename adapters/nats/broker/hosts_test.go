@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -25,7 +26,13 @@ func TestAHeartbeatIsAnsweredWithWhatTheScoutMissed(t *testing.T) {
 	if got := beat(conn, a, message.Heartbeat{PolicyVersion: h.authority.PolicyVersion()}); got != want {
 		t.Errorf("up to date: %+v", got)
 	}
+	if got := beat(conn, a, message.Heartbeat{PolicyVersion: time.Now().Add(time.Second).UnixMilli()}); got != want {
+		t.Errorf("with what another Hub has just signed: %+v", got)
+	}
 	want.Policy = h.authority.Policy().Policy
+	if got := beat(conn, a, message.Heartbeat{PolicyVersion: time.Now().Add(time.Hour).UnixMilli()}); got != want {
+		t.Errorf("far ahead: %+v", got)
+	}
 	if got := beat(conn, a, message.Heartbeat{PolicyVersion: 1}); got != want {
 		t.Errorf("behind: %+v", got)
 	}
