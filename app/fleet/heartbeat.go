@@ -3,12 +3,12 @@ package fleet
 import (
 	"context"
 	"encoding/json"
-	"time"
 	"fmt"
 	"log/slog"
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"

@@ -61,7 +61,9 @@ func row(cells ...string) string {
 	return "| " + strings.Join(cells, " | ") + " |\n"
 }
 
-func heading(cells ...string) string { return row(cells...) + strings.Repeat("|---", len(cells)) + "|\n" }
+func heading(cells ...string) string {
+	return row(cells...) + strings.Repeat("|---", len(cells)) + "|\n"
+}
 
 func ports(t *testing.T, hub *command) string {
 	leaves := hub.leaves()

@@ -96,7 +96,9 @@ func TestTheNextStartFinishesARotationThatOnlyTheHubRecorded(t *testing.T) {
 	const theCertificate = 3 // after the handshake and the live dial
 	network.Swallow(theCertificate)
 	scout.Do("rotate").Fails(fault.Unreachable)
-	recorded := programs.JSON[struct{ Certificates []struct{ Serial, State string } }](hub.Do("agent", "show", before.AgentID, "--json")).Certificates
+	recorded := programs.JSON[struct {
+		Certificates []struct{ Serial, State string }
+	}](hub.Do("agent", "show", before.AgentID, "--json")).Certificates
 	if len(recorded) != 2 || recorded[0].State != "candidate" || scout.Status().Serial != before.Serial {
 		t.Fatalf("the Hub has recorded %v", recorded)
 	}
