@@ -47,27 +47,18 @@ func Timestamp(registry *Registry, name, help string, read func() time.Time) {
 	}})
 }
 
-// CounterBy is Counter with one label. Its values must come from a small fixed set.
-func CounterBy[L ~string, N Number](registry *Registry, name, help, label string, read func() map[L]N) {
-	registry.MustRegister(labelled(prometheus.CounterValue, name, help, label, read))
-}
-
 // GaugeBy is Gauge with one label. Its values must come from a small fixed set.
 func GaugeBy[L ~string, N Number](registry *Registry, name, help, label string, read func() map[L]N) {
-	registry.MustRegister(labelled(prometheus.GaugeValue, name, help, label, read))
-}
-
-func labelled[L ~string, N Number](kind prometheus.ValueType, name, help, label string, read func() map[L]N) collector {
 	desc := prometheus.NewDesc(name, help, []string{label}, nil)
-	return collector{desc, func(samples chan<- prometheus.Metric) {
+	registry.MustRegister(collector{desc, func(samples chan<- prometheus.Metric) {
 		for value, number := range read() {
-			sample, err := prometheus.NewConstMetric(desc, kind, float64(number), string(value))
+			sample, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, float64(number), string(value))
 			if err != nil {
 				sample = prometheus.NewInvalidMetric(desc, err)
 			}
 			samples <- sample
 		}
-	}}
+	}})
 }
 
 type collector struct {

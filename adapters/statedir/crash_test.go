@@ -11,10 +11,11 @@ import (
 	"cyphers.example/scout/adapters/statedir"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/faulty"
 )
 
-var must, open, sample, same, contents = statedir.Must, statedir.OpenT, statedir.Sample, statedir.Same, statedir.Contents
+var open, sample, same, contents = statedir.OpenT, statedir.Sample, statedir.Same, statedir.Contents
 
 // interrupt prepares a directory with an identity, if any, and a pending key, and runs change on a faulty disk.
 func interrupt(t *testing.T, old ports.HostIdentity, disk *faulty.Disk, change func(*statedir.Dir) error) (path string, err error) {
@@ -22,9 +23,9 @@ func interrupt(t *testing.T, old ports.HostIdentity, disk *faulty.Disk, change f
 	dir := open(t, path)
 	defer dir.Close()
 	if old.Cert != nil {
-		must(t, dir.Commit(old))
+		rig.OK(t, dir.Commit(old))
 	}
-	must(t, dir.SavePending("key", ports.PendingKey{Ref: []byte("key of new")}))
+	rig.OK(t, dir.SavePending("key", ports.PendingKey{Ref: []byte("key of new")}))
 	dir.Intercept(disk.Wrap)
 	return path, change(dir)
 }
@@ -45,14 +46,14 @@ func TestACommitCutOffAnywhereLeavesOneWholeIdentity(t *testing.T) {
 					t.Errorf("%s: Commit returned %v", step, err)
 				}
 				peeked, err := statedir.Peek(path)
-				must(t, err)
+				rig.OK(t, err)
 				dir := open(t, path)
 				named, err := dir.NamedKeys()
-				must(t, err)
+				rig.OK(t, err)
 				stored, err := dir.Load()
-				must(t, err)
+				rig.OK(t, err)
 				pending, err := dir.Pending("key")
-				must(t, err)
+				rig.OK(t, err)
 
 				isNew := same(stored, next)
 				outcomes[isNew]++
@@ -79,7 +80,7 @@ func journalled(t *testing.T, old, next ports.HostIdentity) string {
 	commit := func(dir *statedir.Dir) error { return dir.Commit(next) }
 	dry := &faulty.Disk{}
 	_, err := interrupt(t, old, dry, commit)
-	must(t, err)
+	rig.OK(t, err)
 	at := slices.Index(dry.Steps(), "rename .new-ca.crt ca.crt") + 1
 	path, _ := interrupt(t, old, &faulty.Disk{FailAt: at, Manner: faulty.Killed}, commit)
 	return path
@@ -90,7 +91,7 @@ func TestRollingForwardCanBeCutOffToo(t *testing.T) {
 	killed := journalled(t, sample(t, "old"), next)
 	for at := 1; ; at++ {
 		path := filepath.Join(t.TempDir(), "data")
-		must(t, os.CopyFS(path, os.DirFS(killed)))
+		rig.OK(t, os.CopyFS(path, os.DirFS(killed)))
 		dir, disk := open(t, path), &faulty.Disk{FailAt: at, Manner: faulty.Killed}
 		dir.Intercept(disk.Wrap)
 		stored, err := dir.Load()
@@ -134,7 +135,7 @@ func TestAFullDiskLeavesTheOldFilesAsTheyWere(t *testing.T) {
 func TestEachStepIsDurableBeforeTheNextReliesOnIt(t *testing.T) {
 	disk := &faulty.Disk{}
 	_, err := interrupt(t, sample(t, "old"), disk, func(dir *statedir.Dir) error { return dir.Commit(sample(t, "new")) })
-	must(t, err)
+	rig.OK(t, err)
 	steps := disk.Steps()
 	commitment := slices.Index(steps, "rename .new-.journal .journal")
 	for i, step := range steps {

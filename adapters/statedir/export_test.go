@@ -2,7 +2,6 @@ package statedir
 
 // Helpers for the tests that import the faulty disk, and so cannot be in this package.
 var (
-	Must     = must
 	OpenT    = open
 	Sample   = sample
 	Same     = same

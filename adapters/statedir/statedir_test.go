@@ -17,20 +17,14 @@ import (
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func open(t *testing.T, path string) *Dir {
 	t.Helper()
 	dir, err := Open(path)
-	must(t, err)
+	rig.OK(t, err)
 	t.Cleanup(dir.Close)
 	return dir
 }
@@ -57,17 +51,17 @@ func same(a, b ports.HostIdentity) bool {
 func enrolled(t *testing.T) (*Dir, string) {
 	path := filepath.Join(t.TempDir(), "data")
 	dir := open(t, path)
-	must(t, dir.Commit(sample(t, "old")))
+	rig.OK(t, dir.Commit(sample(t, "old")))
 	return dir, path
 }
 
 func contents(t *testing.T, path string) map[string]string {
 	entries, err := os.ReadDir(path)
-	must(t, err)
+	rig.OK(t, err)
 	files := map[string]string{}
 	for _, entry := range entries {
 		content, err := os.ReadFile(filepath.Join(path, entry.Name()))
-		must(t, err)
+		rig.OK(t, err)
 		files[entry.Name()] = string(content)
 	}
 	return files
@@ -75,11 +69,11 @@ func contents(t *testing.T, path string) map[string]string {
 
 func TestAtRestThereAreFourFilesWithTheirModes(t *testing.T) {
 	path := t.TempDir()
-	must(t, os.Chmod(path, 0o755))
+	rig.OK(t, os.Chmod(path, 0o755))
 	defer syscall.Umask(syscall.Umask(0o077))
 	dir := open(t, path)
-	must(t, dir.SavePending("key", ports.PendingKey{Ref: []byte("pending")}))
-	must(t, dir.Commit(sample(t, "a")))
+	rig.OK(t, dir.SavePending("key", ports.PendingKey{Ref: []byte("pending")}))
+	rig.OK(t, dir.Commit(sample(t, "a")))
 
 	modes := map[string]fs.FileMode{".": 0}
 	for name := range contents(t, path) {
@@ -87,7 +81,7 @@ func TestAtRestThereAreFourFilesWithTheirModes(t *testing.T) {
 	}
 	for name := range modes {
 		info, err := os.Stat(filepath.Join(path, name))
-		must(t, err)
+		rig.OK(t, err)
 		modes[name] = info.Mode().Perm()
 	}
 	want := map[string]fs.FileMode{".": 0o700, "agent.key": 0o600, "agent.crt": 0o644, "ca.crt": 0o644, "state.json": 0o600}
@@ -105,7 +99,7 @@ func TestOneHolderAtATime(t *testing.T) {
 		t.Errorf("Peek beside the holder gave %q, %v", stored.State.AgentID, err)
 	}
 	inChild, err := syscall.Dup(int(dir.lock.Fd())) // as between a fork and its exec
-	must(t, err)
+	rig.OK(t, err)
 	defer syscall.Close(inChild)
 	dir.Close()
 	open(t, path)
@@ -113,7 +107,7 @@ func TestOneHolderAtATime(t *testing.T) {
 
 func TestADirectorySharedByAllIsLeftAlone(t *testing.T) {
 	path := t.TempDir()
-	must(t, os.Chmod(path, fs.ModeSticky|0o777))
+	rig.OK(t, os.Chmod(path, fs.ModeSticky|0o777))
 	_, err := Open(path)
 	info, _ := os.Stat(path)
 	if fault.KindOf(err) != fault.LocalState || info.Mode().Perm() != 0o777 {
@@ -125,16 +119,16 @@ func TestFilesBelongToTheDirectorysOwner(t *testing.T) {
 	path, owner := t.TempDir(), os.Geteuid()
 	if owner == 0 {
 		owner = 4711
-		must(t, os.Chown(path, owner, owner))
+		rig.OK(t, os.Chown(path, owner, owner))
 	}
 	dir := open(t, path)
-	must(t, dir.Commit(sample(t, "a")))
-	must(t, dir.SavePending("key", ports.PendingKey{Ref: []byte("pending")}))
+	rig.OK(t, dir.Commit(sample(t, "a")))
+	rig.OK(t, dir.SavePending("key", ports.PendingKey{Ref: []byte("pending")}))
 	_, err := dir.Owner()
-	must(t, err)
+	rig.OK(t, err)
 	for name := range contents(t, path) {
 		info, err := os.Stat(filepath.Join(path, name))
-		must(t, err)
+		rig.OK(t, err)
 		if uid := info.Sys().(*syscall.Stat_t).Uid; int(uid) != owner {
 			t.Errorf("%s belongs to %d, want %d", name, uid, owner)
 		}
@@ -144,9 +138,9 @@ func TestFilesBelongToTheDirectorysOwner(t *testing.T) {
 func TestALinkOutOfTheDirectoryIsNotWrittenThrough(t *testing.T) {
 	dir, path := enrolled(t)
 	outside := filepath.Join(t.TempDir(), "precious")
-	must(t, os.WriteFile(outside, []byte("precious"), 0o600))
-	must(t, os.Symlink(outside, filepath.Join(path, stagedPrefix+stateFile)))
-	must(t, dir.SaveState(ports.HostState{}))
+	rig.OK(t, os.WriteFile(outside, []byte("precious"), 0o600))
+	rig.OK(t, os.Symlink(outside, filepath.Join(path, stagedPrefix+stateFile)))
+	rig.OK(t, dir.SaveState(ports.HostState{}))
 	if content, _ := os.ReadFile(outside); string(content) != "precious" {
 		t.Errorf("the outside file now holds %q", content)
 	}
@@ -154,16 +148,16 @@ func TestALinkOutOfTheDirectoryIsNotWrittenThrough(t *testing.T) {
 
 func TestADirectoryThatIsSwappedOnceOpenIsLeftAlone(t *testing.T) {
 	dir, path := enrolled(t)
-	must(t, os.Rename(path, filepath.Join(t.TempDir(), "moved")))
-	must(t, os.Mkdir(path, 0o700))
+	rig.OK(t, os.Rename(path, filepath.Join(t.TempDir(), "moved")))
+	rig.OK(t, os.Mkdir(path, 0o700))
 	decoy := filepath.Join(path, stagedPrefix+stateFile)
-	must(t, os.WriteFile(decoy, nil, 0o600))
+	rig.OK(t, os.WriteFile(decoy, nil, 0o600))
 	if os.Geteuid() == 0 {
-		must(t, os.Chown(path, 4711, 4711))
+		rig.OK(t, os.Chown(path, 4711, 4711))
 	}
-	must(t, dir.SaveState(ports.HostState{}))
+	rig.OK(t, dir.SaveState(ports.HostState{}))
 	info, err := os.Stat(decoy)
-	must(t, err)
+	rig.OK(t, err)
 	if uid := info.Sys().(*syscall.Stat_t).Uid; int(uid) != os.Geteuid() {
 		t.Errorf("a file elsewhere was given to %d", uid)
 	}
@@ -188,9 +182,9 @@ func TestDamageIsNamedAndNothingIsOverwritten(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir, path := enrolled(t)
 			if c.content == "gone" {
-				must(t, os.Remove(filepath.Join(path, c.file)))
+				rig.OK(t, os.Remove(filepath.Join(path, c.file)))
 			} else {
-				must(t, os.WriteFile(filepath.Join(path, c.file), []byte(c.content), 0o600))
+				rig.OK(t, os.WriteFile(filepath.Join(path, c.file), []byte(c.content), 0o600))
 			}
 			before := contents(t, path)
 			_, peeked := Peek(path)
@@ -204,7 +198,7 @@ func TestDamageIsNamedAndNothingIsOverwritten(t *testing.T) {
 				t.Error("the directory changed")
 			}
 			next := sample(t, "next")
-			must(t, dir.Commit(next))
+			rig.OK(t, dir.Commit(next))
 			if stored, err := dir.Load(); err != nil || !same(stored, next) {
 				t.Errorf("a commit over the damage did not take: %v", err)
 			}
@@ -215,7 +209,7 @@ func TestDamageIsNamedAndNothingIsOverwritten(t *testing.T) {
 func TestLegacyStateSavedByAnEditorLoads(t *testing.T) {
 	dir, path := enrolled(t)
 	legacy := "\ufeff{\r\n\"agent_id\": \"a1\", \"re_enrollment_token\": \"t\", \"hub_url\": \"https://hub\", \"extra\": 1\r\n}\r\n"
-	must(t, os.WriteFile(filepath.Join(path, stateFile), []byte(legacy), 0o600))
+	rig.OK(t, os.WriteFile(filepath.Join(path, stateFile), []byte(legacy), 0o600))
 	stored, err := dir.Load()
 	want := ports.HostState{AgentID: "a1", ReEnrollmentToken: "t", HubURL: "https://hub"}
 	if err != nil || !reflect.DeepEqual(stored.State, want) {
@@ -226,11 +220,11 @@ func TestLegacyStateSavedByAnEditorLoads(t *testing.T) {
 func TestACopyHasAnotherKeyOwner(t *testing.T) {
 	dir, path := enrolled(t)
 	original, err := dir.Owner()
-	must(t, err)
+	rig.OK(t, err)
 	dir.Close()
 	clone, link := filepath.Join(t.TempDir(), "clone"), filepath.Join(t.TempDir(), "link")
-	must(t, os.CopyFS(clone, os.DirFS(path)))
-	must(t, os.Symlink(path, link))
+	rig.OK(t, os.CopyFS(clone, os.DirFS(path)))
+	rig.OK(t, os.Symlink(path, link))
 	if owner, err := open(t, clone).Owner(); err != nil || owner == original {
 		t.Errorf("the copy's owner is %q, the original's %q: %v", owner, original, err)
 	}

@@ -81,7 +81,7 @@ func (b *broker) host(t *testing.T, check policy.RevocationCheck) *host {
 	b.hub.do(func() { b.hub.setRules(ruleOf(check)) })
 	h := newHost(t, b.hub)
 	h.cfg.Broker, h.cfg.CRLs = natsclient.Dialer{}, pkiclient.CRLs{}
-	must(t, h.restart().enroll())
+	rig.OK(t, h.restart().enroll())
 	return h
 }
 
@@ -159,7 +159,7 @@ func TestEachRevocationCheckAgainstEachKindOfEvidence(t *testing.T) {
 			if got != table[e.verdict] {
 				t.Errorf("%s with %s: got %s, want %s", check, name, got, table[e.verdict])
 			}
-			must(t, stop())
+			rig.OK(t, stop())
 		}
 	}
 }
@@ -168,9 +168,9 @@ func TestTheCRLIsKeptUntilItsNextUpdate(t *testing.T) {
 	b := startBroker(t)
 	b.show(nil, b.list(b.hub.ca(), time.Hour))
 	h := b.host(t, policy.Required)
-	must(t, h.connects())
+	rig.OK(t, h.connects())
 	b.show(nil, nil)
-	must(t, h.connects())
+	rig.OK(t, h.connects())
 	if n := b.fetches.Load(); n != 1 {
 		t.Errorf("%d fetches", n)
 	}
@@ -214,7 +214,7 @@ func TestAScoutListensBeforeItsFirstHeartbeatAndKeepsToItsSubjects(t *testing.T)
 	conn := value(nats.Connect("", nats.InProcessServer(b.Server), nats.Timeout(rig.Patience)))(t)
 	defer conn.Close()
 	heard := value(conn.SubscribeSync("scout.*.>"))(t)
-	must(t, conn.Flush())
+	rig.OK(t, conn.Flush())
 	next := func(subject string) *nats.Msg {
 		t.Helper()
 		for {
@@ -233,7 +233,7 @@ func TestAScoutListensBeforeItsFirstHeartbeatAndKeepsToItsSubjects(t *testing.T)
 	}
 	for _, id := range []message.CommandID{"x.y", "x y", "", "c1"} {
 		command := message.Command{ID: id, Name: message.Ping, Remaining: span.Span(time.Minute)}
-		must(t, conn.Publish("scout.a1.command", value(json.Marshal(command))(t)))
+		rig.OK(t, conn.Publish("scout.a1.command", value(json.Marshal(command))(t)))
 	}
 	if result := next("scout.a1.result.c1"); string(result.Data) != `{"output":"pong"}` {
 		t.Errorf("the result is %s", result.Data)

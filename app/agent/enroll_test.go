@@ -15,6 +15,7 @@ import (
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/faulty"
 	"cyphers.example/scout/test/rig/softhsm"
 )
@@ -43,7 +44,7 @@ func TestALostReplyCostsNoToken(t *testing.T) {
 	h.cfg.Settings = agent.Settings{DataDir: h.cfg.DataDir, Token: "other"}
 	fails(t, h.restart().enroll(), fault.Denied, "spent")
 	h.cfg.Token = right
-	must(t, h.restart().enroll())
+	rig.OK(t, h.restart().enroll())
 	if hub.count("issued") != 1 || len(h.files()) != 4 || !hub.active.Equal(h.stored().Cert) {
 		t.Errorf("%d certificates, %d files", hub.count("issued"), len(h.files()))
 	}
@@ -62,10 +63,10 @@ func TestAnEnrolledHostSpendsNoToken(t *testing.T) {
 func TestAFailedEnrollmentSparesAnIdentityThatLacksOnlyItsCertificate(t *testing.T) {
 	h := enrolledHost(t, newHub(t))
 	cert := h.files()["agent.crt"]
-	must(t, os.Remove(h.cfg.DataDir+"/agent.crt"))
+	rig.OK(t, os.Remove(h.cfg.DataDir+"/agent.crt"))
 	fails(t, h.restart().enroll(), fault.Denied, "spent")
 	h.write("agent.crt", []byte(cert))
-	must(t, cmp.Or(h.restart().open(), h.rotate()))
+	rig.OK(t, cmp.Or(h.restart().open(), h.rotate()))
 }
 
 func TestAPendingKeyThatACopyHasUsedIsNoDeadEnd(t *testing.T) {
@@ -76,7 +77,7 @@ func TestAPendingKeyThatACopyHasUsedIsNoDeadEnd(t *testing.T) {
 	hub.refusal = nil
 	cloned := value(h.dir.Pending("key"))(t)
 	h.cfg.Hub = refusingKey{hub, value(h.device.Open(t.Context(), cloned.Ref))(t)}
-	must(t, h.restart().enroll())
+	rig.OK(t, h.restart().enroll())
 }
 
 // refusingKey is a Hub on which one key's request can never succeed again.
@@ -103,13 +104,13 @@ func (r refusingLine) Enroll(ctx context.Context, request message.EnrollRequest)
 
 func TestAPendingKeyIsReplacedOnlyIfItsDeviceIsThere(t *testing.T) {
 	h := newHost(t, newHub(t))
-	must(t, h.dir.SavePending("key", ports.PendingKey{Store: "file", Ref: []byte("damaged")}))
+	rig.OK(t, h.dir.SavePending("key", ports.PendingKey{Store: "file", Ref: []byte("damaged")}))
 	h.device.trouble.Store(errAway)
 	unchanged := h.unchanged(true)
 	fails(t, h.enroll(), fault.KeyStore, "away")
 	unchanged()
 	h.device.trouble.Store(nil)
-	must(t, h.enroll())
+	rig.OK(t, h.enroll())
 }
 
 func TestEveryStepOfEnrollmentAndRotationCanFail(t *testing.T) {
@@ -134,14 +135,14 @@ func failStep(t *testing.T, manner faulty.Manner, at int, rotating bool) (struck
 	h := newHost(t, hub)
 	act := h.enroll
 	if rotating {
-		must(t, h.enroll())
-		must(t, h.restart().open())
+		rig.OK(t, h.enroll())
+		rig.OK(t, h.restart().open())
 		act = h.rotate
 	}
 	disk := h.disk
 	disk.FailAt, disk.Manner = at, manner
 	if err := act(); !disk.Struck() {
-		must(t, err)
+		rig.OK(t, err)
 		return false
 	}
 	if rotating { // the process lives on, and stores a new policy
@@ -167,8 +168,8 @@ func TestReplaceEnrollsOverDamageAndKeepsTheOldFilesUntilThen(t *testing.T) {
 	fails(t, h.Replace(t.Context()), fault.Unreachable, "down")
 	unchanged()
 	hub.loseReply = false
-	must(t, h.restart().Replace(t.Context()))
-	must(t, cmp.Or(h.restart().open(), h.rotate()))
+	rig.OK(t, h.restart().Replace(t.Context()))
+	rig.OK(t, cmp.Or(h.restart().open(), h.rotate()))
 }
 
 func TestAKeyThatCannotBeAttestedIsDeniedWithTheWayOut(t *testing.T) {
@@ -192,31 +193,31 @@ func TestATokenEndsUpWithOnlyTheKeysThatAreNeeded(t *testing.T) {
 	hub.refusal, h.cfg.KeyStore = nil, token.Store()
 	var hookErr error
 	h.cfg.Installed = func(context.Context, ports.HostIdentity) error { return hookErr }
-	must(t, cmp.Or(h.restart().enroll(), h.rotate()))
+	rig.OK(t, cmp.Or(h.restart().enroll(), h.rotate()))
 	holds(1)
 
 	hookErr = errors.New("the reload failed")
-	must(t, h.rotate())
+	rig.OK(t, h.rotate())
 	h.warns(agent.ExportFailed)
 	holds(2)
 	hookErr = nil
-	must(t, cmp.Or(h.restart().open(), h.check()))
+	rig.OK(t, cmp.Or(h.restart().open(), h.check()))
 	holds(1)
 
 	// The same token under another URI.
 	otherPIN := t.TempDir() + "/pin"
-	must(t, os.WriteFile(otherPIN, []byte(softhsm.PIN), 0o600))
-	must(t, h.Rotate(t.Context(), ports.KeyStore(strings.Replace(string(token.Store()), token.PINFile, otherPIN, 1))))
+	rig.OK(t, os.WriteFile(otherPIN, []byte(softhsm.PIN), 0o600))
+	rig.OK(t, h.Rotate(t.Context(), ports.KeyStore(strings.Replace(string(token.Store()), token.PINFile, otherPIN, 1))))
 	holds(1)
 
 	clone := newHost(t, hub)
-	must(t, os.CopyFS(clone.cfg.DataDir, os.DirFS(h.cfg.DataDir)))
-	must(t, clone.Reset(t.Context()))
+	rig.OK(t, os.CopyFS(clone.cfg.DataDir, os.DirFS(h.cfg.DataDir)))
+	rig.OK(t, clone.Reset(t.Context()))
 	holds(1)
 
-	must(t, h.Rotate(t.Context(), "file"))
+	rig.OK(t, h.Rotate(t.Context(), "file"))
 	holds(0)
-	must(t, cmp.Or(h.Rotate(t.Context(), token.Store()), h.Reset(t.Context())))
+	rig.OK(t, cmp.Or(h.Rotate(t.Context(), token.Store()), h.Reset(t.Context())))
 	holds(0)
 }
 
@@ -224,11 +225,11 @@ func TestCleanUpSparesTheKeyInUseWhileItsFileIsGone(t *testing.T) {
 	token, h := softhsm.InProcess(t), newHost(t, newHub(t))
 	hookErr := errors.New("the reload failed")
 	h.cfg.KeyStore, h.cfg.Installed = token.Store(), func(context.Context, ports.HostIdentity) error { return hookErr }
-	must(t, h.restart().enroll())
-	must(t, os.Remove(h.cfg.DataDir+"/agent.key"))
+	rig.OK(t, h.restart().enroll())
+	rig.OK(t, os.Remove(h.cfg.DataDir+"/agent.key"))
 	hookErr = nil
-	must(t, h.check())
-	must(t, h.rotate())
+	rig.OK(t, h.check())
+	rig.OK(t, h.rotate())
 }
 
 // Containers and machines from one image can share the directory's path and the machine id.
@@ -237,21 +238,21 @@ func TestACloneThatEnrollsSparesTheOriginalsKeyInASharedToken(t *testing.T) {
 		t.Run(fmt.Sprint("replace ", replace), func(t *testing.T) {
 			token, h := softhsm.InProcess(t), enrolledHost(t, newHub(t))
 			h.write(".owner", []byte("ID the-original"))
-			must(t, h.Rotate(t.Context(), token.Store()))
+			rig.OK(t, h.Rotate(t.Context(), token.Store()))
 			original := h.stored().Key
 
 			h.cfg.Token, h.cfg.KeyStore = "the clone's token", token.Store()
 			if replace {
-				must(t, h.restart().Replace(t.Context()))
+				rig.OK(t, h.restart().Replace(t.Context()))
 			} else {
-				must(t, h.dir.Erase())
-				must(t, h.restart().enroll())
+				rig.OK(t, h.dir.Erase())
+				rig.OK(t, h.restart().enroll())
 			}
-			must(t, h.rotate())
+			rig.OK(t, h.rotate())
 			value(h.device.Open(t.Context(), original))(t)
 
 			h.cfg.Token = "its next token"
-			must(t, h.restart().Replace(t.Context()))
+			rig.OK(t, h.restart().Replace(t.Context()))
 			if objects := token.Objects(); len(objects) != 4 {
 				t.Errorf("the token holds %v, want the original's pair and the clone's", objects)
 			}

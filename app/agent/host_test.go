@@ -25,20 +25,14 @@ import (
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/faulty"
 )
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func value[T any](v T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {
 		t.Helper()
-		must(t, err)
+		rig.OK(t, err)
 		return v
 	}
 }
@@ -79,7 +73,7 @@ func newHost(t *testing.T, hub *hub) *host {
 
 func enrolledHost(t *testing.T, hub *hub) *host {
 	h := newHost(t, hub)
-	must(t, h.enroll())
+	rig.OK(t, h.enroll())
 	return h
 }
 
@@ -128,13 +122,13 @@ func (h *host) files() map[string]string {
 }
 
 func (h *host) write(name string, content []byte) {
-	must(h.t, os.WriteFile(filepath.Join(h.cfg.DataDir, name), content, 0o600))
+	rig.OK(h.t, os.WriteFile(filepath.Join(h.cfg.DataDir, name), content, 0o600))
 }
 
 func (h *host) editState(edit func(*ports.HostState)) {
 	state := h.stored().State
 	edit(&state)
-	must(h.t, h.dir.SaveState(state))
+	rig.OK(h.t, h.dir.SaveState(state))
 }
 
 // unchanged returns a check that the files are as they are now. Hidden ones count if asked for.

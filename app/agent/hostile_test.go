@@ -24,6 +24,7 @@ import (
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 )
 
@@ -95,7 +96,7 @@ func atEnrollmentAndRotation(t *testing.T, name string, test func(t *testing.T, 
 	})
 	t.Run(name+"/rotation", func(t *testing.T) {
 		s, h := listen(t, newHub(t))
-		must(t, h.enroll())
+		rig.OK(t, h.enroll())
 		s.requests.Store(0)
 		test(t, s, h, h.rotate)
 	})
@@ -211,7 +212,7 @@ func refusedThenRight(t *testing.T, s *server, h *host, act func() error, text s
 		t.Error("the certificate changed")
 	}
 	s.hub.do(func() { s.hub.tamper, s.rewrite = nil, func(body string) string { return body } })
-	must(t, act())
+	rig.OK(t, act())
 }
 
 func TestAFirstPolicyMustBeCurrent(t *testing.T) {
@@ -222,7 +223,7 @@ func TestAFirstPolicyMustBeCurrent(t *testing.T) {
 
 func TestARotationCannotTurnAHostIntoAnotherAgent(t *testing.T) {
 	s, h := listen(t, newHub(t))
-	must(t, h.enroll())
+	rig.OK(t, h.enroll())
 	s.hub.tamper = func(reply *message.EnrollReply, _ pki.Request) { reply.AgentID = "a2" }
 	fails(t, h.rotate(), fault.Trust, "another agent")
 	s.hub.tamper = func(reply *message.EnrollReply, csr pki.Request) {
@@ -253,7 +254,7 @@ func TestNothingIsSentWithoutTLS13(t *testing.T) {
 func TestTheHandshakeNamesThePinAndCarriesTheLeafAlone(t *testing.T) {
 	s, h := listen(t, newHub(t))
 	s.shows.Store(chainOf(s.hub.leaf(), forge.Root(t, "stowaway"), s.hub.root, s.hub.ca()))
-	must(t, h.enroll())
+	rig.OK(t, h.enroll())
 	if want := []string{pki.PinProtocol(h.cfg.Pins.CA), "http/1.1"}; !slices.Equal(*s.offered.Load(), want) || s.presented.Load() != 1 {
 		t.Errorf("it offered %q, and %d certificates", *s.offered.Load(), s.presented.Load())
 	}
@@ -264,7 +265,7 @@ func TestTheHandshakeNamesThePinAndCarriesTheLeafAlone(t *testing.T) {
 
 func TestAKeyThatFailsInAHandshakeIsAKeyStoreError(t *testing.T) {
 	_, h := listen(t, newHub(t))
-	must(t, h.enroll())
+	rig.OK(t, h.enroll())
 	h.device.trouble.Store(errPIN)
 	err := h.rotate()
 	fails(t, err, fault.KeyStore, "wrong PIN")

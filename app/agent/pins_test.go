@@ -11,6 +11,7 @@ import (
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 )
 
@@ -41,7 +42,7 @@ func TestFilesThatDoNotBelongTogetherAreRefusedAtStart(t *testing.T) {
 		"signer pin removed": {func(h *host) {
 			h.editState(func(s *ports.HostState) { s.Signer, s.Policy = pki.Fingerprint{}, "" })
 		}, fault.LocalState, "policy_signer_fp"},
-		"all four swapped": {func(h *host) { must(t, h.dir.Commit(stranger)) }, fault.Trust, "not the one that flags or config pin"},
+		"all four swapped": {func(h *host) { rig.OK(t, h.dir.Commit(stranger)) }, fault.Trust, "not the one that flags or config pin"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := enrolledHost(t, newHub(t))
@@ -56,7 +57,7 @@ func TestStatusWorksWithoutTheKey(t *testing.T) {
 	h := enrolledHost(t, newHub(t))
 	stored := h.stored()
 	stored.Key = nil
-	must(t, h.restart().Inspect(t.Context(), stored))
+	rig.OK(t, h.restart().Inspect(t.Context(), stored))
 	h.warns(agent.KeyStoreFailed)
 	if status := h.Status(); status.AgentID != "a1" || status.Running || status.PolicyVersion == 0 {
 		t.Errorf("got %+v", status)
@@ -77,7 +78,7 @@ func TestAHostFollowsSuccessionsWithItsConfigUntouched(t *testing.T) {
 		t.Errorf("the signer applies at once and the CA only with its certificate, but the pins are %v", state.Pins)
 	}
 	hub.refusal = nil
-	must(t, cmp.Or(h.restart().open(), h.check(), late.enroll()))
+	rig.OK(t, cmp.Or(h.restart().open(), h.check(), late.enroll()))
 
 	hub.down = errDown
 	for _, h := range []*host{h, late} {
@@ -94,11 +95,11 @@ func TestOnlyThePinnedSignerMovesAHostAndOnlyForward(t *testing.T) {
 	hub.addCA()
 	hub.info.Successions = []policy.Succession{value(policy.SucceedCA(pinOf(first), pinOf(hub.ca()), forge.Key(t)))(t)}
 	unchanged := h.unchanged(true)
-	must(t, h.check())
+	rig.OK(t, h.check())
 	unchanged()
 
 	hub.info.Successions = []policy.Succession{value(policy.SucceedCA(pinOf(first), pinOf(hub.ca()), hub.signer))(t)}
-	must(t, h.check())
+	rig.OK(t, h.check())
 	hub.info.Successions = []policy.Succession{value(policy.SucceedCA(pinOf(hub.ca()), pinOf(first), hub.signer))(t)}
 	defer h.unchanged(true)()
 	fails(t, h.check(), fault.Trust, "leads back")
@@ -120,7 +121,7 @@ func TestAConfigThatIsAheadGetsOneRotation(t *testing.T) {
 	unchanged()
 
 	h.cfg.Pins = hub.pins()
-	must(t, h.restart().open())
+	rig.OK(t, h.restart().open())
 	if pins := h.stored().State.Pins; pins != hub.pins() {
 		t.Errorf("the stored pins are %v", pins)
 	}
@@ -139,9 +140,9 @@ func legacyHost(t *testing.T, hub *hub) *host {
 func TestLegacyStateGetsItsPinsFromTheFirstRotation(t *testing.T) {
 	hub := newHub(t)
 	h := legacyHost(t, hub)
-	must(t, h.restart().open())
+	rig.OK(t, h.restart().open())
 	h.warns(agent.PinsNotStored)
-	must(t, h.check())
+	rig.OK(t, h.check())
 	if state := h.stored().State; state.Pins != hub.pins() || state.Policy != hub.policy || state.Name != "web1" {
 		t.Errorf("the state has the pins %v and the name %q", state.Pins, state.Name)
 	}
@@ -153,7 +154,7 @@ func TestLegacyStateGetsItsPinsFromTheFirstRotation(t *testing.T) {
 func TestLegacyStateTrustsNoSignerAgainstTheConfig(t *testing.T) {
 	h := legacyHost(t, newHub(t))
 	h.cfg.Pins.Signer = pki.KeyFingerprint(forge.Key(t).Public())
-	must(t, h.restart().open())
+	rig.OK(t, h.restart().open())
 	fails(t, h.check(), fault.Trust, "not the pinned one")
 }
 
@@ -163,7 +164,7 @@ func TestAnOlderPolicyDoesNotFailARotationOrReplaceTheHeldOne(t *testing.T) {
 	hub.setRules(ruleOf(policy.Required))
 	h := enrolledHost(t, hub)
 	hub.tamper = func(reply *message.EnrollReply, _ pki.Request) { reply.Policy = older }
-	must(t, cmp.Or(h.restart().open(), h.rotate()))
+	rig.OK(t, cmp.Or(h.restart().open(), h.rotate()))
 	if stored := h.stored(); stored.State.Policy != hub.policy || generation(stored.Cert) != 2 {
 		t.Errorf("generation %d, policy version %d", generation(stored.Cert), h.Status().PolicyVersion)
 	}

@@ -16,6 +16,7 @@ import (
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 )
 
@@ -95,7 +96,7 @@ func TestAClockThatIsALittleOffChangesNothing(t *testing.T) {
 		running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
 			h.skew.Store(int64(skew))
 			pass(time.Minute)
-			must(t, h.rotate())
+			rig.OK(t, h.rotate())
 			pass(7 * time.Hour)
 			wantIssued(t, hub, 2, 2)
 			h.healthy()
@@ -281,7 +282,7 @@ func TestOldForgedAndForeignPoliciesAreRefusedAlsoAfterARestart(t *testing.T) {
 		foreign.TrustDomain = spiffeid.RequireTrustDomainFromString("other.internal")
 
 		for _, bad := range []policy.Signed{old, value(next.Sign(forge.Key(t)))(t), value(foreign.Sign(hub.signer))(t), "junk"} {
-			must(t, stop())
+			rig.OK(t, stop())
 			stop = h.restart().run()
 			pass(0)
 			hub.do(func() { hub.policy = bad }) // a fetch brings it too
@@ -312,7 +313,7 @@ func TestANewCAIsNoticedAtTheNextCheck(t *testing.T) {
 		hub.do(hub.switchCA)
 		pass(6 * time.Hour)
 		wantIssued(t, hub, 2, 2)
-		must(t, pki.CheckScout(hub.live().cert, hub.ca().Cert))
+		rig.OK(t, pki.CheckScout(hub.live().cert, hub.ca().Cert))
 		h.healthy()
 	})
 }
@@ -366,7 +367,7 @@ func TestAReportIsSentUntilItIsAcknowledged(t *testing.T) {
 			t.Fatalf("sent %d times, done: %t", hub.count("report"), len(done) > 0)
 		}
 		hub.do(func() { hub.loseReply = false })
-		must(t, <-done)
+		rig.OK(t, <-done)
 	})
 }
 

@@ -18,6 +18,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/settings"
 	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/test/rig"
 )
 
 var (
@@ -28,15 +29,8 @@ var (
 	secret    = []byte("node secret")
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func newStore(t *testing.T) *sqlstore.Store {
-	store := must(sqlstore.Open(t.Context(), filepath.Join(t.TempDir(), "hub.db")))
+	store := rig.Must(sqlstore.Open(t.Context(), filepath.Join(t.TempDir(), "hub.db")))
 	t.Cleanup(func() { _ = store.Close() })
 	return store
 }
@@ -44,14 +38,14 @@ func newStore(t *testing.T) *sqlstore.Store {
 // open returns a service whose clock stands still.
 func open(t *testing.T, store *sqlstore.Store) *Service {
 	now := time.Now()
-	return must(Open(t.Context(), Config{
+	return rig.Must(Open(t.Context(), Config{
 		Store: store, Refusals: state.NewRefusals(store), Now: func() time.Time { return now }, NodeSecret: secret, Builtin: true,
 	}))
 }
 
 func TestGuessingIsThrottledWithoutLockingAnyoneOut(t *testing.T) {
 	s := open(t, newStore(t))
-	must(s.AddUser(t.Context(), node, NewUser{Name: "alice", Password: "right"}))
+	rig.Must(s.AddUser(t.Context(), node, NewUser{Name: "alice", Password: "right"}))
 	for range freeFailures {
 		if _, err := s.Login(t.Context(), "alice", "guess", stranger); fault.KindOf(err) != fault.Denied {
 			t.Fatalf("an early guess: %v", err)
@@ -108,7 +102,7 @@ func TestTheNodeNeedsNoTurn(t *testing.T) {
 func TestRefusalsAreCountedWithoutWhatWasTyped(t *testing.T) {
 	store := newStore(t)
 	s := open(t, store)
-	must(s.AddUser(t.Context(), node, NewUser{Name: "alice", Password: "hunter2"}))
+	rig.Must(s.AddUser(t.Context(), node, NewUser{Name: "alice", Password: "hunter2"}))
 	for _, pair := range [][2]string{{"hunter2", "alice"}, {"hunter22", ""}, {"alice", "hunter3"}, {"scout", "scout"}} {
 		_, _ = s.Login(t.Context(), pair[0], pair[1], stranger)
 	}
@@ -133,15 +127,15 @@ func TestRefusalsAreCountedWithoutWhatWasTyped(t *testing.T) {
 func TestAnotherHubEndsALoginOnceItRefreshes(t *testing.T) {
 	store := newStore(t)
 	first, second := open(t, store), open(t, store)
-	must(first.AddUser(t.Context(), node, NewUser{Name: "alice", Password: "one"}))
+	rig.Must(first.AddUser(t.Context(), node, NewUser{Name: "alice", Password: "one"}))
 	loginEnds := func(password string, change func() (account.User, error)) {
 		t.Helper()
-		must(second.Users(t.Context()))
-		login := must(second.Login(t.Context(), "alice", password, stranger))
+		rig.Must(second.Users(t.Context()))
+		login := rig.Must(second.Login(t.Context(), "alice", password, stranger))
 		if !second.Holds(login) {
 			t.Fatal("a fresh login does not hold")
 		}
-		must(change())
+		rig.Must(change())
 		if err := second.Refresh(t.Context()); err != nil || first.Holds(login) || second.Holds(login) {
 			t.Errorf("the login still holds (%v)", err)
 		}
@@ -156,7 +150,7 @@ func TestAnotherHubEndsALoginOnceItRefreshes(t *testing.T) {
 func TestLoginsWorkWhileTheDatabaseIsAway(t *testing.T) {
 	store := newStore(t)
 	s := open(t, store)
-	must(s.AddUser(t.Context(), node, NewUser{Name: "alice", Password: "right"}))
+	rig.Must(s.AddUser(t.Context(), node, NewUser{Name: "alice", Password: "right"}))
 	_ = store.Close()
 	if _, err := s.Login(t.Context(), "alice", "right", stranger); err != nil {
 		t.Error(err)
@@ -172,18 +166,18 @@ func TestConfigSeedsUsersOnlyOnce(t *testing.T) {
 			t.Errorf("%+v: %v", bad, err)
 		}
 	}
-	if must(seed()) || must(UsersWritten(t.Context(), store)) {
+	if rig.Must(seed()) || rig.Must(UsersWritten(t.Context(), store)) {
 		t.Fatal("no users, or bad ones, wrote the document")
 	}
-	if !must(seed(alice)) {
+	if !rig.Must(seed(alice)) {
 		t.Fatal("the first users were not taken")
 	}
 	s := open(t, store)
-	if login := must(s.Login(t.Context(), "alice", "right", stranger)); login.Role != account.Admin {
+	if login := rig.Must(s.Login(t.Context(), "alice", "right", stranger)); login.Role != account.Admin {
 		t.Errorf("%+v", login)
 	}
-	must(s.RemoveUser(t.Context(), node, "alice"))
-	if must(seed(alice)) || len(must(s.Users(t.Context()))) > 0 {
+	rig.Must(s.RemoveUser(t.Context(), node, "alice"))
+	if rig.Must(seed(alice)) || len(rig.Must(s.Users(t.Context()))) > 0 {
 		t.Error("config brought a removed user back")
 	}
 }
@@ -193,7 +187,7 @@ func TestTheWarningLastsAsLongAsTheBuiltinPair(t *testing.T) {
 	if len(s.Warnings()) != 1 {
 		t.Error("no warning while it works")
 	}
-	must(s.AddUser(t.Context(), node, NewUser{Name: "scout", Password: "stored"}))
+	rig.Must(s.AddUser(t.Context(), node, NewUser{Name: "scout", Password: "stored"}))
 	if len(s.Warnings()) != 0 {
 		t.Error("a warning after it was replaced")
 	}
@@ -204,7 +198,7 @@ func TestConcurrentEditsToUsersAndSettingsLoseNothing(t *testing.T) {
 	const users = 20
 	store := newStore(t)
 	openSettings := func() *upkeep.Service {
-		return must(upkeep.Open(t.Context(), upkeep.Config{Store: store, Now: time.Now}))
+		return rig.Must(upkeep.Open(t.Context(), upkeep.Config{Store: store, Now: time.Now}))
 	}
 	var edits sync.WaitGroup
 	start := make(chan struct{})
@@ -212,17 +206,17 @@ func TestConcurrentEditsToUsersAndSettingsLoseNothing(t *testing.T) {
 		hub := open(t, store)
 		edits.Go(func() {
 			<-start
-			must(hub.AddUser(t.Context(), node, NewUser{Name: fmt.Sprint("user", i), Hash: hash}))
+			rig.Must(hub.AddUser(t.Context(), node, NewUser{Name: fmt.Sprint("user", i), Hash: hash}))
 		})
 	}
 	const value = span.Span(17 * time.Minute)
 	for _, setting := range settings.All() {
 		hub := openSettings()
-		edits.Go(func() { <-start; must(hub.Set(t.Context(), node, upkeep.Values{setting.Name: value})) })
+		edits.Go(func() { <-start; rig.Must(hub.Set(t.Context(), node, upkeep.Values{setting.Name: value})) })
 	}
 	close(start)
 	edits.Wait()
-	if got := must(open(t, store).Users(t.Context())); len(got) != users {
+	if got := rig.Must(open(t, store).Users(t.Context())); len(got) != users {
 		t.Errorf("%d users of %d are left", len(got), users)
 	}
 	for _, setting := range settings.All() {
@@ -232,7 +226,7 @@ func TestConcurrentEditsToUsersAndSettingsLoseNothing(t *testing.T) {
 	}
 	events := 0
 	for event, err := range store.Events(t.Context(), audit.Filter{}) {
-		must(event, err)
+		rig.Must(event, err)
 		events++
 	}
 	if want := users + len(settings.All()); events != want {

@@ -8,6 +8,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/test/rig"
 )
 
 const (
@@ -62,7 +63,7 @@ func TestAppliedRulesReachEveryHubAndOutliveARestart(t *testing.T) {
 	var pushed []policy.Signed
 	other.OnPolicy(func(signed policy.Signed) { pushed = append(pushed, signed) })
 	ok(t, h.ApplyRules(t.Context(), remote, rules, false))
-	if shown := must(other.CurrentRules(t.Context())); !reflect.DeepEqual(shown, rules) || len(pushed) != 1 || pushed[0] != h.Policy().Policy {
+	if shown := rig.Must(other.CurrentRules(t.Context())); !reflect.DeepEqual(shown, rules) || len(pushed) != 1 || pushed[0] != h.Policy().Policy {
 		t.Errorf("the other Hub shows %v, and pushed %d policies", shown, len(pushed))
 	}
 	version := h.PolicyVersion()
@@ -75,7 +76,7 @@ func TestAppliedRulesReachEveryHubAndOutliveARestart(t *testing.T) {
 func TestThePolicyMovesForwardAfterAFailoverLostItsLatestSigning(t *testing.T) {
 	h := newHub(t)
 	ctx := t.Context()
-	earlier := must(h.store.Document(ctx, "policy"))
+	earlier := rig.Must(h.store.Document(ctx, "policy"))
 	ok(t, h.ApplyRules(ctx, remote, h.Rules(), false))
 	lost := h.PolicyVersion()
 	h.OnPolicy(func(policy.Signed) {
@@ -83,7 +84,7 @@ func TestThePolicyMovesForwardAfterAFailoverLostItsLatestSigning(t *testing.T) {
 			t.Errorf("pushed version %d to Scouts that hold %d", h.PolicyVersion(), lost)
 		}
 	})
-	earlier.Version = must(h.store.Document(ctx, "policy")).Version
+	earlier.Version = rig.Must(h.store.Document(ctx, "policy")).Version
 	ok(t, h.store.PutDocument(ctx, "policy", earlier))
 	if ok(t, h.Refresh(ctx)); h.PolicyVersion() <= lost {
 		t.Errorf("the Hub stays at version %d, and Scouts hold %d", h.PolicyVersion(), lost)

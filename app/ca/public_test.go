@@ -14,13 +14,14 @@ import (
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 )
 
 var hashes = []crypto.Hash{crypto.SHA1, crypto.SHA256, crypto.SHA384, crypto.SHA512}
 
 func question(cert, issuer *x509.Certificate, hash crypto.Hash) []byte {
-	return must(ocsp.CreateRequest(cert, issuer, &ocsp.RequestOptions{Hash: hash}))
+	return rig.Must(ocsp.CreateRequest(cert, issuer, &ocsp.RequestOptions{Hash: hash}))
 }
 
 func TestARevocationShowsAtOnceInTheCRLAndInOCSP(t *testing.T) {
@@ -28,7 +29,7 @@ func TestARevocationShowsAtOnceInTheCRLAndInOCSP(t *testing.T) {
 	issuer, doomed, spared := h.chain().CA(), h.enroll("doomed"), h.enroll("spared")
 	expect := func(cert *x509.Certificate, want pki.Verdict) {
 		t.Helper()
-		answered := pki.JudgeStaple(must(h.OCSP(t.Context(), h.Pins().CA, question(cert, issuer, crypto.SHA1))), cert, issuer, h.now())
+		answered := pki.JudgeStaple(rig.Must(h.OCSP(t.Context(), h.Pins().CA, question(cert, issuer, crypto.SHA1))), cert, issuer, h.now())
 		if listed := h.listed(cert); answered != want || listed != want {
 			t.Errorf("%s: OCSP says %d and the CRL %d, want %d", cert.Subject, answered, listed, want)
 		}
@@ -69,7 +70,7 @@ func TestRepeatedRequestsAreAnsweredFromMemory(t *testing.T) {
 	h := newHub(t)
 	cert, before := h.enroll("web"), h.device.signatures.Load()
 	for i := range 200 {
-		must(h.OCSP(t.Context(), h.Pins().CA, question(cert, h.chain().CA(), hashes[i%len(hashes)])))
+		rig.Must(h.OCSP(t.Context(), h.Pins().CA, question(cert, h.chain().CA(), hashes[i%len(hashes)])))
 	}
 	if signed := h.device.signatures.Load() - before; signed != int64(len(hashes)) {
 		t.Errorf("%d signatures for %d different questions", signed, len(hashes))
@@ -89,7 +90,7 @@ func TestRepeatedRequestsAreAnsweredFromMemory(t *testing.T) {
 
 func TestFreshAnswersAreSignedAtABoundedRate(t *testing.T) {
 	h := newSite(t)
-	h.found(must(h.supply(company{key: must(ecdsa.GenerateKey(elliptic.P256(), nil))}.issue(t)))) // quick enough to reach the limit
+	h.found(rig.Must(h.supply(company{key: rig.Must(ecdsa.GenerateKey(elliptic.P256(), nil))}.issue(t)))) // quick enough to reach the limit
 	request := question(h.enroll("web"), h.chain().CA(), crypto.SHA1)
 	before, start := h.device.signatures.Load(), time.Now()
 	for range 2000 {

@@ -29,6 +29,7 @@ import (
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 )
 
@@ -41,13 +42,6 @@ var (
 func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	os.Exit(m.Run())
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 func ok(t *testing.T, err error) {
@@ -104,19 +98,19 @@ type hub struct {
 
 func newSite(t *testing.T) *hub {
 	t.Parallel()
-	dir := must(hubdir.Open(t.TempDir()))
-	h := &hub{t: t, store: must(sqlstore.Open(t.Context(), dir.Database())), ring: must(dir.Ring()), device: &device{Keys: keystore.New()}, skew: new(atomic.Int64)}
+	dir := rig.Must(hubdir.Open(t.TempDir()))
+	h := &hub{t: t, store: rig.Must(sqlstore.Open(t.Context(), dir.Database())), ring: rig.Must(dir.Ring()), device: &device{Keys: keystore.New()}, skew: new(atomic.Int64)}
 	t.Cleanup(func() { _ = h.store.Close() })
 	return h
 }
 
 func newHub(t *testing.T) *hub {
 	h := newSite(t)
-	return h.found(must(ca.Generate(t.Context(), h.device, h.ring, plan, h.now())))
+	return h.found(rig.Must(ca.Generate(t.Context(), h.device, h.ring, plan, h.now())))
 }
 
 func (h *hub) found(founding ca.Founding) *hub {
-	must(ca.Found(h.t.Context(), h.store, founding, h.now()))
+	rig.Must(ca.Found(h.t.Context(), h.store, founding, h.now()))
 	h.rootKey = founding.RootKey
 	ok(h.t, h.open("first"))
 	return h
@@ -133,15 +127,15 @@ func (h *hub) open(name string) (err error) {
 // second is another Hub on the same database, with copies of today's keys.
 func (h *hub) second() *hub {
 	other := *h
-	other.ring, other.device = must(must(hubdir.Open(h.t.TempDir())).Ring()), &device{Keys: keystore.New()}
+	other.ring, other.device = rig.Must(rig.Must(hubdir.Open(h.t.TempDir())).Ring()), &device{Keys: keystore.New()}
 	h.copyKeys(&other)
 	ok(h.t, other.open("second"))
 	return &other
 }
 
 func (h *hub) copyKeys(to *hub) {
-	for _, key := range must(h.ring.Held()) {
-		ok(h.t, to.ring.Save(key, must(h.ring.Load(key))))
+	for _, key := range rig.Must(h.ring.Held()) {
+		ok(h.t, to.ring.Save(key, rig.Must(h.ring.Load(key))))
 	}
 }
 
@@ -160,7 +154,7 @@ func (h *hub) run() {
 }
 
 func (h *hub) backUp() {
-	ok(h.t, ca.NoteBackup(h.t.Context(), h.store, must(h.ring.Held()), node.Did("backup.store", h.now(), "")))
+	ok(h.t, ca.NoteBackup(h.t.Context(), h.store, rig.Must(h.ring.Held()), node.Did("backup.store", h.now(), "")))
 }
 
 func (h *hub) chain() pki.Chain { return h.Issuer(pki.Fingerprint{}).Chain }
@@ -171,28 +165,28 @@ func (h *hub) warns(code message.WarningCode) bool {
 
 // served is the leaf that a client naming a pin gets, and what its staple says.
 func (h *hub) served(pin pki.Fingerprint) (*x509.Certificate, pki.Verdict) {
-	cert := must(h.Certificate(pin))
-	return cert.Leaf, pki.JudgeStaple(cert.OCSPStaple, cert.Leaf, must(x509.ParseCertificate(cert.Certificate[1])), h.now())
+	cert := rig.Must(h.Certificate(pin))
+	return cert.Leaf, pki.JudgeStaple(cert.OCSPStaple, cert.Leaf, rig.Must(x509.ParseCertificate(cert.Certificate[1])), h.now())
 }
 
 func (h *hub) listed(cert *x509.Certificate) pki.Verdict {
 	issuer := h.chain().CA()
-	return must(pki.ParseCRL(must(h.CRL(h.t.Context(), h.Pins().CA)), issuer)).Judge(cert, issuer, h.now())
+	return rig.Must(pki.ParseCRL(rig.Must(h.CRL(h.t.Context(), h.Pins().CA)), issuer)).Judge(cert, issuer, h.now())
 }
 
 func (h *hub) enrollment() *enrollment.Service {
-	settings := must(upkeep.Open(h.t.Context(), upkeep.Config{Store: h.store, Now: h.now})).Settings
+	settings := rig.Must(upkeep.Open(h.t.Context(), upkeep.Config{Store: h.store, Now: h.now})).Settings
 	return &enrollment.Service{Store: h.store, Authority: h.Authority, Settings: settings, Refusals: state.NewRefusals(h.store), Now: h.now}
 }
 
 func (h *hub) tryEnroll(name string) (message.EnrollReply, error) {
 	service := h.enrollment()
-	token := must(service.Invite(h.t.Context(), node, enrollment.TokenOrder{})).Token
-	return service.Enroll(h.t.Context(), enrollment.Peer{}, message.EnrollRequest{CSR: string(must(pki.NewRequest(name, forge.Key(h.t)))), Token: token})
+	token := rig.Must(service.Invite(h.t.Context(), node, enrollment.TokenOrder{})).Token
+	return service.Enroll(h.t.Context(), enrollment.Peer{}, message.EnrollRequest{CSR: string(rig.Must(pki.NewRequest(name, forge.Key(h.t)))), Token: token})
 }
 
 func (h *hub) enroll(name string) *x509.Certificate {
-	return must(pki.ParseCertificates([]byte(must(h.tryEnroll(name)).Certificate)))[0]
+	return rig.Must(pki.ParseCertificates([]byte(rig.Must(h.tryEnroll(name)).Certificate)))[0]
 }
 
 func (h *hub) revoke(cert *x509.Certificate) {

@@ -20,6 +20,7 @@ import (
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 )
 
@@ -54,8 +55,8 @@ func (c company) issue(t *testing.T) supplied {
 	}
 	root := forge.Root(t, "root")
 	middle := root.Issue(t, caTemplate("middle", c.middle))
-	der := must(x509.CreateCertificate(rand.Reader, caTemplate("issuing", c.issuing), middle.Cert, c.key.Public(), middle.Key))
-	given := supplied{[]*x509.Certificate{must(x509.ParseCertificate(der)), middle.Cert, root.Cert}, must(pki.EncodePrivateKey(c.key))}
+	der := rig.Must(x509.CreateCertificate(rand.Reader, caTemplate("issuing", c.issuing), middle.Cert, c.key.Public(), middle.Key))
+	given := supplied{[]*x509.Certificate{rig.Must(x509.ParseCertificate(der)), middle.Cert, root.Cert}, rig.Must(pki.EncodePrivateKey(c.key))}
 	if c.spoil != nil {
 		c.spoil(&given)
 	}
@@ -74,8 +75,8 @@ func TestAFitSuppliedCARunsAFleet(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]company{
 		"P-384":                   {},
-		"P-256":                   {key: must(ecdsa.GenerateKey(elliptic.P256(), nil))},
-		"RSA":                     {key: must(rsa.GenerateKey(nil, 2048))},
+		"P-256":                   {key: rig.Must(ecdsa.GenerateKey(elliptic.P256(), nil))},
+		"RSA":                     {key: rig.Must(rsa.GenerateKey(nil, 2048))},
 		"the root first":          {spoil: func(s *supplied) { slices.Reverse(s.certs) }},
 		"a stranger in the chain": {spoil: func(s *supplied) { s.certs = slices.Insert(s.certs, 0, forge.Root(t, "stranger").Cert) }},
 		"constraints that permit its names": {middle: func(c *x509.Certificate) {
@@ -84,7 +85,7 @@ func TestAFitSuppliedCARunsAFleet(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			h, given := newSite(t), c.issue(t)
-			h.found(must(h.supply(given)))
+			h.found(rig.Must(h.supply(given)))
 			var names []string
 			for _, cert := range h.chain() {
 				names = append(names, cert.Subject.CommonName)
@@ -110,9 +111,9 @@ func TestAnUnfitSuppliedCAIsRefusedWithTheReasonAndNothingKept(t *testing.T) {
 		"expired":          {company{issuing: expired}, `issuing" expired`},
 		"expired above":    {company{middle: expired}, `middle" expired`},
 		"not yet valid":    {company{issuing: func(c *x509.Certificate) { c.NotBefore = time.Now().Add(span.Day) }}, "is not valid until"},
-		"weak RSA":         {company{key: must(rsa.GenerateKey(nil, 1024))}, "2048"},
+		"weak RSA":         {company{key: rig.Must(rsa.GenerateKey(nil, 1024))}, "2048"},
 		"Ed25519":          {company{key: edwards}, "RSA"},
-		"the wrong key":    {company{spoil: func(s *supplied) { s.key = must(pki.EncodePrivateKey(forge.Key(t))) }}, "does not match"},
+		"the wrong key":    {company{spoil: func(s *supplied) { s.key = rig.Must(pki.EncodePrivateKey(forge.Key(t))) }}, "does not match"},
 		"no key":           {company{spoil: func(s *supplied) { s.key = nil }}, "--ca-key"},
 		"a damaged key":    {company{spoil: func(s *supplied) { s.key = s.key[:100] }}, "cannot use the key"},
 		"the wrong parent": {company{spoil: func(s *supplied) { s.certs[1] = forge.Root(t, "middle").Cert }}, "does not verify under"},
@@ -126,7 +127,7 @@ func TestAnUnfitSuppliedCAIsRefusedWithTheReasonAndNothingKept(t *testing.T) {
 			_, err := h.supply(given)
 			fails(t, err, fault.Usage, c.reason)
 			fails(t, h.prepare(given), fault.Usage, c.reason)
-			if keys, cas := must(h.ring.Held()), must(h.Status(t.Context())).CAs; len(keys) != 2 || len(cas) != 1 {
+			if keys, cas := rig.Must(h.ring.Held()), rig.Must(h.Status(t.Context())).CAs; len(keys) != 2 || len(cas) != 1 {
 				t.Errorf("%d keys and %d CAs", len(keys), len(cas))
 			}
 		})

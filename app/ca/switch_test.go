@@ -19,9 +19,9 @@ import (
 )
 
 func (h *hub) prepareCA() {
-	root := pki.Issuer{Chain: h.chain()[1:], Key: must(pki.ParsePrivateKey(h.rootKey))}
-	request := must(pki.ParseRequest(must(h.RequestCA(h.t.Context(), remote, ""))))
-	chain := must(root.IssueCA(request.Key, h.now()))
+	root := pki.Issuer{Chain: h.chain()[1:], Key: rig.Must(pki.ParsePrivateKey(h.rootKey))}
+	request := rig.Must(pki.ParseRequest(rig.Must(h.RequestCA(h.t.Context(), remote, ""))))
+	chain := rig.Must(root.IssueCA(request.Key, h.now()))
 	ok(h.t, h.prepare(supplied{certs: chain}))
 }
 
@@ -99,7 +99,7 @@ func TestPreparingAgainReplacesThePreparedCAAndNeedsANewBackup(t *testing.T) {
 	h.backUp()
 	ok(t, h.prepare(given))
 	ok(t, h.SwitchCA(t.Context(), remote))
-	if cas := must(h.Status(t.Context())).CAs; len(cas) != 2 || !h.chain().CA().Equal(given.certs[0]) {
+	if cas := rig.Must(h.Status(t.Context())).CAs; len(cas) != 2 || !h.chain().CA().Equal(given.certs[0]) {
 		t.Errorf("%d CAs, and the current one is %s", len(cas), h.chain().CA().Subject)
 	}
 }
@@ -119,11 +119,11 @@ func TestAKeyThatWasUsedBeforeCannotBePrepared(t *testing.T) {
 	h.switchSigner()
 	ok(t, h.RetireCA(t.Context(), remote, pki.Fingerprint{}, false))
 	fails(t, h.prepare(supplied{certs: first}), fault.Usage, "used before")
-	keys := must(h.ring.Held())
+	keys := rig.Must(h.ring.Held())
 	for _, id := range keys {
-		ref := must(h.ring.Load(id))
+		ref := rig.Must(h.ring.Load(id))
 		fails(t, h.PrepareSigner(t.Context(), remote, "", ref), fault.Usage, "used before")
-		fails(t, h.prepare(company{key: must(pki.ParsePrivateKey(ref))}.issue(t)), fault.Usage, "used before")
+		fails(t, h.prepare(company{key: rig.Must(pki.ParsePrivateKey(ref))}.issue(t)), fault.Usage, "used before")
 	}
 	if len(keys) != 4 {
 		t.Errorf("tried %d keys", len(keys))
@@ -132,13 +132,13 @@ func TestAKeyThatWasUsedBeforeCannotBePrepared(t *testing.T) {
 
 func TestASuppliedSignerMustBeP384AndNoCAsKey(t *testing.T) {
 	h := newHub(t)
-	short, good := must(ecdsa.GenerateKey(elliptic.P256(), nil)), forge.Key(t)
-	fails(t, h.PrepareSigner(t.Context(), remote, "", must(pki.EncodePrivateKey(short))), fault.Usage, "P-384")
-	ok(t, h.PrepareSigner(t.Context(), remote, "", must(pki.EncodePrivateKey(good))))
+	short, good := rig.Must(ecdsa.GenerateKey(elliptic.P256(), nil)), forge.Key(t)
+	fails(t, h.PrepareSigner(t.Context(), remote, "", rig.Must(pki.EncodePrivateKey(short))), fault.Usage, "P-384")
+	ok(t, h.PrepareSigner(t.Context(), remote, "", rig.Must(pki.EncodePrivateKey(good))))
 	fails(t, h.prepare(company{key: good}.issue(t)), fault.Usage, "used before")
 	h.backUp()
 	ok(t, h.SwitchSigner(t.Context(), remote))
-	must(h.Policy().Policy.Verify(good.Public()))
+	rig.Must(h.Policy().Policy.Verify(good.Public()))
 }
 
 func TestSuccessionsLeadFromEveryCATogetherWithEverySigner(t *testing.T) {
@@ -148,7 +148,7 @@ func TestSuccessionsLeadFromEveryCATogetherWithEverySigner(t *testing.T) {
 	for _, change := range []func(){h.switchCA, h.switchCA, h.switchSigner, h.switchCA, h.switchSigner, h.switchSigner, h.switchCA} {
 		change()
 		history = append(history, h.Pins())
-		steady = must(steady.Pins.Follow(steady.Successions, h.Successions()))
+		steady = rig.Must(steady.Pins.Follow(steady.Successions, h.Successions()))
 		for _, withCA := range history {
 			for _, withSigner := range history {
 				start := policy.Pins{CA: withCA.CA, Signer: withSigner.Signer}
@@ -171,12 +171,12 @@ func TestANewSignerKeepsTheRulesAndNeedsNoOldKey(t *testing.T) {
 	ok(t, h.ApplyRules(t.Context(), remote, rules, false))
 	version, old := h.PolicyVersion(), h.Pins().Signer
 	h.switchSigner()
-	signer := must(pki.ParsePublicKey([]byte(h.Policy().Signer)))
-	content := must(h.Policy().Policy.Verify(signer))
+	signer := rig.Must(pki.ParsePublicKey([]byte(h.Policy().Signer)))
+	content := rig.Must(h.Policy().Policy.Verify(signer))
 	if pki.KeyFingerprint(signer) != h.Pins().Signer || content.Version <= version || content.Rules[0].RevocationCheck != policy.SoftFail {
 		t.Errorf("after version %d came %+v", version, content)
 	}
-	if slices.Contains(must(ca.NeededKeys(t.Context(), h.store)), old) {
+	if slices.Contains(rig.Must(ca.NeededKeys(t.Context(), h.store)), old) {
 		t.Error("the old signer's key is still needed")
 	}
 }
@@ -194,14 +194,14 @@ func TestAFormerCAServesItsHostsUntilItIsRetired(t *testing.T) {
 	if leaf, staple := h.served(old.Pin()); leaf.CheckSignatureFrom(old.CA()) != nil || staple != pki.Good {
 		t.Error("the former CA does not serve")
 	}
-	if first := must(h.Status(ctx)).CAs[0]; first.Stage != ca.Former || first.Agents != 1 || len(first.Stragglers) != 1 || first.Stragglers[0].Name != "laggard" {
+	if first := rig.Must(h.Status(ctx)).CAs[0]; first.Stage != ca.Former || first.Agents != 1 || len(first.Stragglers) != 1 || first.Stragglers[0].Name != "laggard" {
 		t.Errorf("the status shows %+v, %d agents and %v", first.KeyStatus, first.Agents, first.Stragglers)
 	}
 
 	h.jump(50 * span.Day) // an expired host can still come back
 	fails(t, h.RetireCA(ctx, remote, all, false), fault.Usage, "still has agents on it: 1", "--force")
 	ok(t, h.RetireCA(ctx, remote, middle, false))
-	must(h.enrollment().Policy(ctx, enrollment.Peer{Certificate: laggard}))
+	rig.Must(h.enrollment().Policy(ctx, enrollment.Peer{Certificate: laggard}))
 
 	ok(t, h.RetireCA(ctx, remote, all, true))
 	_, err := h.enrollment().Policy(ctx, enrollment.Peer{Certificate: laggard})

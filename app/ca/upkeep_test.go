@@ -14,19 +14,19 @@ import (
 // current reports whether all that the Hub hands out is good by its own clock.
 func (h *hub) current() bool {
 	leaf, staple := h.served(h.Pins().CA)
-	policy := must(h.Policy().Policy.Verify(must(pki.ParsePublicKey([]byte(h.Policy().Signer)))))
+	policy := rig.Must(h.Policy().Policy.Verify(rig.Must(pki.ParsePublicKey([]byte(h.Policy().Signer)))))
 	return pki.ValidityOf(leaf).Covers(h.now()) && staple == pki.Good && policy.Current(h.now()) && h.listed(leaf) == pki.Good
 }
 
 func TestJumpsOfTheHubsClockHealInOneRound(t *testing.T) {
 	h := newHub(t)
 	for _, jump := range []time.Duration{2 * span.Day, 40 * span.Day, -2 * time.Hour, span.Year, -span.Year, -41 * span.Day} {
-		version, number := h.PolicyVersion(), must(x509.ParseRevocationList(must(h.CRL(t.Context(), h.Pins().CA)))).Number
+		version, number := h.PolicyVersion(), rig.Must(x509.ParseRevocationList(rig.Must(h.CRL(t.Context(), h.Pins().CA)))).Number
 		h.jump(jump)
 		if !h.current() || len(h.Warnings()) > 0 {
 			t.Fatalf("not current after a jump of %s: %v", jump, h.Warnings())
 		}
-		next := must(x509.ParseRevocationList(must(h.CRL(t.Context(), h.Pins().CA)))).Number
+		next := rig.Must(x509.ParseRevocationList(rig.Must(h.CRL(t.Context(), h.Pins().CA)))).Number
 		if h.PolicyVersion() <= version || next.Cmp(number) <= 0 {
 			t.Errorf("after a jump of %s the policy went from %d to %d, and the CRL from %d to %d", jump, version, h.PolicyVersion(), number, next)
 		}
@@ -94,7 +94,7 @@ func TestAStaleStapleIsNotServedAndTheFaultEndsWithoutARestart(t *testing.T) {
 	}
 
 	h.jump(span.Day)
-	if staple := must(h.Certificate(h.Pins().CA)).OCSPStaple; staple != nil || !h.warns("staple_stale") || h.Snapshot().SigningFailures == 0 {
+	if staple := rig.Must(h.Certificate(h.Pins().CA)).OCSPStaple; staple != nil || !h.warns("staple_stale") || h.Snapshot().SigningFailures == 0 {
 		t.Errorf("a stale staple of %d bytes; warnings: %v", len(staple), h.Warnings())
 	}
 	_, err := h.CRL(t.Context(), h.Pins().CA)
@@ -113,7 +113,7 @@ func TestARevokedHubCertificateIsListedAndReplacedByItsOwner(t *testing.T) {
 	other := h.second()
 	own, _ := h.served(h.Pins().CA)
 	old, _ := other.served(h.Pins().CA)
-	if hubs := must(h.Status(t.Context())).Hubs; len(hubs) != 2 || hubs[1].Serials[0] != pki.SerialOf(old) {
+	if hubs := rig.Must(h.Status(t.Context())).Hubs; len(hubs) != 2 || hubs[1].Serials[0] != pki.SerialOf(old) {
 		t.Fatalf("the status shows %+v", hubs)
 	}
 	ok(t, h.RevokeCertificate(t.Context(), remote, pki.SerialOf(old)))
@@ -157,6 +157,6 @@ func TestHandshakesAndListsOutliveTheDatabase(t *testing.T) {
 
 func TestAKeyFileThatHoldsAnotherKeyStopsTheStart(t *testing.T) {
 	h := newHub(t)
-	ok(t, h.ring.Save(pki.KeyFingerprint(h.chain().CA().PublicKey), must(h.ring.Load(h.Pins().Signer))))
+	ok(t, h.ring.Save(pki.KeyFingerprint(h.chain().CA().PublicKey), rig.Must(h.ring.Load(h.Pins().Signer))))
 	fails(t, h.open("again"), fault.LocalState, "holds another key")
 }

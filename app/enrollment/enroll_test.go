@@ -16,6 +16,7 @@ import (
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 )
 
@@ -63,7 +64,7 @@ func TestRacingRepeatsGetOneAnswerForOneUse(t *testing.T) {
 				t.Fatalf("answer %d differs: %v", i, errs[i])
 			}
 		}
-		if used := must(h.store.Token(t.Context(), token.Digest())).Used; used != 1 {
+		if used := rig.Must(h.store.Token(t.Context(), token.Digest())).Used; used != 1 {
 			t.Errorf("the token was used %d times", used)
 		}
 	}
@@ -72,8 +73,8 @@ func TestRacingRepeatsGetOneAnswerForOneUse(t *testing.T) {
 func TestARepeatGetsTheSameAnswerUntilTheCertificateIsUsed(t *testing.T) {
 	h := newHub(t)
 	token, key := h.invite(enrollment.TokenOrder{Uses: 2}), forge.Key(t)
-	first := must(h.redeem(token, key))
-	if again := must(h.redeem(" "+token+"\r\n", key)); again.EnrollReply != first.EnrollReply {
+	first := rig.Must(h.redeem(token, key))
+	if again := rig.Must(h.redeem(" "+token+"\r\n", key)); again.EnrollReply != first.EnrollReply {
 		t.Error("the repeat got another answer")
 	}
 	h.expect(h.use(first), "")
@@ -83,13 +84,13 @@ func TestARepeatGetsTheSameAnswerUntilTheCertificateIsUsed(t *testing.T) {
 func TestARepeatOutlivesTheTokenAndReplacesACertificateThatIsDue(t *testing.T) {
 	h := newHub(t)
 	token, key := h.invite(enrollment.TokenOrder{}), forge.Key(t)
-	first := must(h.redeem(token, key))
+	first := rig.Must(h.redeem(token, key))
 	h.now = h.now.Add(span.Day)
-	if again := must(h.redeem(token, key)); again.EnrollReply != first.EnrollReply {
+	if again := rig.Must(h.redeem(token, key)); again.EnrollReply != first.EnrollReply {
 		t.Error("the repeat got another answer")
 	}
 	h.now = h.now.Add(40 * span.Day)
-	further := must(h.redeem(token, key))
+	further := rig.Must(h.redeem(token, key))
 	if further.AgentID != first.AgentID || !further.cert.NotAfter.After(first.cert.NotAfter) {
 		t.Errorf("got %s until %s", further.AgentID, further.cert.NotAfter)
 	}
@@ -97,14 +98,14 @@ func TestARepeatOutlivesTheTokenAndReplacesACertificateThatIsDue(t *testing.T) {
 
 func TestRevocationEndsRepeats(t *testing.T) {
 	h := newHub(t)
-	invitation, key := must(h.Invite(t.Context(), operator, enrollment.TokenOrder{})), forge.Key(t)
-	enrolled := must(h.redeem(invitation.Token, key))
+	invitation, key := rig.Must(h.Invite(t.Context(), operator, enrollment.TokenOrder{})), forge.Key(t)
+	enrolled := rig.Must(h.redeem(invitation.Token, key))
 	h.expect(h.RevokeToken(t.Context(), operator, invitation.ID), "")
 	h.expect(errorOf(h.redeem(invitation.Token, key)), fault.TokenRevoked)
 	h.expect(h.use(enrolled), "")
 
 	token := h.invite(enrollment.TokenOrder{})
-	h.revoke(must(h.redeem(token, key)).AgentID)
+	h.revoke(rig.Must(h.redeem(token, key)).AgentID)
 	h.expect(errorOf(h.redeem(token, key)), fault.AgentRevoked)
 }
 
@@ -119,7 +120,7 @@ func TestBadTokensAreToldApartAndAudited(t *testing.T) {
 	h.expect(h.Refusals.Flush(t.Context()), "")
 	counts := map[string]int64{}
 	for event, err := range h.store.Events(t.Context(), audit.Filter{Action: "agent.refuse"}) {
-		counts[must(event, err).Detail] = event.Count
+		counts[rig.Must(event, err).Detail] = event.Count
 	}
 	if !maps.Equal(counts, map[string]int64{"token_expired": 1, "token_unknown": 3}) {
 		t.Errorf("audited %v", counts)
@@ -141,11 +142,11 @@ func TestWhatATokenBindsOutlastsRotation(t *testing.T) {
 	bound := lineage.Binding{Name: "bound", Segment: "edge", Labels: identity.Labels{"tier": "low"}}
 	asked := request(h.invite(enrollment.TokenOrder{Binding: bound}), forge.Key(t))
 	asked.Segment, asked.Labels = "core", identity.Labels{"tier": "high", "rack": "1"}
-	first := must(h.ask(credential{}, asked))
+	first := rig.Must(h.ask(credential{}, asked))
 
 	asked = request(first.ReEnrollmentToken, forge.Key(t))
 	asked.Segment, asked.Labels = "core", identity.Labels{"tier": "high", "rack": "2"}
-	next := must(h.ask(first, asked))
+	next := rig.Must(h.ask(first, asked))
 	agent := h.agent(first.AgentID)
 	if next.URI != "spiffe://scout.internal/agent/edge/"+string(first.AgentID) || next.cert.Subject.CommonName != "bound" ||
 		!maps.Equal(agent.Labels, identity.Labels{"tier": "low", "rack": "2"}) {
@@ -158,7 +159,7 @@ func TestAHostKeepsTheSegmentThatItChose(t *testing.T) {
 	first := h.enroll()
 	asked := request(first.ReEnrollmentToken, forge.Key(t))
 	asked.Segment = "core"
-	if next := must(h.ask(first, asked)); next.URI != first.URI {
+	if next := rig.Must(h.ask(first, asked)); next.URI != first.URI {
 		t.Errorf("%s became %s", first.URI, next.URI)
 	}
 }

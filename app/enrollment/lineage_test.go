@@ -14,6 +14,7 @@ import (
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 )
 
@@ -33,8 +34,8 @@ func TestTheFirstCandidateUsedRetiresTheRest(t *testing.T) {
 	h := newHub(t)
 	first := h.enroll()
 	asked := request(first.ReEnrollmentToken, forge.Key(t))
-	lost, kept := must(h.ask(first, asked)), must(h.next(first))
-	if again := must(h.ask(first, asked)); again.EnrollReply != lost.EnrollReply {
+	lost, kept := rig.Must(h.ask(first, asked)), rig.Must(h.next(first))
+	if again := rig.Must(h.ask(first, asked)); again.EnrollReply != lost.EnrollReply {
 		t.Error("the repeat got another answer")
 	}
 	h.expect(h.use(first), "")
@@ -49,7 +50,7 @@ func TestTheSeventeenthCandidateRetiresTheOldest(t *testing.T) {
 	first := h.enroll()
 	var candidates []credential
 	for range 17 {
-		candidates = append(candidates, must(h.next(first)))
+		candidates = append(candidates, rig.Must(h.next(first)))
 	}
 	h.expect(h.use(candidates[0]), fault.CertificateRetired)
 	h.expect(h.use(candidates[1]), "")
@@ -115,16 +116,16 @@ func TestRecoveryKeepsTheIDAndRevokesAllEarlierCertificates(t *testing.T) {
 	h := newHub(t)
 	retired := h.enroll()
 	active := h.rotate(retired)
-	candidate := must(h.next(active))
+	candidate := rig.Must(h.next(active))
 	token, key := h.recovery(active.AgentID), forge.Key(t)
-	recovered := must(h.redeem(token, key))
-	if again := must(h.redeem(token, key)); recovered.URI != active.URI || again.EnrollReply != recovered.EnrollReply {
+	recovered := rig.Must(h.redeem(token, key))
+	if again := rig.Must(h.redeem(token, key)); recovered.URI != active.URI || again.EnrollReply != recovered.EnrollReply {
 		t.Errorf("recovered as %s, or the repeat got another answer", recovered.URI)
 	}
 	for _, earlier := range []credential{retired, active, candidate} {
 		h.expect(h.use(earlier), fault.CertificateRevoked)
 	}
-	if listed := must(h.store.Revoked(t.Context(), h.Authority.Pins().CA, h.now)); len(listed) != 3 {
+	if listed := rig.Must(h.store.Revoked(t.Context(), h.Authority.Pins().CA, h.now)); len(listed) != 3 {
 		t.Errorf("%d certificates are listed as revoked", len(listed))
 	}
 	h.rotate(recovered)
@@ -135,13 +136,13 @@ func TestARecoveryAfterTheClockWentBackStillShutsOutWhatABackupLost(t *testing.T
 	h := newHub(t)
 	id := h.enroll().AgentID
 	h.now = h.now.Add(10 * time.Minute)
-	first := must(h.redeem(h.recovery(id), forge.Key(t)))
+	first := rig.Must(h.redeem(h.recovery(id), forge.Key(t)))
 	restore := h.backup()
 	lost := h.rotate(first)
 	restore()
 
 	h.now = h.now.Add(-10 * time.Minute)
-	second := must(h.redeem(h.recovery(id), forge.Key(t)))
+	second := rig.Must(h.redeem(h.recovery(id), forge.Key(t)))
 	h.expect(h.use(lost), fault.CertificateRetired)
 	h.expect(h.use(second), "")
 }
@@ -181,7 +182,7 @@ func TestAdoptionStopsAtRevocationAndRecovery(t *testing.T) {
 
 	h.revoke(revoked.AgentID)
 	h.expect(h.use(revoked), fault.AgentRevoked)
-	recovered := must(h.redeem(h.recovery(robbed.AgentID), forge.Key(t)))
+	recovered := rig.Must(h.redeem(h.recovery(robbed.AgentID), forge.Key(t)))
 	h.expect(h.use(robbed), fault.CertificateRetired)
 	h.expect(h.use(recovered), "")
 }
@@ -189,9 +190,9 @@ func TestAdoptionStopsAtRevocationAndRecovery(t *testing.T) {
 func TestEitherAnswerToARecoveryStaysAdoptable(t *testing.T) {
 	h := newHub(t)
 	token, key := h.recovery(h.enroll().AgentID), forge.Key(t)
-	first := must(h.redeem(token, key))
+	first := rig.Must(h.redeem(token, key))
 	h.now = h.now.Add(40 * span.Day)
-	must(h.redeem(token, key)) // a late repeat, whose answer nobody reads
+	rig.Must(h.redeem(token, key)) // a late repeat, whose answer nobody reads
 	restore := h.backup()
 	next := h.rotate(first)
 	restore()
@@ -207,8 +208,8 @@ func TestThePolicyAndNATSNeedACertificate(t *testing.T) {
 func TestACertificateOfAnotherTrustDomainOnTheSameCAIsNotAdopted(t *testing.T) {
 	h := newHub(t)
 	for domain, code := range map[string]fault.Code{"other.example": fault.CertificateUnknown, "scout.internal": ""} {
-		cert := must(h.Authority.Issuer(pki.Fingerprint{}).IssueScout(pki.ScoutProfile{
-			URI:  identity.AgentURI(must(identity.ParseTrustDomain(domain)), identity.DefaultSegment, "stray"),
+		cert := rig.Must(h.Authority.Issuer(pki.Fingerprint{}).IssueScout(pki.ScoutProfile{
+			URI:  identity.AgentURI(rig.Must(identity.ParseTrustDomain(domain)), identity.DefaultSegment, "stray"),
 			Name: "stray", Key: &forge.Key(t).PublicKey, Generation: 1, Life: span.Day,
 		}, h.now))
 		h.expect(h.use(credential{cert: cert}), code)
@@ -219,7 +220,7 @@ func TestAKnownChipIsExcusedOnlyInItsOwnRotationAndRecoveryNeedsATPM(t *testing.
 	h := newHub(t)
 	h.TPMRoots = x509.NewCertPool()
 	endorsement := forge.Root(t, "no manufacturer").Cert
-	host := credential{cert: must(h.Authority.Issuer(pki.Fingerprint{}).IssueScout(pki.ScoutProfile{
+	host := credential{cert: rig.Must(h.Authority.Issuer(pki.Fingerprint{}).IssueScout(pki.ScoutProfile{
 		URI:  identity.AgentURI(h.Authority.TrustDomain(), identity.DefaultSegment, "attested"),
 		Name: "attested", Key: &forge.Key(t).PublicKey, Generation: 1, Life: span.Day, Chip: attest.ChipOf(endorsement.PublicKey).Hex(),
 	}, h.now))}

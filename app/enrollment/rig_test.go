@@ -23,6 +23,7 @@ import (
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/settings"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 )
 
@@ -40,10 +41,10 @@ type hub struct {
 func newHub(t *testing.T) *hub {
 	h := &hub{t: t, now: time.Now(), settings: settings.Defaults()}
 	h.store = h.openStore()
-	ring := must(must(hubdir.Open(t.TempDir())).Ring())
-	founding := must(ca.Generate(t.Context(), keystore.New(), ring, ca.Plan{Hosts: []string{"localhost"}}, h.now))
-	must(ca.Found(t.Context(), h.store, founding, h.now))
-	h.serve(must(ca.Open(t.Context(), ca.Config{
+	ring := rig.Must(rig.Must(hubdir.Open(t.TempDir())).Ring())
+	founding := rig.Must(ca.Generate(t.Context(), keystore.New(), ring, ca.Plan{Hosts: []string{"localhost"}}, h.now))
+	rig.Must(ca.Found(t.Context(), h.store, founding, h.now))
+	h.serve(rig.Must(ca.Open(t.Context(), ca.Config{
 		Store: h.store, Keys: keystore.New(), Ring: ring, Node: ports.Node{ID: "node"}, Now: time.Now,
 		PKIURL: func(string) string { return "http://localhost" },
 	})))
@@ -51,7 +52,7 @@ func newHub(t *testing.T) *hub {
 }
 
 func (h *hub) openStore() *sqlstore.Store {
-	store := must(sqlstore.Open(h.t.Context(), filepath.Join(h.t.TempDir(), "hub.db")))
+	store := rig.Must(sqlstore.Open(h.t.Context(), filepath.Join(h.t.TempDir(), "hub.db")))
 	h.t.Cleanup(func() { _ = store.Close() })
 	return store
 }
@@ -90,11 +91,11 @@ func (c credential) peer() enrollment.Peer {
 }
 
 func (h *hub) invite(order enrollment.TokenOrder) lineage.Token {
-	return must(h.Invite(h.t.Context(), operator, order)).Token
+	return rig.Must(h.Invite(h.t.Context(), operator, order)).Token
 }
 
 func request(token lineage.Token, key *ecdsa.PrivateKey) message.EnrollRequest {
-	return message.EnrollRequest{CSR: string(must(pki.NewRequest("host", key))), Token: token}
+	return message.EnrollRequest{CSR: string(rig.Must(pki.NewRequest("host", key))), Token: token}
 }
 
 func (h *hub) ask(with credential, request message.EnrollRequest) (credential, error) {
@@ -102,7 +103,7 @@ func (h *hub) ask(with credential, request message.EnrollRequest) (credential, e
 	if err != nil {
 		return credential{}, err
 	}
-	return credential{reply, must(pki.ParseCertificates([]byte(reply.Certificate)))[0]}, nil
+	return credential{reply, rig.Must(pki.ParseCertificates([]byte(reply.Certificate)))[0]}, nil
 }
 
 func (h *hub) redeem(token lineage.Token, key *ecdsa.PrivateKey) (credential, error) {
@@ -111,7 +112,7 @@ func (h *hub) redeem(token lineage.Token, key *ecdsa.PrivateKey) (credential, er
 
 // enroll gives a new host its first certificate, unused.
 func (h *hub) enroll() credential {
-	return must(h.redeem(h.invite(enrollment.TokenOrder{}), forge.Key(h.t)))
+	return rig.Must(h.redeem(h.invite(enrollment.TokenOrder{}), forge.Key(h.t)))
 }
 
 // next asks for a candidate, and leaves it unused.
@@ -121,13 +122,13 @@ func (h *hub) next(c credential) (credential, error) {
 
 func (h *hub) rotate(c credential) credential {
 	h.t.Helper()
-	next := must(h.next(c))
+	next := rig.Must(h.next(c))
 	h.expect(h.use(next), "")
 	return next
 }
 
 func (h *hub) recovery(id identity.AgentID) lineage.Token {
-	return must(h.InviteBack(h.t.Context(), operator, id, enrollment.TokenOrder{})).Token
+	return rig.Must(h.InviteBack(h.t.Context(), operator, id, enrollment.TokenOrder{})).Token
 }
 
 func (h *hub) use(c credential) error {
@@ -136,7 +137,7 @@ func (h *hub) use(c credential) error {
 }
 
 func (h *hub) agent(id identity.AgentID) lineage.Agent {
-	return must(h.store.Family(h.t.Context(), id, pki.Serial{})).Agent
+	return rig.Must(h.store.Family(h.t.Context(), id, pki.Serial{})).Agent
 }
 
 func (h *hub) revoke(id identity.AgentID) {
@@ -155,10 +156,3 @@ func (h *hub) expect(err error, code fault.Code) {
 }
 
 func errorOf[T any](_ T, err error) error { return err }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}

@@ -14,6 +14,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 )
 
@@ -30,13 +31,13 @@ func newHistory(t testing.TB) history {
 		h.cas[i] = pki.KeyFingerprint(forge.Key(t).Public())
 	}
 	h.list = []policy.Succession{
-		h.move(0, 1, 0), must(policy.SucceedSigner(h.signers[1].Public(), h.signers[0])), h.move(0, 1, 1), h.move(1, 2, 1),
+		h.move(0, 1, 0), rig.Must(policy.SucceedSigner(h.signers[1].Public(), h.signers[0])), h.move(0, 1, 1), h.move(1, 2, 1),
 	}
 	return h
 }
 
 func (h history) move(from, to, signer int) policy.Succession {
-	return must(policy.SucceedCA(h.cas[from], h.cas[to], h.signers[signer]))
+	return rig.Must(policy.SucceedCA(h.cas[from], h.cas[to], h.signers[signer]))
 }
 
 func (h history) pins(ca, signer int) policy.Pins {
@@ -62,7 +63,7 @@ func TestEveryEarlierPairOfPinsCatchesUp(t *testing.T) {
 
 func TestAHostWhoseRotationFailedFollowsTheSameStepsAgain(t *testing.T) {
 	h := newHistory(t)
-	stored := must(h.pins(0, 0).Follow(nil, h.list)).Successions
+	stored := rig.Must(h.pins(0, 0).Follow(nil, h.list)).Successions
 	if course, err := h.pins(0, 1).Follow(stored, h.list); err != nil || course.Pins != h.pins(2, 1) {
 		t.Errorf("reached %v, %v", course.Pins, err)
 	}
@@ -71,11 +72,11 @@ func TestAHostWhoseRotationFailedFollowsTheSameStepsAgain(t *testing.T) {
 // signedAs is a signer's succession with a good signature, whatever its pins say.
 func signedAs(signer *ecdsa.PrivateKey, pins string, next *ecdsa.PrivateKey) policy.Succession {
 	encode := func(key *ecdsa.PrivateKey) string {
-		return base64.StdEncoding.EncodeToString(must(x509.MarshalPKIXPublicKey(key.Public())))
+		return base64.StdEncoding.EncodeToString(rig.Must(x509.MarshalPKIXPublicKey(key.Public())))
 	}
 	payload := fmt.Sprintf(`{"succession": "signer", %s, "signer_key": %q, "new_key": %q}`, pins, encode(signer), encode(next))
-	signed := must(must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES384, Key: signer}, nil)).Sign([]byte(payload)))
-	return policy.Succession(must(signed.CompactSerialize()))
+	signed := rig.Must(rig.Must(jose.NewSigner(jose.SigningKey{Algorithm: jose.ES384, Key: signer}, nil)).Sign([]byte(payload)))
+	return policy.Succession(rig.Must(signed.CompactSerialize()))
 }
 
 func TestASuccessionThatIsNotTheSignersIsSkipped(t *testing.T) {
@@ -83,13 +84,13 @@ func TestASuccessionThatIsNotTheSignersIsSkipped(t *testing.T) {
 	stranger := forge.Key(t)
 	genuine, foreign := strings.Split(string(h.list[0]), "."), strings.Split(string(h.move(0, 1, 1)), ".")
 	for name, succession := range map[string]policy.Succession{
-		"from another signer":    must(policy.SucceedCA(h.cas[0], h.cas[1], stranger)),
-		"a stranger's successor": must(policy.SucceedSigner(h.signers[1].Public(), stranger)),
+		"from another signer":    rig.Must(policy.SucceedCA(h.cas[0], h.cas[1], stranger)),
+		"a stranger's successor": rig.Must(policy.SucceedSigner(h.signers[1].Public(), stranger)),
 		"a swapped signature":    policy.Succession(genuine[0] + "." + genuine[1] + "." + foreign[2]),
 		"for another's place":    signedAs(h.signers[0], `"old": "`+h.pins(0, 1).Signer.String()+`", "new": "`+pki.KeyFingerprint(stranger.Public()).String()+`"`, stranger),
 		"with another's key":     signedAs(h.signers[0], `"old": "`+h.pins(0, 0).Signer.String()+`", "new": "`+h.pins(0, 1).Signer.String()+`"`, stranger),
 		"starting elsewhere":     h.move(1, 2, 0),
-		"a policy":               policy.Succession(must(issued(today).Sign(h.signers[0]))),
+		"a policy":               policy.Succession(rig.Must(issued(today).Sign(h.signers[0]))),
 	} {
 		course, err := h.pins(0, 0).Follow(nil, []policy.Succession{succession})
 		if err != nil || course.Pins != h.pins(0, 0) || len(course.Successions) > 0 {
@@ -102,7 +103,7 @@ func TestASuccessionThatLeadsBackwardsIsRefused(t *testing.T) {
 	h := newHistory(t)
 	for name, back := range map[string]policy.Succession{
 		"CA":     h.move(2, 0, 1),
-		"signer": must(policy.SucceedSigner(h.signers[0].Public(), h.signers[1])),
+		"signer": rig.Must(policy.SucceedSigner(h.signers[0].Public(), h.signers[1])),
 	} {
 		_, byStored := h.pins(2, 1).Follow(h.list, []policy.Succession{back})
 		_, byOffered := h.pins(2, 1).Follow(nil, append(slices.Clone(h.list), back))
@@ -114,7 +115,7 @@ func TestASuccessionThatLeadsBackwardsIsRefused(t *testing.T) {
 
 func TestStoredPinsNeedAPathFromTheConfigs(t *testing.T) {
 	h := newHistory(t)
-	forged := []policy.Succession{must(policy.SucceedCA(h.cas[0], h.cas[1], forge.Key(t)))}
+	forged := []policy.Succession{rig.Must(policy.SucceedCA(h.cas[0], h.cas[1], forge.Key(t)))}
 	for name, c := range map[string]struct{ got, want bool }{
 		"the same":             {h.pins(0, 0).LeadTo(h.pins(0, 0), nil), true},
 		"only the CA given":    {policy.Pins{CA: h.cas[0]}.LeadTo(h.pins(2, 1), h.list), true},

@@ -13,6 +13,7 @@ import (
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 )
 
@@ -20,13 +21,6 @@ var (
 	domain = spiffeid.RequireTrustDomainFromString("scout.internal")
 	today  = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 func issued(at time.Time) policy.Policy {
 	return policy.Next(0, domain, policy.DefaultRules(domain), at)
@@ -78,19 +72,19 @@ func TestMalformedAndAmbiguousRulesAreRefused(t *testing.T) {
 
 func TestOnlyTheSignersES384SignatureVerifies(t *testing.T) {
 	signer := forge.Key(t)
-	signed := must(issued(today).Sign(signer))
+	signed := rig.Must(issued(today).Sign(signer))
 	if got, err := signed.Verify(signer.Public()); err != nil || got.Version != today.UnixMilli() {
 		t.Fatalf("got version %d, %v", got.Version, err)
 	}
-	parts, later := strings.Split(string(signed), "."), strings.Split(string(must(issued(today.Add(time.Hour)).Sign(signer))), ".")
+	parts, later := strings.Split(string(signed), "."), strings.Split(string(rig.Must(issued(today.Add(time.Hour)).Sign(signer))), ".")
 	long := issued(today)
 	long.Rules = policy.Rules{{Resource: policy.Pattern(strings.Repeat("a", policy.MaxSize))}}
 	large, _ := long.Sign(signer) // it is signed all the same
 	for name, forged := range map[string]policy.Signed{
-		"another signer":  must(issued(today).Sign(forge.Key(t))),
+		"another signer":  rig.Must(issued(today).Sign(forge.Key(t))),
 		"another payload": policy.Signed(parts[0] + "." + later[1] + "." + parts[2]),
 		"alg none":        policy.Signed(base64.RawURLEncoding.EncodeToString([]byte(`{"alg":"none"}`)) + "." + parts[1] + "."),
-		"a succession":    policy.Signed(must(policy.SucceedSigner(forge.Key(t).Public(), signer))),
+		"a succession":    policy.Signed(rig.Must(policy.SucceedSigner(forge.Key(t).Public(), signer))),
 		"too large":       large,
 	} {
 		if _, err := forged.Verify(signer.Public()); err == nil {
@@ -131,7 +125,7 @@ func TestAPolicyNeverRollsBack(t *testing.T) {
 
 func FuzzPolicy(f *testing.F) {
 	signer := forge.Key(f)
-	f.Add(string(must(issued(today).Sign(signer))))
+	f.Add(string(rig.Must(issued(today).Sign(signer))))
 	f.Fuzz(func(t *testing.T, compact string) {
 		if p, err := policy.Signed(compact).Verify(signer.Public()); err == nil && p.Version != today.UnixMilli() {
 			t.Errorf("a policy that was never signed verified: %+v", p)

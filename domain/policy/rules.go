@@ -31,8 +31,8 @@ func (c RevocationCheck) Allows(verdict pki.Verdict) bool {
 // Pattern is a SPIFFE name, or a prefix of whole path segments followed by /*.
 type Pattern string
 
-// Matches reports whether a name fits the pattern.
-func (p Pattern) Matches(uri spiffeid.ID) bool {
+// matches reports whether a name fits the pattern.
+func (p Pattern) matches(uri spiffeid.ID) bool {
 	if uri.IsZero() {
 		return false
 	}
@@ -59,7 +59,7 @@ type Rule struct {
 
 // Accepts reports whether the rule names a peer. The zero rule accepts nobody.
 func (r Rule) Accepts(peer spiffeid.ID) bool {
-	return slices.ContainsFunc(r.Accept, func(p Pattern) bool { return p.Matches(peer) })
+	return slices.ContainsFunc(r.Accept, func(p Pattern) bool { return p.matches(peer) })
 }
 
 // Rules are a policy's rules, in no order that matters.
@@ -79,7 +79,7 @@ func (rules Rules) For(resource spiffeid.ID) Rule {
 	var best Rule
 	for _, rule := range rules {
 		switch {
-		case !rule.Resource.Matches(resource):
+		case !rule.Resource.matches(resource):
 		case string(rule.Resource) == resource.String():
 			return rule
 		case len(rule.Resource) > len(best.Resource):

@@ -80,7 +80,7 @@ func TestPruneForgetsTheUnseenForGoodAndSparesTheConnected(t *testing.T) {
 	wantNames(t, hub.Agents(), "alive", "gone")
 
 	wantNames(t, prune("--unseen", "1s"), "gone")
-	if !inCRL(t, certificateOf(t, gone)) || inCRL(t, certificateOf(t, alive)) {
+	if !programs.InCRL(t, gone.Certificate()) || programs.InCRL(t, alive.Certificate()) {
 		t.Error("the CRL does not list exactly the pruned agent")
 	}
 	gone.Do("rotate").Fails(fault.Denied)

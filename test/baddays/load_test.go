@@ -65,7 +65,7 @@ func TestABackupTakenUnderLoadIsOfOneMoment(t *testing.T) {
 	loseAndRestore(t, hub, files[0])
 	hub.Serve()
 	for _, scout := range fleet.Scouts {
-		must(t, scout.Rotate(t.Context(), ""))
+		rig.OK(t, scout.Rotate(t.Context(), ""))
 	}
 }
 

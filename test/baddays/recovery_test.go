@@ -1,67 +1,35 @@
 package baddays
 
 import (
-	"crypto/x509"
-	"io"
-	"net/http"
 	"os"
 	"strings"
 	"testing"
 
 	"cyphers.example/scout/domain/fault"
-	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 	"cyphers.example/scout/test/rig/swtpm"
 )
-
-func certificateOf(t *testing.T, scout *programs.Scout) *x509.Certificate {
-	t.Helper()
-	content, err := os.ReadFile(scout.File("agent.crt"))
-	must(t, err)
-	certs, err := pki.ParseCertificates(content)
-	must(t, err)
-	return certs[0]
-}
-
-// inCRL asks the list that the certificate itself names.
-func inCRL(t *testing.T, cert *x509.Certificate) bool {
-	t.Helper()
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, cert.CRLDistributionPoints[0], nil)
-	must(t, err)
-	response, err := http.DefaultClient.Do(request)
-	must(t, err)
-	defer response.Body.Close()
-	der, err := io.ReadAll(response.Body)
-	must(t, err)
-	list, err := x509.ParseRevocationList(der)
-	must(t, err)
-	for _, entry := range list.RevokedCertificateEntries {
-		if entry.SerialNumber.Cmp(cert.SerialNumber) == 0 {
-			return true
-		}
-	}
-	return false
-}
 
 func TestAHostWhoseTPMWasClearedComesBackUnderItsOwnIDWithOneToken(t *testing.T) {
 	t.Parallel()
 	chip := swtpm.Start(t)
 	hub, scout := programs.StartHub(t, "--tpm-roots", chip.Maker.RootsFile), programs.NewScout(t)
 	scout.Enroll(hub.Invite("--require-tpm", "--name", "web-01", "--segment", "web"), "--key-store", string(chip.Store())).OK()
-	retired := certificateOf(t, scout)
+	retired := scout.Certificate()
 	scout.Do("rotate").OK()
-	lost, before := certificateOf(t, scout), show(hub, "web-01")
+	lost, before := scout.Certificate(), show(hub, "web-01")
 
 	chip.Clear()
 	scout.Do("rotate").Fails(fault.KeyStore, "cannot load the key", "token create --recover")
 	recovery := hub.Invite("--recover", "web-01")
 	scout.Enroll(recovery, "--replace", "--key-store", "file").Fails(fault.Denied, "made inside a TPM")
-	if inCRL(t, lost) {
+	if programs.InCRL(t, lost) {
 		t.Error("a refused recovery revoked the certificate")
 	}
 	scout.Enroll(recovery, "--replace").OK()
 
-	if !inCRL(t, retired) || !inCRL(t, lost) || inCRL(t, certificateOf(t, scout)) {
+	if !programs.InCRL(t, retired) || !programs.InCRL(t, lost) || programs.InCRL(t, scout.Certificate()) {
 		t.Error("the CRL does not list exactly the old certificates")
 	}
 	answers(hub, scout.Run())
@@ -100,7 +68,7 @@ func TestResetDeletesTheIdentityOnlyWhenConfirmedAndIdle(t *testing.T) {
 	scout.Do("reset").Fails(fault.Usage, "--yes")
 	scout.Do("rotate").OK()
 
-	must(t, os.WriteFile(scout.File("state.json"), []byte("{damaged"), 0o600))
+	rig.OK(t, os.WriteFile(scout.File("state.json"), []byte("{damaged"), 0o600))
 	for range 2 {
 		scout.Do("reset", "--yes").OK()
 	}

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 	"cyphers.example/scout/test/rig/swtpm"
 )
@@ -103,17 +104,17 @@ func TestABadBackupIsRefusedAndLeavesTheDirectoryEmpty(t *testing.T) {
 	hub.Enroll("--name", "web-01")
 	file := backUp(t, hub)
 	good, err := os.ReadFile(file)
-	must(t, err)
+	rig.OK(t, err)
 	reader, err := gzip.NewReader(bytes.NewReader(good))
-	must(t, err)
+	rig.OK(t, err)
 	plain, err := io.ReadAll(reader)
-	must(t, err)
+	rig.OK(t, err)
 	hub.Stop().OK()
 	database, err := os.ReadFile(slices.Concat(glob(t, hub.Dir, "*.db"), glob(t, hub.Dir, "*.sqlite"))[0])
-	must(t, err)
+	rig.OK(t, err)
 
 	target := programs.NewHub(t)
-	must(t, os.Mkdir(target.Dir, 0o700))
+	rig.OK(t, os.Mkdir(target.Dir, 0o700))
 	for name, content := range map[string][]byte{
 		"empty":                     nil,
 		"cut near its start":        good[:20],
@@ -127,7 +128,7 @@ func TestABadBackupIsRefusedAndLeavesTheDirectoryEmpty(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			bad := filepath.Join(t.TempDir(), "bad.backup")
-			must(t, os.WriteFile(bad, content, 0o600))
+			rig.OK(t, os.WriteFile(bad, content, 0o600))
 			target.Command("restore", bad).Run(t).Fails(fault.LocalState, "backup", "hint:")
 			if left := glob(t, target.Dir, "*"); len(left) > 0 {
 				t.Fatalf("the directory holds %v", left)
@@ -158,14 +159,14 @@ func pack(t *testing.T, plain []byte) []byte {
 	var packed bytes.Buffer
 	writer := gzip.NewWriter(&packed)
 	_, err := writer.Write(plain)
-	must(t, err)
-	must(t, writer.Close())
+	rig.OK(t, err)
+	rig.OK(t, writer.Close())
 	return packed.Bytes()
 }
 
 func glob(t *testing.T, dir, pattern string) []string {
 	t.Helper()
 	names, err := filepath.Glob(filepath.Join(dir, pattern))
-	must(t, err)
+	rig.OK(t, err)
 	return names
 }

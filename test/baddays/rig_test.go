@@ -34,7 +34,7 @@ func backUp(t *testing.T, hub *programs.Hub) string {
 func loseAndRestore(t *testing.T, hub *programs.Hub, file string) programs.Result {
 	t.Helper()
 	hub.Kill()
-	must(t, os.RemoveAll(hub.Dir))
+	rig.OK(t, os.RemoveAll(hub.Dir))
 	return hub.Do("restore", file).OK()
 }
 
@@ -67,12 +67,5 @@ func wantNames(t *testing.T, agents []programs.Agent, want ...string) {
 	}
 	if slices.Sort(names); !slices.Equal(names, want) {
 		t.Errorf("got the agents %q, want %q", names, want)
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }

@@ -25,5 +25,5 @@ func BenchmarkIdleScout(b *testing.B) {
 	report(b, "idle Scout: resident", resident.mebibytes(b, scout.Process), "MiB", atMost(20))
 	report(b, "idle Scout: of that, not pages of files", anonymous.mebibytes(b, scout.Process), "MiB", target{})
 	report(b, "idle Scout: CPU a minute", milliseconds(used)/heartbeat.Minutes(), "ms", target{})
-	report(b, "idle Scout: stripped binary", float64(must(os.Stat(filepath.Join(programs.Dir(b), "scout"))).Size())/1e6, "MB", atMost(20))
+	report(b, "idle Scout: stripped binary", float64(rig.Must(os.Stat(filepath.Join(programs.Dir(b), "scout"))).Size())/1e6, "MB", atMost(20))
 }

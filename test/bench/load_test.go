@@ -38,8 +38,8 @@ type applicant struct {
 
 var applicants = sync.OnceValue(func() (all []applicant) {
 	for i := range *requests {
-		key := must(ecdsa.GenerateKey(elliptic.P384(), rand.Reader))
-		all = append(all, applicant{key, string(must(pki.NewRequest("host-"+strconv.Itoa(i), key)))})
+		key := rig.Must(ecdsa.GenerateKey(elliptic.P384(), rand.Reader))
+		all = append(all, applicant{key, string(rig.Must(pki.NewRequest("host-"+strconv.Itoa(i), key)))})
 	}
 	return all
 })
@@ -105,7 +105,7 @@ func (s *server) post(held credentials, next applicant) (credentials, error) {
 	client := http.Client{Timeout: time.Minute, Transport: &http.Transport{
 		DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true, Certificates: held.certs},
 	}}
-	body := must(json.Marshal(message.EnrollRequest{
+	body := rig.Must(json.Marshal(message.EnrollRequest{
 		CSR: next.csr, Token: held.token, Hostname: "host.example.org", Labels: identity.Labels{"role": "web", "site": "north"},
 	}))
 	response, err := client.Post("https://"+s.addr+"/enroll", "application/json", bytes.NewReader(body))

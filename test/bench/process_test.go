@@ -8,13 +8,14 @@ import (
 	"testing"
 	"time"
 
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 )
 
 // cpuTime is what a process has used so far, in its own code and in the kernel. It adds up the
 // threads' nanoseconds, since /proc/PID/stat counts only hundredths of a second.
 func cpuTime(b *testing.B, p *programs.Process) (total time.Duration) {
-	for _, thread := range must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.PID()))) {
+	for _, thread := range rig.Must(filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.PID()))) {
 		content, _ := os.ReadFile(thread) // it may have ended
 		var used time.Duration
 		_, _ = fmt.Sscan(string(content), &used)
@@ -43,7 +44,7 @@ const (
 )
 
 func (m memory) mebibytes(b *testing.B, p *programs.Process) float64 {
-	_, rest, _ := strings.Cut(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID())))), string(m))
+	_, rest, _ := strings.Cut(string(rig.Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID())))), string(m))
 	var kibibytes float64
 	if _, err := fmt.Sscan(rest, &kibibytes); err != nil {
 		b.Fatalf("/proc has no %s for the process:\n%s", m, p.Log())

@@ -65,10 +65,3 @@ func TestMain(m *testing.M) {
 }
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}

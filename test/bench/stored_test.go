@@ -19,6 +19,7 @@ import (
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 )
 
@@ -36,11 +37,11 @@ type archive struct {
 // has the bytes of one real certificate under a serial of its own.
 func newArchive(b *testing.B, size int) archive {
 	hub := programs.StartHub(b)
-	model := must(pki.ParseCertificates(must(os.ReadFile(hub.Enroll().File("agent.crt")))))[0]
-	ca := must(pki.ParseFingerprint(hub.Invite().CA))
+	model := rig.Must(pki.ParseCertificates(rig.Must(os.ReadFile(hub.Enroll().File("agent.crt")))))[0]
+	ca := rig.Must(pki.ParseFingerprint(hub.Invite().CA))
 	hub.Stop().OK()
 
-	store := must(sqlstore.Open(b.Context(), filepath.Join(hub.Dir, "hub.db")))
+	store := rig.Must(sqlstore.Open(b.Context(), filepath.Join(hub.Dir, "hub.db")))
 	var group errgroup.Group
 	group.SetLimit(256)
 	for i := range size {
@@ -63,7 +64,7 @@ func enrolled(i int, cert x509.Certificate, ca pki.Fingerprint) lineage.Change {
 	grant := lineage.Grant{Uses: 1, ExpiresAt: now.Add(time.Hour)}
 	grant.Mint()
 	family := lineage.Family{Agent: lineage.Agent{ID: archivedID(i)}}
-	issued := must(family.Redeem(grant, lineage.Application{
+	issued := rig.Must(family.Redeem(grant, lineage.Application{
 		Token: grant.Digest, From: host, CA: ca,
 		Profile: identity.Profile{Hostname: "host-" + strconv.Itoa(i), Labels: identity.Labels{"role": "web", "site": "north"}},
 		Sign: func(_ lineage.Agent, generation pki.Generation) (*x509.Certificate, error) {
@@ -106,7 +107,7 @@ func (a archive) crl(b *testing.B, turn int) time.Duration {
 			b.Fatal(err)
 		}
 		defer response.Body.Close()
-		list := must(x509.ParseRevocationList(must(io.ReadAll(response.Body))))
+		list := rig.Must(x509.ParseRevocationList(rig.Must(io.ReadAll(response.Body))))
 		if got, want := len(list.RevokedCertificateEntries), a.size/10+turn+1; got != want {
 			b.Fatalf("the CRL has %d entries, want %d", got, want)
 		}
@@ -116,7 +117,7 @@ func (a archive) crl(b *testing.B, turn int) time.Duration {
 func BenchmarkStored(b *testing.B) {
 	small, large := newArchive(b, *stored/10), newArchive(b, *stored)
 	label := strconv.Itoa(*stored) + " stored: "
-	report(b, label+"database", float64(must(os.Stat(filepath.Join(large.Dir, "hub.db"))).Size())/(1<<20), "MiB", target{})
+	report(b, label+"database", float64(rig.Must(os.Stat(filepath.Join(large.Dir, "hub.db"))).Size())/(1<<20), "MiB", target{})
 
 	for _, job := range []struct {
 		name  string

@@ -59,8 +59,8 @@ func TestAChangeOnOneHubHoldsOnAll(t *testing.T) {
 		rules := strings.Replace(c.hubs[1].Do("policy", "show").OK().Stdout, "required", "soft-fail", 1)
 		version := programs.JSON[map[string]int64](c.hubs[1].Do("policy", "apply", write(t, rules), "--json"))["policy_version"]
 		c.everywhere("the policy", func(i int) bool {
-			signed := must(bystander.policy(t.Context(), c.hubs[i].EnrollAddr))
-			return must(signed.Policy.Verify(must(pki.ParsePublicKey([]byte(signed.Signer))))).Version == version
+			signed := rig.Must(bystander.policy(t.Context(), c.hubs[i].EnrollAddr))
+			return rig.Must(signed.Policy.Verify(rig.Must(pki.ParsePublicKey([]byte(signed.Signer))))).Version == version
 		})
 		rig.Eventually(t, "a Scout on another Hub to have it", func() bool { return scout.Status().PolicyVersion == version })
 		if strings.Contains(scout.Log(), "policy_refused") {
@@ -73,7 +73,7 @@ func TestAChangeOnOneHubHoldsOnAll(t *testing.T) {
 		c.everywhere("the setting", func(i int) bool {
 			return c.hubs[i].settings()["heartbeat_interval"] == c.hubs[2].settings()["heartbeat_interval"]
 		})
-		if reply := must(steady[0].Heartbeat(t.Context(), message.Heartbeat{})); reply.Interval.Duration() != 77*time.Second {
+		if reply := rig.Must(steady[0].Heartbeat(t.Context(), message.Heartbeat{})); reply.Interval.Duration() != 77*time.Second {
 			t.Errorf("Scouts are told %s", reply.Interval)
 		}
 	})
@@ -83,7 +83,7 @@ func TestAChangeOnOneHubHoldsOnAll(t *testing.T) {
 		c.everywhere("the new user", func(i int) bool { return slices.Contains(c.hubs[i].users(), "vera") })
 		var logins []*nats.Conn
 		for _, h := range c.hubs {
-			logins = append(logins, must(logIn(t, h.NATSAddr, "vera")))
+			logins = append(logins, rig.Must(logIn(t, h.NATSAddr, "vera")))
 		}
 		c.hubs[1].Do("user", "remove", "vera").OK()
 		c.everywhere("the removal", func(i int) bool { return logins[i].IsClosed() })
@@ -130,7 +130,7 @@ func TestAChangeOnOneHubHoldsOnAll(t *testing.T) {
 
 // lists reports whether the Hub's CRL has a certificate.
 func (h *hub) lists(invitation programs.Invitation, cert *x509.Certificate) bool {
-	_, der := get(h.PKIAddr, pki.CRLPath(must(pki.ParseFingerprint(invitation.CA))))
-	return slices.ContainsFunc(must(x509.ParseRevocationList([]byte(der))).RevokedCertificateEntries,
+	_, der := get(h.PKIAddr, pki.CRLPath(rig.Must(pki.ParseFingerprint(invitation.CA))))
+	return slices.ContainsFunc(rig.Must(x509.ParseRevocationList([]byte(der))).RevokedCertificateEntries,
 		func(entry x509.RevocationListEntry) bool { return entry.SerialNumber.Cmp(cert.SerialNumber) == 0 })
 }

@@ -71,7 +71,7 @@ func (c *cluster) newHub(i int) *hub {
 
 // block returns the guide's text in a language, with this cluster's addresses.
 func (c *cluster) block(language string) string {
-	_, rest, _ := strings.Cut(string(must(os.ReadFile(filepath.Join(programs.Root(c.t), guide)))), "```"+language+"\n")
+	_, rest, _ := strings.Cut(string(rig.Must(os.ReadFile(filepath.Join(programs.Root(c.t), guide)))), "```"+language+"\n")
 	text, _, _ := strings.Cut(rest, "```")
 	words := []string{"10.0.0.100", "127.0.0.1", "10.0.0.", "127.0.0.1", "/etc/scout-hub/cluster.secret", c.secret, "20000", "1500"}
 	for port, own := range c.ports {
@@ -124,9 +124,9 @@ func (c *cluster) front(port string) string { return net.JoinHostPort("127.0.0.1
 
 func (h *hub) giveKeys(to ...*hub) {
 	for _, other := range to {
-		for _, path := range must(filepath.Glob(filepath.Join(h.Dir, "keys", "*.key"))) {
-			check(os.MkdirAll(filepath.Join(other.Dir, "keys"), 0o700))
-			check(os.WriteFile(filepath.Join(other.Dir, "keys", filepath.Base(path)), must(os.ReadFile(path)), 0o600))
+		for _, path := range rig.Must(filepath.Glob(filepath.Join(h.Dir, "keys", "*.key"))) {
+			rig.Check(os.MkdirAll(filepath.Join(other.Dir, "keys"), 0o700))
+			rig.Check(os.WriteFile(filepath.Join(other.Dir, "keys", filepath.Base(path)), rig.Must(os.ReadFile(path)), 0o600))
 		}
 	}
 }
@@ -151,7 +151,7 @@ func (h *hub) gauge(name string) int {
 	if match == nil {
 		return -1
 	}
-	return must(strconv.Atoi(match[1]))
+	return rig.Must(strconv.Atoi(match[1]))
 }
 
 func (h *hub) events(action string) []audit.Event {
@@ -205,17 +205,6 @@ func get(addr, path string) (status int, body string) {
 
 func write(t *testing.T, content string) string {
 	path := filepath.Join(t.TempDir(), "file")
-	check(os.WriteFile(path, []byte(content), 0o600))
+	rig.Check(os.WriteFile(path, []byte(content), 0o600))
 	return path
-}
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
 }

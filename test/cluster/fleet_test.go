@@ -56,15 +56,15 @@ func TestAnyHubServesAnyScout(t *testing.T) {
 	})
 
 	c.step("one Hub's TPM challenge is answered to the others", func() {
-		key := must(keystore.New().Create(t.Context(), maker.Start().Store(), ""))
+		key := rig.Must(keystore.New().Create(t.Context(), maker.Start().Store(), ""))
 		request := stranger().apply(lineage.Token(c.hubs[0].Invite("--require-tpm").Token), key)
 		if _, err := request.send(t.Context(), c.hubs[0].EnrollAddr); fault.CodeOf(err) != fault.AttestationRequired {
 			t.Fatalf("without a proof: %v", err)
 		}
 		attester, line := key.(ports.Attester), stranger().dial(c.hubs[2].EnrollAddr)
 		defer line.Close()
-		challenge := must(line.Challenge(t.Context(), message.AttestRequest{Token: request.Token, Evidence: must(attester.Evidence(t.Context()))}))
-		request.Proof = must(attester.Answer(t.Context(), challenge))
+		challenge := rig.Must(line.Challenge(t.Context(), message.AttestRequest{Token: request.Token, Evidence: rig.Must(attester.Evidence(t.Context()))}))
+		request.Proof = rig.Must(attester.Answer(t.Context(), challenge))
 		c.loseAndRepeat(request)
 	})
 

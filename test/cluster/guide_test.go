@@ -56,7 +56,7 @@ func TestTheGuideTakesALiveHubFromSQLiteToACluster(t *testing.T) {
 	c.balance()
 
 	for i, h := range c.hubs[1:] {
-		check(os.Mkdir(h.Dir, 0o700))
+		rig.Check(os.Mkdir(h.Dir, 0o700))
 		page.Step(on(h.Hub), "Adding a node", 1).OK()
 		h.Serve()
 		h.awaitPeers(i + 1)
@@ -71,7 +71,7 @@ func TestTheGuideTakesALiveHubFromSQLiteToACluster(t *testing.T) {
 	if after := untouched.Status(); after.Serial != before.Serial || after.AgentID != before.AgentID {
 		t.Errorf("a Scout was %+v, and is %+v", before, after)
 	}
-	if databases := must(filepath.Glob(filepath.Join(first.Dir, "*.db"))); len(databases) > 0 {
+	if databases := rig.Must(filepath.Glob(filepath.Join(first.Dir, "*.db"))); len(databases) > 0 {
 		t.Errorf("it still has %s", databases)
 	}
 	revoked.Do("rotate").Fails(fault.Denied, "revoked")

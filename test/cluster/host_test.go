@@ -43,10 +43,10 @@ type application struct {
 }
 
 func (h host) apply(token lineage.Token, key crypto.Signer) application {
-	return application{message.EnrollRequest{CSR: string(must(pki.NewRequest("host", key))), Token: token}, h, key}
+	return application{message.EnrollRequest{CSR: string(rig.Must(pki.NewRequest("host", key))), Token: token}, h, key}
 }
 
-func newKey() crypto.Signer { return must(ecdsa.GenerateKey(elliptic.P384(), rand.Reader)) }
+func newKey() crypto.Signer { return rig.Must(ecdsa.GenerateKey(elliptic.P384(), rand.Reader)) }
 
 func apply(token string) application { return stranger().apply(lineage.Token(token), newKey()) }
 
@@ -62,7 +62,7 @@ func (a application) send(ctx context.Context, addr string) (host, error) {
 		return host{}, err
 	}
 	h := stranger()
-	h.id, h.token, h.Key, h.Cert = reply.AgentID, reply.ReEnrollmentToken, a.key, must(pki.ParseCertificates([]byte(reply.Certificate)))[0]
+	h.id, h.token, h.Key, h.Cert = reply.AgentID, reply.ReEnrollmentToken, a.key, rig.Must(pki.ParseCertificates([]byte(reply.Certificate)))[0]
 	return h, nil
 }
 
@@ -97,7 +97,7 @@ func trustAny(certs ...tls.Certificate) *tls.Config {
 
 // served is a port's certificate and staple.
 func served(addr string) (*x509.Certificate, []byte) {
-	conn := must(tls.Dial("tcp", addr, trustAny()))
+	conn := rig.Must(tls.Dial("tcp", addr, trustAny()))
 	defer conn.Close()
 	return conn.ConnectionState().PeerCertificates[0], conn.OCSPResponse()
 }

@@ -87,7 +87,7 @@ func TestAFleetOutlivesTheDeathOfEachHubAndOfPostgreSQL(t *testing.T) {
 	t.Parallel()
 	c := start(t)
 	fleet := swarm.New(t, c.hubs[0].Invite("--label", "fleet=steady", "--uses", fmt.Sprint(*scouts))).Add(*scouts)
-	l := &load{c: c, store: must(sqlstore.Open(t.Context(), c.database)), granted: map[lineage.Digest][]host{}}
+	l := &load{c: c, store: rig.Must(sqlstore.Open(t.Context(), c.database)), granted: map[lineage.Digest][]host{}}
 	defer l.store.Close()
 
 	var work sync.WaitGroup
@@ -171,7 +171,7 @@ func (l *load) audit(fleet *swarm.Swarm) {
 		t.Errorf("there are %d agents, and %d were acknowledged", len(agents), want)
 	}
 	for digest, hosts := range l.granted {
-		if used := must(l.store.Token(t.Context(), digest)).Used; used != usesEach || len(hosts) != usesEach {
+		if used := rig.Must(l.store.Token(t.Context(), digest)).Used; used != usesEach || len(hosts) != usesEach {
 			t.Errorf("a token for %d was used %d times, and granted to %d", usesEach, used, len(hosts))
 		}
 		for _, h := range hosts {

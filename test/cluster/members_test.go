@@ -24,7 +24,7 @@ import (
 // greeted reports whether a Hub goes on from the handshake to treat this end as a route.
 func greeted(conn net.Conn) bool {
 	defer conn.Close()
-	check(conn.SetDeadline(time.Now().Add(rig.Patience)))
+	rig.Check(conn.SetDeadline(time.Now().Add(rig.Patience)))
 	_, _ = fmt.Fprintf(conn, `CONNECT {"user":"vera","pass":%q,"name":"other","cluster":"scout"}`+"\r\nPING\r\n", password)
 	line, _ := bufio.NewReader(conn).ReadString('\n')
 	return strings.HasPrefix(line, "INFO") || strings.HasPrefix(line, "PONG")
@@ -32,9 +32,9 @@ func greeted(conn net.Conn) bool {
 
 // routeCertificate derives the key anew, since Hubs of different releases must agree on it.
 func (c *cluster) routeCertificate() tls.Certificate {
-	secret := strings.TrimSpace(string(must(os.ReadFile(c.secret))))
-	key := ed25519.NewKeyFromSeed(must(hkdf.Key(sha256.New, []byte(secret), nil, "scout cluster route key", ed25519.SeedSize)))
-	der := must(x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, key.Public(), key))
+	secret := strings.TrimSpace(string(rig.Must(os.ReadFile(c.secret))))
+	key := ed25519.NewKeyFromSeed(rig.Must(hkdf.Key(sha256.New, []byte(secret), nil, "scout cluster route key", ed25519.SeedSize)))
+	der := rig.Must(x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, key.Public(), key))
 	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}
 }
 
@@ -57,9 +57,9 @@ func TestOnlyTheSecretMakesAMember(t *testing.T) {
 	})
 
 	c.step("a Scout's certificate and a user's password stay outside", func() {
-		must(logIn(t, first.NATSAddr, "vera"))
+		rig.Must(logIn(t, first.NATSAddr, "vera"))
 		scout := apply(first.Invite().Token).granted(t, first.EnrollAddr)
-		dial := func() net.Conn { return must(net.Dial("tcp", first.clusterAddr)) }
+		dial := func() net.Conn { return rig.Must(net.Dial("tcp", first.clusterAddr)) }
 		for name, conn := range map[string]func() net.Conn{
 			"a password":          dial,
 			"a password over TLS": func() net.Conn { return tls.Client(dial(), trustAny()) },

@@ -16,7 +16,7 @@ import (
 // post gives the status and Retry-After that a request for a certificate gets.
 func (a application) post(addr string) (status int, retryAfter string) {
 	client := http.Client{Timeout: rig.Patience, Transport: &http.Transport{TLSClientConfig: trustAny(), DisableKeepAlives: true}}
-	response := must(client.Post("https://"+addr+"/enroll", "application/json", bytes.NewReader(must(json.Marshal(a.EnrollRequest)))))
+	response := rig.Must(client.Post("https://"+addr+"/enroll", "application/json", bytes.NewReader(rig.Must(json.Marshal(a.EnrollRequest)))))
 	defer response.Body.Close()
 	return response.StatusCode, response.Header.Get("Retry-After")
 }
@@ -82,7 +82,7 @@ func TestAHubThatWasCutOffFromTheDatabaseChecksItsConnectionsAgain(t *testing.T)
 	good, doomed := apply(token).granted(t, first.EnrollAddr), apply(token).granted(t, first.EnrollAddr)
 	goodLink, doomedLink := good.link(t, apart), doomed.link(t, apart)
 	c.everywhere("the user", func(i int) bool { return len(c.hubs[i].users()) == 1 })
-	login := must(logIn(t, apart.NATSAddr, "vera"))
+	login := rig.Must(logIn(t, apart.NATSAddr, "vera"))
 
 	network.Silence() // the worst case: no connection fails, and none answers
 	apart.awaitProbe(http.StatusServiceUnavailable)
@@ -100,7 +100,7 @@ func TestAHubThatWasCutOffFromTheDatabaseChecksItsConnectionsAgain(t *testing.T)
 
 	network.Heal()
 	rig.Eventually(t, "the Scout and the user to be cut", func() bool { return doomedLink.Alive().Err() != nil && login.IsClosed() })
-	must(apply(token).insist(t.Context(), apart.EnrollAddr))
+	rig.Must(apply(token).insist(t.Context(), apart.EnrollAddr))
 	if goodLink.Alive().Err() != nil {
 		t.Error("it cut a good Scout")
 	}

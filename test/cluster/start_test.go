@@ -49,7 +49,7 @@ func TestThreeHubsThatStartAtOnceSeedOnce(t *testing.T) {
 	t.Parallel()
 	c := plan(t).found()
 	for i, h := range c.hubs {
-		config := must(os.ReadFile(strings.TrimPrefix(h.Env[0], "SCOUT_HUB_CONFIG=")))
+		config := rig.Must(os.ReadFile(strings.TrimPrefix(h.Env[0], "SCOUT_HUB_CONFIG=")))
 		config = fmt.Appendf(config, "token_ttl = '%dh'\n[[users]]\nname = 'user%d'\npassword_file = %q\n", i+2, i, write(t, password))
 		h.Start("--config", write(t, string(config)))
 	}
@@ -83,9 +83,9 @@ func TestAClusterRefusesToStartWithoutItsSecretOrItsKeys(t *testing.T) {
 
 	foreign.Start("--database", c.database, "--cluster-addr", h.clusterAddr, "--cluster-secret-file", c.secret).Wait().
 		Fails(fault.LocalState, "lacks the key file")
-	other := must(os.ReadFile(must(filepath.Glob(filepath.Join(foreign.Dir, "keys", "*.key")))[0]))
-	for _, path := range must(filepath.Glob(filepath.Join(h.Dir, "keys", "*.key"))) { // the CA's, and the signer's
-		check(os.WriteFile(path, other, 0o600))
+	other := rig.Must(os.ReadFile(rig.Must(filepath.Glob(filepath.Join(foreign.Dir, "keys", "*.key")))[0]))
+	for _, path := range rig.Must(filepath.Glob(filepath.Join(h.Dir, "keys", "*.key"))) { // the CA's, and the signer's
+		rig.Check(os.WriteFile(path, other, 0o600))
 		h.Start().Wait().Fails(fault.LocalState, "another key than the database names")
 		c.hubs[0].giveKeys(h)
 	}

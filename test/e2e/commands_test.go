@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 )
 
@@ -55,7 +56,7 @@ func TestCommandsAreEachAnsweredAndRunOnceAllThroughAHundredRotations(t *testing
 
 	// A rotate that ran twice would show in the generation, whatever the log says.
 	serial, err := pki.ParseSerial(scout.Status().Serial)
-	check(t, err)
+	rig.OK(t, err)
 	log := scout.Stop().OK().Stderr
 	runs, distinct := commandRun.FindAllStringSubmatch(log, -1), map[string]bool{}
 	for _, run := range runs {

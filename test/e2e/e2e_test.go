@@ -13,23 +13,16 @@ import (
 	"cyphers.example/scout/test/rig/programs"
 )
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func read(t *testing.T, path string) string {
 	t.Helper()
 	content, err := os.ReadFile(path)
-	check(t, err)
+	rig.OK(t, err)
 	return string(content)
 }
 
 func write(t *testing.T, path, content string) string {
 	t.Helper()
-	check(t, os.WriteFile(path, []byte(content), 0o600))
+	rig.OK(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
@@ -61,7 +54,7 @@ type state map[string]json.RawMessage
 
 func stateOf(t *testing.T, scout *programs.Scout) (s state) {
 	t.Helper()
-	check(t, json.Unmarshal([]byte(read(t, scout.File("state.json"))), &s))
+	rig.OK(t, json.Unmarshal([]byte(read(t, scout.File("state.json"))), &s))
 	return s
 }
 

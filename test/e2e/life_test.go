@@ -28,7 +28,7 @@ func TestRunWaitsForItsHubAndLeavesFourFiles(t *testing.T) {
 	scout.Stop().OK()
 
 	modes := map[string]fs.FileMode{}
-	check(t, fs.WalkDir(os.DirFS(scout.Dir), ".", func(name string, entry fs.DirEntry, _ error) error {
+	rig.OK(t, fs.WalkDir(os.DirFS(scout.Dir), ".", func(name string, entry fs.DirEntry, _ error) error {
 		info, err := entry.Info()
 		modes[name] = info.Mode().Perm()
 		return err
@@ -98,7 +98,7 @@ func TestReplaceEnrollsOverDamageOrACopyAndHarmsNobody(t *testing.T) {
 	hub := programs.StartHub(t)
 	original, duplicate := hub.Enroll(), programs.NewScout(t)
 	id := original.Status().AgentID
-	check(t, os.CopyFS(duplicate.Dir, os.DirFS(original.Dir)))
+	rig.OK(t, os.CopyFS(duplicate.Dir, os.DirFS(original.Dir)))
 	invitation := hub.Invite()
 
 	duplicate.Enroll(invitation).OK() // already enrolled, so the token is not spent
@@ -114,7 +114,7 @@ func TestReplaceEnrollsOverDamageOrACopyAndHarmsNobody(t *testing.T) {
 	original.Do("rotate").OK()
 
 	write(t, original.File("state.json"), "\x00\x00")
-	check(t, os.Remove(original.File("agent.key")))
+	rig.OK(t, os.Remove(original.File("agent.key")))
 	original.Enroll(hub.Invite("--recover", id), "--replace").OK()
 	original.Do("rotate").OK()
 	if agent := hub.Agent(id); agent.Serial != original.Status().Serial || len(agent.Flags) > 0 {
@@ -132,7 +132,7 @@ func TestLegacyStateIsPinnedByItsFirstRotation(t *testing.T) {
 		return !slices.Contains([]string{"agent_id", "re_enrollment_token", "resource_spiffe_uri", "hub_url"}, key)
 	})
 	content, err := json.Marshal(legacy)
-	check(t, err)
+	rig.OK(t, err)
 	write(t, scout.File("state.json"), string(content))
 	awaitWarning(t, scout, "legacy_state")
 	scout.Do("rotate", "--hub-url", programs.StartHub(t).Invite().HubURL).Fails(fault.Trust)

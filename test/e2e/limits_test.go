@@ -11,6 +11,7 @@ import (
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 	"cyphers.example/scout/test/rig/programs"
 )
@@ -33,10 +34,10 @@ func TestTheHubRefusesWhatIsPastALimitAndKeepsTheToken(t *testing.T) {
 	post := func(url, body string, status int, code fault.Code) {
 		t.Helper()
 		reply, err := client.Post(url+"/enroll", "application/json", strings.NewReader(body))
-		check(t, err)
+		rig.OK(t, err)
 		defer reply.Body.Close()
 		var problem struct{ Code, Detail, Hint string }
-		check(t, json.NewDecoder(reply.Body).Decode(&problem))
+		rig.OK(t, json.NewDecoder(reply.Body).Decode(&problem))
 		explained := problem.Detail != "" && problem.Hint != "" && reply.Header.Get("Content-Type") == "application/problem+json"
 		if reply.StatusCode != status || problem.Code != string(code) || code != "" && !explained {
 			t.Errorf("…%s: %s, %+v", body[max(len(body)-60, 0):], reply.Status, problem)
@@ -44,7 +45,7 @@ func TestTheHubRefusesWhatIsPastALimitAndKeepsTheToken(t *testing.T) {
 	}
 	csr := func(name string) string {
 		request, err := pki.NewRequest(name, forge.Key(t))
-		check(t, err)
+		rig.OK(t, err)
 		return string(request)
 	}
 	type fields = map[string]any
@@ -54,7 +55,7 @@ func TestTheHubRefusesWhatIsPastALimitAndKeepsTheToken(t *testing.T) {
 			all[name] = value
 		}
 		encoded, err := json.Marshal(all)
-		check(t, err)
+		rig.OK(t, err)
 		return string(encoded)
 	}
 	x := func(count int) string { return strings.Repeat("x", count) }
@@ -102,8 +103,8 @@ func TestTheLatestReportOfEachKindIsKeptWithinLimits(t *testing.T) {
 	}
 	var disk map[string]int
 	var large string
-	check(t, json.Unmarshal(stored["disk"], &disk))
-	check(t, json.Unmarshal(stored["large"], &large))
+	rig.OK(t, json.Unmarshal(stored["disk"], &disk))
+	rig.OK(t, json.Unmarshal(stored["large"], &large))
 	if len(stored) != 32 || disk["free_gb"] != 3 || `"`+large+`"` != largest {
 		t.Errorf("%d kinds, disk %v, and a large one of %d bytes", len(stored), disk, len(large))
 	}

@@ -32,7 +32,7 @@ func TestOpenSSLAndCurlAloneEnrollAndRotateAsTheManualShows(t *testing.T) {
 		page.Run(shell, heading)
 		openssl(t, "verify", "-purpose", "sslclient", "-partial_chain", "-CAfile", file("trusted.pem"), file("agent.crt"))
 		serial, err := pki.ParseSerial(openssl(t, "x509", "-noout", "-serial", "-in", file("agent.crt")))
-		check(t, err)
+		rig.OK(t, err)
 		if agents := hub.Agents(); len(agents) != 1 || agents[0].Name != "web-01" || agents[0].Serial != serial.String() || int(serial.Generation()) != generation+1 {
 			t.Fatalf("%s gave %s, and the Hub has %+v", heading, serial, agents)
 		}

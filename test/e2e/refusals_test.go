@@ -40,7 +40,7 @@ func showing(leaf forge.Holder, chain ...*x509.Certificate) *tls.Config {
 
 func chainOf(t *testing.T, scout *programs.Scout) []*x509.Certificate {
 	chain, err := pki.ParseCertificates([]byte(read(t, scout.File("ca.crt"))))
-	check(t, err)
+	rig.OK(t, err)
 	return chain
 }
 
@@ -54,7 +54,7 @@ func TestEachKindOfFailureHasItsExitCodeAndAHintAndCostsNoToken(t *testing.T) {
 	chain := chainOf(t, other)
 	foreign := forge.Root(t, "foreign").Leaf(t, hubURI, x509.ExtKeyUsageServerAuth)
 	posing, err := tls.X509KeyPair([]byte(read(t, other.File("agent.crt"))+read(t, other.File("ca.crt"))), []byte(read(t, other.File("agent.key"))))
-	check(t, err)
+	rig.OK(t, err)
 	oldTLS := showing(foreign)
 	oldTLS.MaxVersion = tls.VersionTLS12
 	invitation := hub.Invite()
@@ -92,7 +92,7 @@ func TestEachKindOfFailureHasItsExitCodeAndAHintAndCostsNoToken(t *testing.T) {
 	write(t, scout.Dir, "a file is in the way")
 	scout.Enroll(invitation).Fails(fault.LocalState, "--data-dir")
 
-	check(t, os.Remove(scout.Dir))
+	rig.OK(t, os.Remove(scout.Dir))
 	scout.Enroll(invitation).OK()
 }
 

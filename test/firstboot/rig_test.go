@@ -25,13 +25,6 @@ const (
 	clusterSecret = "3f7a1c9e5b2d48f6a0c4e8b1d7f3a5c9"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func fileHolding(t *testing.T, name string, content []byte) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
@@ -49,7 +42,7 @@ func newCompany(t *testing.T) company {
 	issuing := root.CA(t, "Acme <b>Fleet</b> CA")
 	return company{
 		chainFile: fileHolding(t, "chain.pem", pki.EncodeCertificates(root.Cert, issuing.Cert)),
-		keyFile:   fileHolding(t, "issuing.key", must(pki.EncodePrivateKey(issuing.Key))),
+		keyFile:   fileHolding(t, "issuing.key", rig.Must(pki.EncodePrivateKey(issuing.Key))),
 		pin:       pki.CertificateFingerprint(issuing.Cert).String(),
 	}
 }
@@ -96,7 +89,7 @@ func submission(t *testing.T, url string, form fields) *http.Request {
 		_ = parts.WriteField(name, value)
 	}
 	parts.Close()
-	request := must(http.NewRequestWithContext(t.Context(), http.MethodPost, url, &body))
+	request := rig.Must(http.NewRequestWithContext(t.Context(), http.MethodPost, url, &body))
 	request.Header.Set("Content-Type", parts.FormDataContentType())
 	request.Header.Set("Origin", "http://"+request.Host)
 	return request
@@ -127,7 +120,7 @@ func filesOf(t *testing.T, hub *programs.Hub) (listing string) {
 	t.Helper()
 	err := filepath.WalkDir(hub.Dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() && !strings.HasPrefix(entry.Name(), "hub.db") {
-			listing += fmt.Sprintf("%s %x\n", path, sha256.Sum256(must(os.ReadFile(path))))
+			listing += fmt.Sprintf("%s %x\n", path, sha256.Sum256(rig.Must(os.ReadFile(path))))
 		}
 		return err
 	})
@@ -146,12 +139,12 @@ func has(hub *programs.Hub, name string) bool {
 func listening(process *programs.Process) (ports int) {
 	proc := fmt.Sprint("/proc/", process.PID())
 	sockets := map[string]bool{}
-	for _, fd := range must(filepath.Glob(proc + "/fd/*")) {
+	for _, fd := range rig.Must(filepath.Glob(proc + "/fd/*")) {
 		target, _ := os.Readlink(fd) // it may have been closed since
 		sockets[target] = true
 	}
-	for _, table := range must(filepath.Glob(proc + "/net/tcp*")) {
-		for line := range strings.Lines(string(must(os.ReadFile(table)))) {
+	for _, table := range rig.Must(filepath.Glob(proc + "/net/tcp*")) {
+		for line := range strings.Lines(string(rig.Must(os.ReadFile(table)))) {
 			const state, inode, listen = 3, 9, "0A"
 			if row := strings.Fields(line); row[state] == listen && sockets["socket:["+row[inode]+"]"] {
 				delete(sockets, "socket:["+row[inode]+"]") // a table that changes can repeat a row

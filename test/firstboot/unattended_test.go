@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 )
 
@@ -62,7 +63,7 @@ func TestSetupWritesTheMarkerOfADeploymentThatLacksOne(t *testing.T) {
 func TestALostDatabaseIsNeverAnsweredWithANewCA(t *testing.T) {
 	t.Parallel()
 	hub := programs.NewHub(t).Init()
-	for _, path := range must(filepath.Glob(hub.Dir + "/hub.db*")) {
+	for _, path := range rig.Must(filepath.Glob(hub.Dir + "/hub.db*")) {
 		if err := os.Remove(path); err != nil {
 			t.Fatal(err)
 		}
@@ -113,7 +114,7 @@ func TestExplicitConfigBeatsTheOverlay(t *testing.T) {
 	hub.AwaitReady()
 	wantHost := func(want string) {
 		t.Helper()
-		if got := must(url.Parse(hub.Invite().HubURL)).Hostname(); got != want {
+		if got := rig.Must(url.Parse(hub.Invite().HubURL)).Hostname(); got != want {
 			t.Errorf("hosts are told %s, want %s", got, want)
 		}
 		hub.Stop().OK()
@@ -176,7 +177,7 @@ func TestWhatThePageWasGivenIsKeptPrivate(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		if mode := must(entry.Info()).Mode(); mode&0o077 != 0 {
+		if mode := rig.Must(entry.Info()).Mode(); mode&0o077 != 0 {
 			t.Errorf("%s has the mode %s", path, mode)
 		}
 		content, _ := os.ReadFile(path) // a directory has none

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 	"cyphers.example/scout/test/rig/softhsm"
 	"cyphers.example/scout/test/rig/swtpm"
@@ -53,7 +54,7 @@ func TestRSAAndECCEndorsementKeysAttestAtEnrollmentAndRotation(t *testing.T) {
 	attests("ecc384", func([]byte) { chip.Tool("tpm2_nvundefine", "-C", "p", "0x1c00002") })
 	attests("ecc", func(der []byte) {
 		key, err := x509.ParsePKIXPublicKey(der)
-		must(t, err)
+		rig.OK(t, err)
 		cert := chip.Maker.Issue(&x509.Certificate{
 			NotAfter: time.Now().Add(time.Hour), UnknownExtKeyUsage: []asn1.ObjectIdentifier{{2, 23, 133, 8, 1}},
 		}, key)
@@ -89,7 +90,7 @@ func TestAttestationRefusesAllButAKeyMadeInTheRightChipAndSpendsNoToken(t *testi
 	t.Run("a replayed proof", func(t *testing.T) {
 		first, key := dial(t, hub.Invite("--require-tpm")), create(t, chip.Store())
 		seen := first.prove(key)
-		must(t, first.enroll(key, seen))
+		rig.OK(t, first.enroll(key, seen))
 		denied(t, dial(t, invitation).enroll(key, seen), "does not answer a challenge made for this token")
 	})
 

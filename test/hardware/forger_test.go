@@ -16,6 +16,7 @@ import (
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 	"cyphers.example/scout/test/rig/swtpm"
 )
@@ -36,7 +37,7 @@ func dial(t *testing.T, invitation programs.Invitation) forger {
 func (f forger) evidence(key ports.Key) attest.Evidence {
 	f.t.Helper()
 	evidence, err := key.(ports.Attester).Evidence(f.t.Context())
-	must(f.t, err)
+	rig.OK(f.t, err)
 	return evidence
 }
 
@@ -47,16 +48,16 @@ func (f forger) challenge(evidence attest.Evidence) (attest.Challenge, error) {
 func (f forger) prove(key ports.Key) attest.Proof {
 	f.t.Helper()
 	challenge, err := f.challenge(f.evidence(key))
-	must(f.t, err)
+	rig.OK(f.t, err)
 	proof, err := key.(ports.Attester).Answer(f.t.Context(), challenge)
-	must(f.t, err)
+	rig.OK(f.t, err)
 	return proof
 }
 
 func (f forger) enroll(key ports.Key, proof attest.Proof) error {
 	f.t.Helper()
 	csr, err := pki.NewRequest("forger", key)
-	must(f.t, err)
+	rig.OK(f.t, err)
 	_, err = f.line.Enroll(f.t.Context(), message.EnrollRequest{CSR: string(csr), Token: f.token, Proof: proof})
 	return err
 }
@@ -68,7 +69,7 @@ func (f forger) borrowsAProof(chip *swtpm.TPM) {
 
 func (f forger) offersASealedKey(chip *swtpm.TPM) {
 	sealed, err := keyfile.Decode(create(f.t, chip.Store("mode=sealed")).Ref())
-	must(f.t, err)
+	rig.OK(f.t, err)
 	evidence := f.evidence(create(f.t, chip.Store()))
 	evidence.KeyPublic = sealed.Pubkey.Bytes()
 	_, err = f.challenge(evidence)
@@ -85,7 +86,7 @@ func (f forger) offersAnImportedKey(chip *swtpm.TPM) {
 	file := keyfile.NewTPMKey(keyfile.OIDLoadableKey, tpm2.BytesAs2B[tpm2.TPMTPublic]([]byte(read(t, chip.Path("public")))[sizeField:]),
 		tpm2.TPM2BPrivate{Buffer: []byte(read(t, chip.Path("private")))[sizeField:]}, keyfile.WithParent(0x81000001))
 	imported, err := keystore.New().Open(t.Context(), append([]byte("Key-Store: "+chip.Store()+"\n"), file.Bytes()...))
-	must(t, err)
+	rig.OK(t, err)
 
 	evidence := f.evidence(imported)
 	_, err = f.challenge(evidence)
@@ -93,12 +94,12 @@ func (f forger) offersAnImportedKey(chip *swtpm.TPM) {
 
 	// A lie about its attributes gets a challenge, which the chip will not open.
 	public, err := tpm2.Unmarshal[tpm2.TPMTPublic](evidence.KeyPublic)
-	must(t, err)
+	rig.OK(t, err)
 	has := &public.ObjectAttributes
 	has.FixedTPM, has.FixedParent, has.SensitiveDataOrigin = true, true, true
 	evidence.KeyPublic = tpm2.Marshal(public)
 	challenge, err := f.challenge(evidence)
-	must(t, err)
+	rig.OK(t, err)
 	if _, err := imported.(ports.Attester).Answer(t.Context(), challenge); err == nil {
 		t.Fatal("the chip opened a challenge for a key that it does not hold")
 	}
@@ -108,7 +109,7 @@ func (f forger) offersAnImportedKey(chip *swtpm.TPM) {
 func create(t *testing.T, store ports.KeyStore) ports.Key {
 	t.Helper()
 	key, err := keystore.New().Create(t.Context(), store, "forger")
-	must(t, err)
+	rig.OK(t, err)
 	return key
 }
 

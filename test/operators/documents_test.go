@@ -51,10 +51,10 @@ func TestSettingsApplyWithoutARestart(t *testing.T) {
 		t.Errorf("a token lives %s", left)
 	}
 	host.Do("rotate").OK()
-	if cert := must(pki.ParseCertificates(must(os.ReadFile(host.File("agent.crt")))))[0]; cert.NotAfter.Sub(cert.NotBefore) != 3*24*time.Hour {
+	if cert := rig.Must(pki.ParseCertificates(rig.Must(os.ReadFile(host.File("agent.crt")))))[0]; cert.NotAfter.Sub(cert.NotBefore) != 3*24*time.Hour {
 		t.Errorf("a certificate lives from %s to %s", cert.NotBefore, cert.NotAfter)
 	}
-	heartbeats := must(must(h.subscriber(loopback(), "scout", "scout")).SubscribeSync("scout.*.heartbeat"))
+	heartbeats := rig.Must(rig.Must(h.subscriber(loopback(), "scout", "scout")).SubscribeSync("scout.*.heartbeat"))
 	host.Run()
 	rig.Eventually(t, "more heartbeats than one each 30 s can give in this wait", func() bool {
 		count, _, _ := heartbeats.Pending()
@@ -98,7 +98,7 @@ func TestNoOutputOrLogHoldsAHashOrASecret(t *testing.T) {
 	}
 	results = append(results, h.Do("user", "remove", "bob", "--json").OK(), h.Stop().OK())
 
-	nodeSecret := strings.TrimSpace(string(must(os.ReadFile(filepath.Join(h.Dir, "node.secret")))))
+	nodeSecret := strings.TrimSpace(string(rig.Must(os.ReadFile(filepath.Join(h.Dir, "node.secret")))))
 	for _, result := range results {
 		for _, secret := range []string{password, mistyped, "argon2id$", salt, invitation.Token, h.nodePassword(), nodeSecret, "PRIVATE KEY"} {
 			if said := result.Stdout + result.Stderr; strings.Contains(said, secret) {

@@ -56,8 +56,8 @@ func TestTwoHundredBadLoginsAtOnceLeaveMemoryAndEnrollmentAlone(t *testing.T) {
 	during := denied.Load()
 	rig.Eventually(t, "the flood to have outlasted enrollment", func() bool { return denied.Load() > during })
 
-	status := must(os.ReadFile(fmt.Sprint("/proc/", h.PID(), "/status")))
-	peak := must(strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s+(\d+) kB`).FindSubmatch(status)[1]))) >> 10
+	status := rig.Must(os.ReadFile(fmt.Sprint("/proc/", h.PID(), "/status")))
+	peak := rig.Must(strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s+(\d+) kB`).FindSubmatch(status)[1]))) >> 10
 	t.Logf("%d MiB at the peak", peak)
 	if peak >= 512 || admitted.Load() > 0 {
 		t.Errorf("%d MiB at the peak, and %d guesses got in", peak, admitted.Load())

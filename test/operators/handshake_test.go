@@ -50,14 +50,14 @@ func TestPlainHTTPIsSentToTheHTTPSAddress(t *testing.T) {
 	t.Parallel()
 	h := startHub(t)
 	for _, addr := range []string{h.EnrollAddr, h.AdminAddr} {
-		silent := must(net.Dial("tcp", addr))
+		silent := rig.Must(net.Dial("tcp", addr))
 		t.Cleanup(func() { silent.Close() })
 
-		request := must(http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+addr+"/v1/whoami", nil))
+		request := rig.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+addr+"/v1/whoami", nil))
 		request.SetBasicAuth("scout", "scout")
 		request.Header.Set("X-Request-Id", "probe-7")
-		reply := must(new(http.Transport).RoundTrip(request))
-		body := string(must(io.ReadAll(reply.Body)))
+		reply := rig.Must(new(http.Transport).RoundTrip(request))
+		body := string(rig.Must(io.ReadAll(reply.Body)))
 		reply.Body.Close()
 		if reply.StatusCode != http.StatusUpgradeRequired || reply.Header.Get("X-Request-Id") != "probe-7" || !strings.Contains(body, "https://"+addr) {
 			t.Errorf("%s: %s %v %s", addr, reply.Status, reply.Header, body)
@@ -67,14 +67,14 @@ func TestPlainHTTPIsSentToTheHTTPSAddress(t *testing.T) {
 
 func TestAPlainNATSClientIsToldThatTLSIsRequired(t *testing.T) {
 	t.Parallel()
-	conn := must(net.Dial("tcp", startHub(t).NATSAddr))
+	conn := rig.Must(net.Dial("tcp", startHub(t).NATSAddr))
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(rig.Patience))
 	replies := bufio.NewReader(conn)
-	if greeting := must(replies.ReadString('\n')); !strings.Contains(greeting, `"tls_required":true`) {
+	if greeting := rig.Must(replies.ReadString('\n')); !strings.Contains(greeting, `"tls_required":true`) {
 		t.Errorf("the greeting is %s", greeting)
 	}
-	must(io.WriteString(conn, `CONNECT {"user":"scout","pass":"scout"}`+"\r\nPING\r\n"))
+	rig.Must(io.WriteString(conn, `CONNECT {"user":"scout","pass":"scout"}`+"\r\nPING\r\n"))
 	rest, _ := io.ReadAll(replies) // it may end in a reset
 	if strings.Contains(string(rest), "PONG") {
 		t.Errorf("served without TLS: %q", rest)

@@ -32,7 +32,7 @@ func (h *hub) wantRole(role string, from net.IP, user, password string) {
 
 func (h *hub) nodePassword() string {
 	var access struct{ Password string }
-	if err := json.Unmarshal(must(os.ReadFile(filepath.Join(h.Dir, "admin.json"))), &access); err != nil || access.Password == "" {
+	if err := json.Unmarshal(rig.Must(os.ReadFile(filepath.Join(h.Dir, "admin.json"))), &access); err != nil || access.Password == "" {
 		h.t.Fatal("admin.json holds no password:", err)
 	}
 	return access.Password
@@ -74,7 +74,7 @@ func TestForwardingHeadersCountForNothing(t *testing.T) {
 func TestAStoredScoutReplacesTheBuiltinPair(t *testing.T) {
 	t.Parallel()
 	h := startHub(t)
-	builtin := must(h.subscriber(loopback(), "scout", "scout"))
+	builtin := rig.Must(h.subscriber(loopback(), "scout", "scout"))
 	h.addUser("scout", "enroller")
 	for _, from := range []net.IP{loopback(), afar(t)} {
 		h.wantRole("", from, "scout", "scout")

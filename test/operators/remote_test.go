@@ -10,6 +10,7 @@ import (
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 	"cyphers.example/scout/test/rig/programs"
 )
@@ -28,7 +29,7 @@ func TestARemoteCommandKnowsTheHubByALeafPinACAPinOrACAFile(t *testing.T) {
 	t.Parallel()
 	h := startHub(t)
 	h.addUser("alice", "admin")
-	conn := must(tls.Dial("tcp", h.AdminAddr, h.trust()))
+	conn := rig.Must(tls.Dial("tcp", h.AdminAddr, h.trust()))
 	served := conn.ConnectionState().PeerCertificates
 	conn.Close()
 	addr, caFile, stranger := via(t, afar(t), h.AdminAddr), fileHolding(t, h.caPEM), forge.Root(t, "stranger").Cert
@@ -49,7 +50,7 @@ func TestTheAdminPortServesASuppliedCertificate(t *testing.T) {
 	root := forge.Root(t, "Acme Root")
 	issuing := root.CA(t, "Acme Servers")
 	leaf := issuing.Leaf(t, "urn:acme:web", x509.ExtKeyUsageServerAuth, func(c *x509.Certificate) { c.IPAddresses = []net.IP{loopback()} })
-	chain, key := pki.EncodeCertificates(issuing.Cert, leaf.Cert), must(pki.EncodePrivateKey(leaf.Key))
+	chain, key := pki.EncodeCertificates(issuing.Cert, leaf.Cert), rig.Must(pki.EncodePrivateKey(leaf.Key))
 	h := startHub(t, "--admin-cert", fileHolding(t, chain), "--admin-key", fileHolding(t, key))
 	h.addUser("alice", "admin") // commands on the Hub's host still need no flags
 
@@ -63,7 +64,7 @@ func TestTheAdminPortServesASuppliedCertificate(t *testing.T) {
 	h.Enroll()
 
 	h.Stop().OK()
-	h.Start("--admin-cert", fileHolding(t, chain), "--admin-key", fileHolding(t, must(pki.EncodePrivateKey(root.Key)))).Wait().Fails(fault.Usage, "does not match")
+	h.Start("--admin-cert", fileHolding(t, chain), "--admin-key", fileHolding(t, rig.Must(pki.EncodePrivateKey(root.Key)))).Wait().Fails(fault.Usage, "does not match")
 	h.Start("--admin-key", fileHolding(t, key)).Wait().Fails(fault.Usage, "--admin-cert")
 	h.Serve("--admin-cert", fileHolding(t, slices.Concat(key, chain)))
 	h.list(h.AdminAddr, "--ca-file", rootFile).OK()

@@ -20,13 +20,6 @@ import (
 
 const password = "correct horse battery"
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func fileHolding(t *testing.T, content []byte) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "file")
@@ -48,9 +41,9 @@ func startHub(t *testing.T, serveArgs ...string) *hub {
 	t.Helper()
 	h := &hub{Hub: programs.StartHub(t, serveArgs...), t: t}
 	h.pin = programs.JSON[programs.Invitation](h.Do("fingerprint", "--json")).CA
-	reply := must(http.Get("http://" + h.PKIAddr + "/ca.pem"))
+	reply := rig.Must(http.Get("http://" + h.PKIAddr + "/ca.pem"))
 	defer reply.Body.Close()
-	h.caPEM = must(io.ReadAll(reply.Body))
+	h.caPEM = rig.Must(io.ReadAll(reply.Body))
 	return h
 }
 
@@ -86,7 +79,7 @@ func (h *hub) trust() *tls.Config {
 
 // whoAmI logs in to the admin API from a source address, as any HTTP client would.
 func (h *hub) whoAmI(from net.IP, user, password string, header http.Header) (status int, body string) {
-	request := must(http.NewRequestWithContext(h.t.Context(), http.MethodGet, "https://"+h.AdminAddr+"/v1/whoami", nil))
+	request := rig.Must(http.NewRequestWithContext(h.t.Context(), http.MethodGet, "https://"+h.AdminAddr+"/v1/whoami", nil))
 	if header != nil {
 		request.Header = header.Clone()
 	}
@@ -117,7 +110,7 @@ func loopback() net.IP { return net.IPv4(127, 0, 0, 1) }
 // afar is a source address that is not loopback. The Hub still listens on loopback alone.
 func afar(t *testing.T) net.IP {
 	t.Helper()
-	for _, addr := range must(net.InterfaceAddrs()) {
+	for _, addr := range rig.Must(net.InterfaceAddrs()) {
 		if own, ok := addr.(*net.IPNet); ok && own.IP.To4() != nil && !own.IP.IsLoopback() {
 			return own.IP
 		}
@@ -128,7 +121,7 @@ func afar(t *testing.T) net.IP {
 
 // listen serves each connection to a new loopback port, and closes it.
 func listen(t *testing.T, serve func(net.Conn)) (addr string) {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := rig.Must(net.Listen("tcp", "127.0.0.1:0"))
 	t.Cleanup(func() { listener.Close() })
 	go func() {
 		for {

@@ -15,13 +15,13 @@ func TestAViewerFollowsHeartbeatsPublishesNothingAndIsCutOffOnRemoval(t *testing
 	h := startHub(t)
 	h.addUser("grafana", "viewer")
 	refusals := make(chan error, 8)
-	viewer := must(h.subscriber(afar(t), "grafana", password, nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { refusals <- err })))
-	heartbeats := must(viewer.SubscribeSync("scout.*.heartbeat"))
+	viewer := rig.Must(h.subscriber(afar(t), "grafana", password, nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { refusals <- err })))
+	heartbeats := rig.Must(viewer.SubscribeSync("scout.*.heartbeat"))
 	if err := viewer.FlushTimeout(rig.Patience); err != nil {
 		t.Fatal(err)
 	}
 	id := h.Connect().Status().AgentID
-	if beat := must(heartbeats.NextMsg(rig.Patience)); beat.Subject != "scout."+id+".heartbeat" || !strings.Contains(string(beat.Data), "key_store") {
+	if beat := rig.Must(heartbeats.NextMsg(rig.Patience)); beat.Subject != "scout."+id+".heartbeat" || !strings.Contains(string(beat.Data), "key_store") {
 		t.Errorf("%s: %s", beat.Subject, beat.Data)
 	}
 

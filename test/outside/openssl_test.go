@@ -33,7 +33,7 @@ func newJudge(t *testing.T, hub *programs.Hub) judge {
 
 func (j judge) save(name, kind string, der []byte) {
 	j.t.Helper()
-	check(j.t, os.WriteFile(filepath.Join(j.dir, name), pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
+	rig.OK(j.t, os.WriteFile(filepath.Join(j.dir, name), pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
 }
 
 // says reads the words and not the exit code, since `crl` and `ocsp` exit with 0 on bad news.
@@ -112,7 +112,7 @@ func TestOpenSSLAcceptsTheStapleAndSeesTheHubsCertificateRevoked(t *testing.T) {
 	current := func() *x509.Certificate {
 		leaf, staple := served(t, hub)
 		j.finds(leaf, "good")
-		check(t, os.WriteFile(filepath.Join(j.dir, "staple.der"), staple, 0o600))
+		rig.OK(t, os.WriteFile(filepath.Join(j.dir, "staple.der"), staple, 0o600))
 		j.says("ocsp "+trust+" -issuer issuing.pem -cert cert.pem -no_nonce -respin staple.der", "Response verify OK", "cert.pem: good")
 		return leaf
 	}

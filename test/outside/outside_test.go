@@ -11,21 +11,15 @@ import (
 	"os"
 	"testing"
 
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 )
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func certificates(t *testing.T, text []byte) (all []*x509.Certificate) {
 	t.Helper()
 	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		cert, err := x509.ParseCertificate(block.Bytes)
-		check(t, err)
+		rig.OK(t, err)
 		all = append(all, cert)
 	}
 	return all
@@ -44,7 +38,7 @@ func authorities(t *testing.T, hub *programs.Hub) (issuing, root *x509.Certifica
 func leafOf(t *testing.T, scout *programs.Scout) *x509.Certificate {
 	t.Helper()
 	text, err := os.ReadFile(scout.File("agent.crt"))
-	check(t, err)
+	rig.OK(t, err)
 	return certificates(t, text)[0]
 }
 
@@ -55,7 +49,7 @@ func served(t *testing.T, hub *programs.Hub) (leaf *x509.Certificate, staple []b
 	roots := x509.NewCertPool()
 	roots.AddCert(root)
 	conn, err := tls.Dial("tcp", hub.EnrollAddr, &tls.Config{RootCAs: roots})
-	check(t, err)
+	rig.OK(t, err)
 	defer conn.Close()
 	return conn.ConnectionState().PeerCertificates[0], conn.OCSPResponse()
 }
@@ -63,10 +57,10 @@ func served(t *testing.T, hub *programs.Hub) (leaf *x509.Certificate, staple []b
 func fetch(t *testing.T, url string) []byte {
 	t.Helper()
 	reply, err := http.Get(url)
-	check(t, err)
+	rig.OK(t, err)
 	defer reply.Body.Close()
 	body, err := io.ReadAll(reply.Body)
-	check(t, err)
+	rig.OK(t, err)
 	if reply.StatusCode != http.StatusOK {
 		t.Fatalf("%s: %s: %s", url, reply.Status, body)
 	}

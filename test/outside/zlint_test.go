@@ -13,6 +13,7 @@ import (
 	"github.com/zmap/zlint/v3/lint"
 	"golang.org/x/crypto/ocsp"
 
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 )
 
@@ -22,7 +23,7 @@ func TestZlintFindsNoErrorInWhatTheHubSigns(t *testing.T) {
 	rfcs, err := lint.GlobalRegistry().Filter(lint.FilterOptions{
 		IncludeSources: lint.SourceList{lint.RFC5280, lint.RFC5480, lint.RFC3279, lint.RFC5891, lint.RFC6960, lint.RFC8813},
 	})
-	check(t, err)
+	rig.OK(t, err)
 	hub := programs.NewHub(t).Init("--host", "hub.example.org").Serve()
 	issuing, root := authorities(t, hub)
 	server, staple := served(t, hub)
@@ -34,17 +35,17 @@ func TestZlintFindsNoErrorInWhatTheHubSigns(t *testing.T) {
 		"a certificate with a long name that is not ASCII": leafOf(t, hub.Enroll("--name", strings.Repeat("東京", 100))),
 	} {
 		parsed, err := zx509.ParseCertificate(cert.Raw)
-		check(t, err)
+		rig.OK(t, err)
 		wantNoError(t, what, zlint.LintCertificateEx(parsed, rfcs))
 	}
 	lintAnswer := func(what string, der []byte) {
 		answer, err := ocsp.ParseResponse(der, issuing)
-		check(t, err)
+		rig.OK(t, err)
 		wantNoError(t, what, zlint.LintOcspResponseEx(answer, rfcs))
 	}
 	lintStatus := func(when string, revoked int) {
 		list, err := zx509.ParseRevocationList(fetch(t, client.CRLDistributionPoints[0]))
-		check(t, err)
+		rig.OK(t, err)
 		if len(list.RevokedCertificates) != revoked {
 			t.Fatalf("the CRL %s has %d entries", when, len(list.RevokedCertificates))
 		}
@@ -78,11 +79,11 @@ func wantNoError(t *testing.T, what string, results *zlint.ResultSet) {
 func askOCSP(t *testing.T, cert, issuer *x509.Certificate) []byte {
 	t.Helper()
 	request, err := ocsp.CreateRequest(cert, issuer, nil)
-	check(t, err)
+	rig.OK(t, err)
 	reply, err := http.Post(cert.OCSPServer[0], "application/ocsp-request", bytes.NewReader(request))
-	check(t, err)
+	rig.OK(t, err)
 	defer reply.Body.Close()
 	answer, err := io.ReadAll(reply.Body)
-	check(t, err)
+	rig.OK(t, err)
 	return answer
 }

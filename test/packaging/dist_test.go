@@ -160,7 +160,7 @@ func testMaintainerScripts(t *testing.T, program, postinstall, preremove string)
 
 func testRPMs(t *testing.T, dist string) {
 	for _, program := range both {
-		files := must(filepath.Glob(filepath.Join(dist, program+"-7.8.9~rc1-1.*.rpm")))
+		files := rig.Must(filepath.Glob(filepath.Join(dist, program+"-7.8.9~rc1-1.*.rpm")))
 		query := func(args ...string) string {
 			return run(t, slices.Concat([]string{"rpm", "--dbpath", t.TempDir(), "-qp"}, args, files)...).OK().Stdout
 		}
@@ -177,13 +177,13 @@ func testStatic(t *testing.T, dist string) {
 	var flags []string
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
 		path := filepath.Join(dist, "scout-linux-"+arch)
-		file := must(elf.Open(path))
+		file := rig.Must(elf.Open(path))
 		defer file.Close()
 		if file.Machine != machine || file.Section(".interp") != nil || file.Section(".symtab") != nil {
 			t.Errorf("%s is for %s, or is dynamic or not stripped", path, file.Machine)
 		}
 		// The record of the build's flags is in another section, and would prove nothing.
-		constants := string(must(file.Section(".rodata").Data()))
+		constants := string(rig.Must(file.Section(".rodata").Data()))
 		if !strings.Contains(constants, "\x00"+release+"\x00") {
 			t.Errorf("the version is not linked into %s", path)
 		}

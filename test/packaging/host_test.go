@@ -20,14 +20,7 @@ const (
 	dataPath   = "opt/cyphers/data"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func read(path ...string) string { return string(must(os.ReadFile(filepath.Join(path...)))) }
+func read(path ...string) string { return string(rig.Must(os.ReadFile(filepath.Join(path...)))) }
 
 func write(t *testing.T, path, content string, mode fs.FileMode) string {
 	t.Helper()
@@ -134,7 +127,7 @@ func (h *host) files() map[string]string {
 	return files
 }
 
-func owner(path string) uint32 { return must(os.Lstat(path)).Sys().(*syscall.Stat_t).Uid }
+func owner(path string) uint32 { return rig.Must(os.Lstat(path)).Sys().(*syscall.Stat_t).Uid }
 
 // makeInstaller saves what `scout-hub installer` prints.
 func makeInstaller(t *testing.T, hub *programs.Hub, flags ...string) string {

@@ -73,7 +73,7 @@ func TestTheTokenIsInNoProcessListOrFile(t *testing.T) {
 			if found := run(t, "grep", "-rlF", token, h.root); found.Exit != 1 {
 				t.Errorf("the token is in %s%s", found.Stdout, found.Stderr)
 			}
-			if left := must(os.ReadDir(h.tmp)); len(left) > 0 {
+			if left := rig.Must(os.ReadDir(h.tmp)); len(left) > 0 {
 				t.Errorf("left behind: %v", left)
 			}
 		})
@@ -117,7 +117,7 @@ func TestALaterRunChangesOnlyTheSettingsThatItIsGiven(t *testing.T) {
 	h.install(script, "", "--location", "cellar").OK()
 	wantAll(t, h.calls(), "systemctl restart scout.service")
 	wantAll(t, read(config), "# ours", "log_level = 'debug'", `name = "first"`, `location = "cellar"`, "location = 'rack'")
-	if mode := must(os.Stat(config)).Mode(); mode != 0o600 {
+	if mode := rig.Must(os.Stat(config)).Mode(); mode != 0o600 {
 		t.Errorf("the config's mode became %s", mode)
 	}
 }

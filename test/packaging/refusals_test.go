@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 )
 
@@ -121,7 +122,7 @@ func TestOnlyAScoutForItsArchitectureIsCarried(t *testing.T) {
 		"does not know the":          "vax=" + scout,
 		"(ELF)":                      runtime.GOARCH + "=" + unitPath(t, "scout"),
 		"not a whole":                runtime.GOARCH + "=" + cut,
-		"another program than scout": runtime.GOARCH + "=" + must(os.Executable()),
+		"another program than scout": runtime.GOARCH + "=" + rig.Must(os.Executable()),
 		"no such file":               runtime.GOARCH + "=" + scout + ".missing",
 	} {
 		if result := hub.Do("installer", "--hub-url", "https://127.0.0.1", "--binary", binary).Fails(fault.Usage, reason); result.Stdout != "" {

@@ -88,7 +88,7 @@ func TestTheHubIsRestartedOnlyWhenTheFailureCanHeal(t *testing.T) {
 	token.Return()
 	serve(true, "unavailable", "--database", "postgres://hub@"+rig.FreeAddr(t)+"/hub")
 	for _, addr := range []string{hub.EnrollAddr, hub.NATSAddr} {
-		squatter := must(net.Listen("tcp", addr))
+		squatter := rig.Must(net.Listen("tcp", addr))
 		serve(true, "in use")
 		squatter.Close()
 	}

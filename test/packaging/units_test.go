@@ -53,7 +53,7 @@ func TestEachServiceHasItsOwnUserInTheTPMsGroupEvenWhereThereWasNone(t *testing.
 // manager listens as systemd does. Expect passes over other messages.
 func manager(t *testing.T) (env []string, expect func(string)) {
 	path := filepath.Join(rig.ShortTempDir(t), "notify")
-	socket := must(net.ListenPacket("unixgram", path))
+	socket := rig.Must(net.ListenPacket("unixgram", path))
 	t.Cleanup(func() { socket.Close() })
 	return []string{"NOTIFY_SOCKET=" + path, "WATCHDOG_USEC=300000"}, func(want string) {
 		t.Helper()

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/manual"
 	"cyphers.example/scout/test/rig/programs"
 )
@@ -29,15 +30,15 @@ func TestBackupAndRestore(t *testing.T) {
 	hub.Do("agent", "revoke", revoked.Status().AgentID).OK()
 	hub.Kill()
 	page.Step(shell, "Restoring", 1).Fails(fault.LocalState)
-	must(t, os.RemoveAll(hub.Dir))
+	rig.OK(t, os.RemoveAll(hub.Dir))
 
-	must(t, os.WriteFile(file, whole[:len(whole)/2], 0o600))
+	rig.OK(t, os.WriteFile(file, whole[:len(whole)/2], 0o600))
 	page.Step(shell, "Restoring", 1).Fails(fault.LocalState)
 	if left, _ := os.ReadDir(hub.Dir); len(left) > 0 {
 		t.Errorf("half a backup left %v", left)
 	}
 
-	must(t, os.WriteFile(file, whole, 0o600))
+	rig.OK(t, os.WriteFile(file, whole, 0o600))
 	hub.Process = page.Start(shell, "Restoring", 1)
 	hub.AwaitReady()
 	shows(t, hub.Do("fingerprint"), pins)
@@ -56,13 +57,13 @@ func TestBackupAndRestore(t *testing.T) {
 func readBackup(t *testing.T, file string) []byte {
 	t.Helper()
 	info, err := os.Stat(file)
-	must(t, err)
+	rig.OK(t, err)
 	whole, err := os.ReadFile(file)
-	must(t, err)
+	rig.OK(t, err)
 	stream, err := gzip.NewReader(bytes.NewReader(whole))
-	must(t, err)
+	rig.OK(t, err)
 	plain, err := io.ReadAll(stream)
-	must(t, err)
+	rig.OK(t, err)
 	body, sum := plain[:len(plain)-72], string(plain[len(plain)-72:])
 	if info.Mode() != 0o600 || !bytes.HasPrefix(body, []byte("scout-hub backup 1\n")) || sum != fmt.Sprintf("sha256:%x\n", sha256.Sum256(body)) {
 		t.Errorf("the backup has mode %s, starts with %.19q and ends with %q", info.Mode(), body, sum)

@@ -22,7 +22,7 @@ func stolenHost(t *testing.T, page *manual.Page) {
 
 	shows(t, page.Step(onHub(t, hub, nil), heading, 1), shared.ID)
 	hub.AwaitConnected(id, false)
-	if !inCRL(t, certificateOf(t, stolen)) {
+	if !programs.InCRL(t, stolen.Certificate()) {
 		t.Error("the CRL lacks its certificate")
 	}
 	stolen.Do("rotate").Fails(fault.Denied, "revoked")
@@ -49,7 +49,7 @@ func pruning(t *testing.T, page *manual.Page) {
 	}
 
 	shows(t, page.Step(sooner, heading, 2), id, "Pruned 1 agent ")
-	if agents := hub.Agents(); len(agents) != 1 || agents[0].Name != "alive" || !inCRL(t, certificateOf(t, gone)) {
+	if agents := hub.Agents(); len(agents) != 1 || agents[0].Name != "alive" || !programs.InCRL(t, gone.Certificate()) {
 		t.Errorf("want the other revoked and forgotten; the Hub has %+v", agents)
 	}
 	gone.Do("rotate").Fails(fault.Denied, "revoked")

@@ -20,23 +20,23 @@ const lostKey = "A lost key"
 func lostKeyFile(t *testing.T, page *manual.Page) {
 	hub := programs.StartHub(t)
 	scout := hub.Enroll("--name", "web-01", "--segment", "web", "--location", "attic", "--label", "site=berlin")
-	before, old := scout.Status(), certificateOf(t, scout)
-	must(t, os.Remove(scout.File("agent.key")))
+	before, old := scout.Status(), scout.Certificate()
+	rig.OK(t, os.Remove(scout.File("agent.key")))
 	scout.Do("run").Fails(fault.LocalState)
 
 	printed := page.Step(onHub(t, hub, nil), lostKey, 1)
-	if inCRL(t, old) {
+	if programs.InCRL(t, old) {
 		t.Error("the certificate was revoked before the token was used")
 	}
 	reenroll(t, page, lostKey, scout, printed)
 	answers(hub, before.AgentID)
-	if now := scout.Status(); now.SPIFFEID != before.SPIFFEID || !inCRL(t, old) || inCRL(t, certificateOf(t, scout)) {
+	if now := scout.Status(); now.SPIFFEID != before.SPIFFEID || !programs.InCRL(t, old) || programs.InCRL(t, scout.Certificate()) {
 		t.Errorf("want the same agent with only its old certificate revoked; it went from %+v to %+v", before, now)
 	}
 	runLine(t, programs.NewScout(t), printed).Fails(fault.Denied, "spent")
 
 	scout.Stop().OK()
-	must(t, os.WriteFile(scout.File("state.json"), []byte("{damaged"), 0o600))
+	rig.OK(t, os.WriteFile(scout.File("state.json"), []byte("{damaged"), 0o600))
 	for _, host := range []*programs.Scout{scout, programs.NewScout(t)} {
 		runLine(t, host, page.Step(onHub(t, hub, nil), lostKey, 1)).OK()
 		if now := host.Status(); now.SPIFFEID != before.SPIFFEID {
@@ -148,11 +148,11 @@ func reset(t *testing.T, page *manual.Page) {
 	scout := hub.Connect()
 	id := scout.Status().AgentID
 	scout.Do("reset", "--yes").Fails(fault.LocalState, "stop it first")
-	must(t, os.WriteFile(scout.File("state.json"), []byte("{damaged"), 0o600))
+	rig.OK(t, os.WriteFile(scout.File("state.json"), []byte("{damaged"), 0o600))
 
 	page.Run(onHost(t, scout, ""), "Resetting a host")
 	left, err := filepath.Glob(scout.File("*"))
-	if must(t, err); len(left) > 0 {
+	if rig.OK(t, err); len(left) > 0 {
 		t.Errorf("it left %v", left)
 	}
 	if agent := hub.Agent(id); agent.Status != "active" {

@@ -1,18 +1,12 @@
 package runbooks
 
 import (
-	"crypto/x509"
 	"fmt"
-	"io"
 	"maps"
-	"net/http"
-	"os"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
-	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/manual"
 	"cyphers.example/scout/test/rig/programs"
@@ -78,30 +72,6 @@ func copyOf(t *testing.T, scout *programs.Scout) *programs.Scout {
 	return other
 }
 
-func certificateOf(t *testing.T, scout *programs.Scout) *x509.Certificate {
-	t.Helper()
-	content, err := os.ReadFile(scout.File("agent.crt"))
-	must(t, err)
-	certs, err := pki.ParseCertificates(content)
-	must(t, err)
-	return certs[0]
-}
-
-// inCRL asks the list that the certificate itself names.
-func inCRL(t *testing.T, cert *x509.Certificate) bool {
-	t.Helper()
-	response, err := http.Get(cert.CRLDistributionPoints[0])
-	must(t, err)
-	defer response.Body.Close()
-	der, err := io.ReadAll(response.Body)
-	must(t, err)
-	list, err := x509.ParseRevocationList(der)
-	must(t, err)
-	return slices.ContainsFunc(list.RevokedCertificateEntries, func(entry x509.RevocationListEntry) bool {
-		return entry.SerialNumber.Cmp(cert.SerialNumber) == 0
-	})
-}
-
 // shows checks that a command succeeded, and printed each text but those that start with "!".
 func shows(t *testing.T, result programs.Result, texts ...string) {
 	t.Helper()
@@ -109,12 +79,5 @@ func shows(t *testing.T, result programs.Result, texts ...string) {
 		if bare, absent := strings.CutPrefix(text, "!"); strings.Contains(result.OK().Stdout, bare) == absent {
 			t.Errorf("want %q in:\n%s", text, result.Stdout)
 		}
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 )
 
@@ -114,7 +115,7 @@ func TestDoctorNamesWhatIsWrongWithTheFiles(t *testing.T) {
 			if c.content != "" {
 				write(broken.File(c.file), c.content)
 			} else {
-				check(os.Chmod(broken.File(c.file), c.mode))
+				rig.Check(os.Chmod(broken.File(c.file), c.mode))
 			}
 			wantOnly(t, doctor(t, broken), c.link, c.kind, c.cause, c.fix)
 		})
@@ -149,7 +150,7 @@ func TestTheHubCanHaveAHostRunDoctor(t *testing.T) {
 		t.Errorf("got %+v", answers)
 	}
 
-	check(os.Chmod(scout.File("agent.key"), 0o644))
+	rig.Check(os.Chmod(scout.File("agent.key"), 0o644))
 	table := hub.Do("agent", "command", "web-01", "doctor").Fails(fault.Internal, "1 failed").Stdout
 	t.Log("\n" + table)
 	wantAll(t, table, "FAILED", "fix: chmod 0600 "+filepath.Join(scout.Dir, "agent.key"), "PKI port")

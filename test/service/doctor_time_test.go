@@ -30,7 +30,7 @@ func doctorWithClock(t *testing.T, scout *programs.Scout, off time.Duration) mes
 		Settings: agent.Settings{DataDir: scout.Dir},
 		Keys:     keystore.New(), Hub: enrollclient.Dialer{}, Broker: natsclient.Dialer{}, CRLs: pkiclient.CRLs{},
 		Now: func() time.Time { return time.Now().Add(off) },
-	}, agent.Survey{Stored: must(statedir.Peek(scout.Dir))})
+	}, agent.Survey{Stored: rig.Must(statedir.Peek(scout.Dir))})
 }
 
 func TestDoctorBlamesAWrongClockAndNothingElse(t *testing.T) {
@@ -66,16 +66,16 @@ func TestDoctorNamesAStalePolicyAndItsFixWorks(t *testing.T) {
 	t.Parallel()
 	hub := programs.StartHub(t)
 	scout := hub.Enroll()
-	pin := must(statedir.Peek(scout.Dir)).State.Signer
-	keyFile := must(filepath.Glob(filepath.Join(hub.Dir, "keys", "*"+pin.Hex()+"*")))[0]
-	signer := must(keystore.New().Open(t.Context(), ports.KeyRef(read(keyFile))))
+	pin := rig.Must(statedir.Peek(scout.Dir)).State.Signer
+	keyFile := rig.Must(filepath.Glob(filepath.Join(hub.Dir, "keys", "*"+pin.Hex()+"*")))[0]
+	signer := rig.Must(keystore.New().Open(t.Context(), ports.KeyRef(read(keyFile))))
 	// What the Hub signed that long ago, for a host that has not reached it since.
 	holdPolicyOfAge := func(age time.Duration) {
 		domain := spiffeid.RequireTrustDomainFromString("scout.internal")
-		signed := must(policy.Next(0, domain, policy.DefaultRules(domain), time.Now().Add(-age)).Sign(signer))
+		signed := rig.Must(policy.Next(0, domain, policy.DefaultRules(domain), time.Now().Add(-age)).Sign(signer))
 		state := decode[map[string]json.RawMessage](t, read(scout.File("state.json")))
-		state["acceptance_policy"] = must(json.Marshal(signed))
-		write(scout.File("state.json"), string(must(json.Marshal(state))))
+		state["acceptance_policy"] = rig.Must(json.Marshal(signed))
+		write(scout.File("state.json"), string(rig.Must(json.Marshal(state))))
 	}
 
 	holdPolicyOfAge(20 * span.Day)

@@ -38,7 +38,7 @@ func otherGroup() int {
 	if os.Geteuid() == 0 {
 		return 4711
 	}
-	others := slices.DeleteFunc(must(os.Getgroups()), func(id int) bool { return id == os.Getgid() })
+	others := slices.DeleteFunc(rig.Must(os.Getgroups()), func(id int) bool { return id == os.Getgid() })
 	return append(others, os.Getgid())[0]
 }
 
@@ -51,7 +51,7 @@ func TestTheExportFollowsTheIdentityFromEnrollmentToReset(t *testing.T) {
 	strict.Run(t).OK()
 	wantExported(t, scout, dir)
 	for name, want := range map[string]os.FileMode{"..": 0o755, ".": 0o755, "current": 0o755, "cert.pem": 0o644, "ca.pem": 0o644, "key.pem": 0o600} {
-		if mode := must(os.Stat(filepath.Join(dir, name))).Mode().Perm(); mode != want {
+		if mode := rig.Must(os.Stat(filepath.Join(dir, name))).Mode().Perm(); mode != want {
 			t.Errorf("%s has mode %o, want %o", name, mode, want)
 		}
 	}
@@ -59,14 +59,14 @@ func TestTheExportFollowsTheIdentityFromEnrollmentToReset(t *testing.T) {
 	scout.Env = append(scout.Env, fmt.Sprint("SCOUT_EXPORT_GROUP=", otherGroup()))
 	wantOnly(t, doctor(t, scout), "export", fault.LocalState, "does not hold the present identity", "restart")
 	awaitHealth(t, scout.Run())
-	if key := must(os.Stat(dir + "/key.pem")); key.Mode() != 0o640 || int(key.Sys().(*syscall.Stat_t).Gid) != otherGroup() {
+	if key := rig.Must(os.Stat(dir + "/key.pem")); key.Mode() != 0o640 || int(key.Sys().(*syscall.Stat_t).Gid) != otherGroup() {
 		t.Errorf("the key has mode %s and group %d", key.Mode(), key.Sys().(*syscall.Stat_t).Gid)
 	}
 
 	oldKey := read(dir + "/key.pem")
 	scout.Do("rotate").OK()
 	wantExported(t, scout, dir)
-	must(tls.LoadX509KeyPair(dir+"/cert.pem", dir+"/key.pem"))
+	rig.Must(tls.LoadX509KeyPair(dir+"/cert.pem", dir+"/key.pem"))
 	if all := tree(dir); strings.Contains(all, oldKey) || strings.Contains(all, "re_enrollment_token") {
 		t.Error("the old key or the state is in the export")
 	}
@@ -83,7 +83,7 @@ func TestTheExportFollowsTheIdentityFromEnrollmentToReset(t *testing.T) {
 	wantExported(t, scout, dir)
 	write(dir+"/notes", "mine")
 	scout.Do("reset", "--yes").OK()
-	if left := must(os.ReadDir(dir)); len(left) != 1 || left[0].Name() != "notes" {
+	if left := rig.Must(os.ReadDir(dir)); len(left) != 1 || left[0].Name() != "notes" {
 		t.Errorf("reset left %v", left)
 	}
 }
@@ -93,7 +93,7 @@ func TestBadExportSettingsAreRefusedBeforeTheTokenIsSpent(t *testing.T) {
 	hub, scout := programs.StartHub(t), programs.NewScout(t)
 	invitation, taken, open, fresh := hub.Invite(), t.TempDir(), t.TempDir(), t.TempDir()
 	write(taken+"/key.pem", "somebody's key")
-	check(os.Chmod(open, 0o777))
+	rig.Check(os.Chmod(open, 0o777))
 	for reason, flags := range map[string][]string{
 		"would be overwritten":       {"--export-dir", taken},
 		"any user may write":         {"--export-dir", open},
@@ -121,7 +121,7 @@ func TestAnExportThatCannotBeWrittenDoesNotStopAnEnrolledHost(t *testing.T) {
 	if after := programs.JSON[programs.Status](scout.Do("rotate", "--json")); after.Serial == before.Serial {
 		t.Error("it did not rotate")
 	}
-	check(os.Remove(inTheWay))
+	rig.Check(os.Remove(inTheWay))
 	awaitHealth(t, scout)
 	wantExported(t, scout, dir)
 }

@@ -14,21 +14,10 @@ import (
 	"cyphers.example/scout/test/rig/programs"
 )
 
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func read(path string) string { return string(must(os.ReadFile(path))) }
+func read(path string) string { return string(rig.Must(os.ReadFile(path))) }
 
 func write(path, content string) string {
-	check(os.WriteFile(path, []byte(content), 0o600))
+	rig.Check(os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
@@ -59,7 +48,7 @@ func wantAll(t *testing.T, text string, parts ...string) {
 func tree(dir string) (all string) {
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil {
-			info := must(entry.Info())
+			info := rig.Must(entry.Info())
 			content, _ := os.ReadFile(path) // not all are files
 			all += fmt.Sprintln(path, info.Mode(), info.ModTime(), string(content))
 		}

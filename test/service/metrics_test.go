@@ -130,7 +130,7 @@ func TestEveryAlertIsValidFiresInItsTestAndIsInTheManual(t *testing.T) {
 	}
 
 	var source string
-	for _, file := range must(filepath.Glob(root + "/app/*/*.go")) {
+	for _, file := range rig.Must(filepath.Glob(root + "/app/*/*.go")) {
 		if !strings.HasSuffix(file, "_test.go") {
 			source += read(file)
 		}
@@ -199,10 +199,10 @@ func TestScoutIsReadyOnlyWhileItsIdentityWorks(t *testing.T) {
 func TestAMetricsPortThatIsTakenDoesNotStopAScout(t *testing.T) {
 	t.Parallel()
 	probes := port(rig.FreeAddr(t))
-	squatter := must(net.Listen("tcp", string(probes)))
+	squatter := rig.Must(net.Listen("tcp", string(probes)))
 	scout := programs.StartHub(t).Enroll().Run(probes.flag())
 	awaitHealth(t, scout)
 	rig.Eventually(t, "a warning", func() bool { return strings.Contains(scout.Log(), "metrics are not served") })
-	check(squatter.Close())
+	rig.Check(squatter.Close())
 	probes.await(t, "/readyz", 200, "ok")
 }

@@ -35,18 +35,18 @@ func block(t *testing.T, page, language string) string {
 }
 
 func keyPEM(key *ecdsa.PrivateKey) string {
-	return string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: must(x509.MarshalPKCS8PrivateKey(key))}))
+	return string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: rig.Must(x509.MarshalPKCS8PrivateKey(key))}))
 }
 
 func certificateIn(text string) *x509.Certificate {
 	first, _ := pem.Decode([]byte(text))
-	return must(x509.ParseCertificate(first.Bytes))
+	return rig.Must(x509.ParseCertificate(first.Bytes))
 }
 
 // startNginx runs the page's server block, before an application that says who called.
 func startNginx(t *testing.T, dir, ocspURL string) (addr string) {
 	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		cert := certificateIn(must(url.PathUnescape(r.Header.Get("X-Client-Cert"))))
+		cert := certificateIn(rig.Must(url.PathUnescape(r.Header.Get("X-Client-Cert"))))
 		fmt.Fprint(w, cert.URIs[0], " ", pki.SerialOf(cert))
 	}))
 	t.Cleanup(app.Close)
@@ -72,7 +72,7 @@ func startNginx(t *testing.T, dir, ocspURL string) (addr string) {
 // siblingHub is another deployment, whose CA is under the same root.
 func siblingHub(t *testing.T, hub *programs.Hub, chainFile string) (_ *programs.Hub, caPEM string) {
 	_, rootPEM := pem.Decode([]byte(read(chainFile)))
-	root := must(tls.X509KeyPair(rootPEM, []byte(read(filepath.Join(hub.Dir, "root.key")))))
+	root := rig.Must(tls.X509KeyPair(rootPEM, []byte(read(filepath.Join(hub.Dir, "root.key")))))
 	ca, dir := forge.Holder{Cert: root.Leaf, Key: root.PrivateKey.(*ecdsa.PrivateKey)}.CA(t, "sibling"), t.TempDir()
 	caPEM = string(pki.EncodeCertificates(ca.Cert))
 	return programs.NewHub(t).Init("--ca-cert", write(dir+"/chain.pem", caPEM+string(rootPEM)), "--ca-key", write(dir+"/ca.key", keyPEM(ca.Key))).Serve(), caPEM

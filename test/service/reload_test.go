@@ -54,7 +54,7 @@ func TestAFailingReloadIsReportedAndRetriedAndKeepsBothTheRotationAndTheOldKey(t
 		t.Errorf("the token has %d keys while a program may still use the old one", keys())
 	}
 
-	check(os.Remove(work + "/broken"))
+	rig.Check(os.Remove(work + "/broken"))
 	awaitHealth(t, scout)
 	rig.Eventually(t, "the old key to go", func() bool { return keys() == 1 })
 	if scout.Status().Serial != after.Serial || hub.Agent(after.AgentID).Serial != after.Serial || read(work+"/seen.pem") != read(scout.File("agent.crt")) {

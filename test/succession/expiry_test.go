@@ -58,7 +58,7 @@ func TestAHubWhoseCAHasExpiredStartsAndCanReplaceIt(t *testing.T) {
 			KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign, NotBefore: end.Add(-time.Hour), NotAfter: end,
 		})
 		return hub.Do("init", "--host", "127.0.0.1", "--ca-cert", tempFile(t, string(pki.EncodeCertificates(ca.Cert))),
-			"--ca-key", tempFile(t, string(must(pki.EncodePrivateKey(ca.Key))))).Exit == 0
+			"--ca-key", tempFile(t, string(rig.Must(pki.EncodePrivateKey(ca.Key))))).Exit == 0
 	})
 	rig.Eventually(t, "the CA to expire", func() bool { return time.Now().After(end) })
 

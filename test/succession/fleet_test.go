@@ -98,7 +98,7 @@ func keepPinging(t *testing.T, hub *programs.Hub) (stop func()) {
 	rig.Eventually(t, "the first round of pings", func() bool { return rounds() > 0 || loop.Exited() })
 	return func() {
 		t.Helper()
-		check(os.WriteFile(done, nil, 0o600))
+		rig.Check(os.WriteFile(done, nil, 0o600))
 		loop.Wait().OK()
 		if rounds() < 2 {
 			t.Errorf("only %d rounds of pings were answered", rounds())

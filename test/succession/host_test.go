@@ -47,8 +47,8 @@ func awaitMoved(t *testing.T, host *programs.Scout, want pins) {
 		}](host.Do("status", "--json"))
 		return status.pins == want && status.Connected && len(status.Warnings) == 0
 	})
-	ca := must(pki.ParseCertificates([]byte(read(host.File("ca.crt")))))[0]
-	leaf := must(pki.ParseCertificates([]byte(read(host.File("agent.crt")))))[0]
+	ca := rig.Must(pki.ParseCertificates([]byte(read(host.File("ca.crt")))))[0]
+	leaf := rig.Must(pki.ParseCertificates([]byte(read(host.File("agent.crt")))))[0]
 	if pin, err := pki.CertificateFingerprint(ca).String(), leaf.CheckSignatureFrom(ca); pin != want.CA || err != nil {
 		t.Fatalf("ca.crt starts with %s, want %s; agent.crt under it: %v", pin, want.CA, err)
 	}
@@ -58,8 +58,8 @@ func awaitMoved(t *testing.T, host *programs.Scout, want pins) {
 func watchFiles(t *testing.T, host *programs.Scout) (unchanged func()) {
 	list := func() map[string]string {
 		files := map[string]string{}
-		for _, entry := range must(os.ReadDir(host.Dir)) {
-			if info := must(entry.Info()); info.Mode().IsRegular() && info.Size() > 0 { // not the socket or the lock
+		for _, entry := range rig.Must(os.ReadDir(host.Dir)) {
+			if info := rig.Must(entry.Info()); info.Mode().IsRegular() && info.Size() > 0 { // not the socket or the lock
 				files[entry.Name()] = info.ModTime().String() + read(host.File(entry.Name()))
 			}
 		}

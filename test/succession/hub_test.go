@@ -64,21 +64,10 @@ func ping(hub *programs.Hub, agent string) {
 	hub.Do("agent", "command", agent, "ping", "--timeout", rig.Patience.String()).OK()
 }
 
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func read(path string) string { return string(must(os.ReadFile(path))) }
+func read(path string) string { return string(rig.Must(os.ReadFile(path))) }
 
 func tempFile(t *testing.T, content string) string {
 	path := filepath.Join(t.TempDir(), "file")
-	check(os.WriteFile(path, []byte(content), 0o600))
+	rig.Check(os.WriteFile(path, []byte(content), 0o600))
 	return path
 }

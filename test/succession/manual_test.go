@@ -136,7 +136,7 @@ func TestThePolicyPageIsTrue(t *testing.T) {
 	rules := filepath.Join(shell.Dir, "rules.json")
 	awaitVersion := func(applied programs.Result, hosts ...*programs.Scout) (version int64) {
 		t.Helper()
-		must(fmt.Sscanf(applied.OK().Stdout, "The policy is now at version %d.", &version))
+		rig.Must(fmt.Sscanf(applied.OK().Stdout, "The policy is now at version %d.", &version))
 		for _, host := range hosts {
 			rig.Eventually(t, "a host to take the policy", func() bool { return host.Status().PolicyVersion == version })
 		}
@@ -176,8 +176,8 @@ func TestThePolicyPageIsTrue(t *testing.T) {
 func wantSameJSON(t *testing.T, got, want string) {
 	t.Helper()
 	var a, b any
-	check(json.NewDecoder(strings.NewReader(got)).Decode(&a))
-	check(json.NewDecoder(strings.NewReader(want)).Decode(&b))
+	rig.Check(json.NewDecoder(strings.NewReader(got)).Decode(&a))
+	rig.Check(json.NewDecoder(strings.NewReader(want)).Decode(&b))
 	if !reflect.DeepEqual(a, b) {
 		t.Errorf("got %v, want %v", a, b)
 	}

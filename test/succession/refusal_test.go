@@ -40,13 +40,13 @@ func newScene(t *testing.T) scene {
 
 // publish edits the Hub's successions, and waits until it serves them.
 func (s scene) publish(edit func(listed []policy.Succession) []policy.Succession) {
-	store := must(sqlstore.Open(s.t.Context(), filepath.Join(s.hub.Dir, "hub.db")))
+	store := rig.Must(sqlstore.Open(s.t.Context(), filepath.Join(s.hub.Dir, "hub.db")))
 	defer store.Close()
 	type fields map[string]json.RawMessage
-	doc := must(state.Open(s.t.Context(), store, "authority", func() fields { return nil }))
-	check(doc.Update(s.t.Context(), func(record *fields) (_ []audit.Event, err error) {
+	doc := rig.Must(state.Open(s.t.Context(), store, "authority", func() fields { return nil }))
+	rig.Check(doc.Update(s.t.Context(), func(record *fields) (_ []audit.Event, err error) {
 		var listed []policy.Succession
-		check(json.Unmarshal((*record)["successions"], &listed))
+		rig.Check(json.Unmarshal((*record)["successions"], &listed))
 		(*record)["successions"], err = json.Marshal(edit(listed))
 		return nil, err
 	}))
@@ -58,7 +58,7 @@ func (s scene) add(succession policy.Succession) {
 }
 
 func (s scene) keyOf(h holder) crypto.Signer {
-	return must(pki.ParsePrivateKey([]byte(read(filepath.Join(s.hub.Dir, h.KeyFile)))))
+	return rig.Must(pki.ParsePrivateKey([]byte(read(filepath.Join(s.hub.Dir, h.KeyFile)))))
 }
 
 // runAWhile runs the host through several whole visits to the Hub, and returns its status by then.
@@ -78,11 +78,11 @@ func (s scene) wantRefused(invitation programs.Invitation, why string) {
 	s.t.Helper()
 	defer watchFiles(s.t, s.host)()
 	s.host.Do("rotate").Fails(fault.Trust, why)
-	if warnings := must(json.Marshal(s.runAWhile().Warnings)); !strings.Contains(string(warnings), why) {
+	if warnings := rig.Must(json.Marshal(s.runAWhile().Warnings)); !strings.Contains(string(warnings), why) {
 		s.t.Errorf("the running host warns of %s, and not that %q", warnings, why)
 	}
 	fresh := programs.NewScout(s.t)
-	check(os.Mkdir(fresh.Dir, 0o700))
+	rig.Check(os.Mkdir(fresh.Dir, 0o700))
 	defer watchFiles(s.t, fresh)()
 	fresh.Enroll(invitation).Fails(fault.Trust, why)
 }
@@ -100,7 +100,7 @@ func (s scene) wantIgnored() {
 }
 
 func succeedCA(old, next holder, signer crypto.Signer) policy.Succession {
-	return must(policy.SucceedCA(must(pki.ParseFingerprint(old.Fingerprint)), must(pki.ParseFingerprint(next.Fingerprint)), signer))
+	return rig.Must(policy.SucceedCA(rig.Must(pki.ParseFingerprint(old.Fingerprint)), rig.Must(pki.ParseFingerprint(next.Fingerprint)), signer))
 }
 
 func TestAnotherDeploymentAtTheHubsAddressIsRefused(t *testing.T) {
@@ -130,7 +130,7 @@ func TestOnlyThePinnedSignerMovesAHost(t *testing.T) {
 
 	for _, signer := range []crypto.Signer{stranger, replaced, s.keyOf(current)} {
 		s.add(succeedCA(current, prepared, signer))
-		s.add(must(policy.SucceedSigner(forge.Key(t).Public(), signer)))
+		s.add(rig.Must(policy.SucceedSigner(forge.Key(t).Public(), signer)))
 	}
 	s.wantIgnored()
 
@@ -158,6 +158,6 @@ func TestASuccessionBackToAFormerSignerIsRefused(t *testing.T) {
 	switchTo(s.hub, "signer")
 	s.host.Do("rotate").OK()
 	signers := authorityOf(s.hub).Signers
-	s.add(must(policy.SucceedSigner(s.keyOf(signers[0]).Public(), s.keyOf(signers[1]))))
+	s.add(rig.Must(policy.SucceedSigner(s.keyOf(signers[0]).Public(), s.keyOf(signers[1]))))
 	s.wantRefused(s.hub.Invite(), "leads back to the replaced signer "+signers[0].Fingerprint)
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 )
 
@@ -21,7 +22,7 @@ func TestTheBackupThatASwitchWaitsForTakesBackHostsThatMoved(t *testing.T) {
 	awaitMoved(t, moved, next)
 
 	hub.Stop().OK()
-	check(os.RemoveAll(hub.Dir))
+	rig.Check(os.RemoveAll(hub.Dir))
 	hub.Do("restore", backup).OK()
 	if restored := authorityOf(hub.Serve()).pins; restored != (pins{first.CA, first.Signer}) {
 		t.Fatalf("the restored pins are %v", restored)
@@ -46,7 +47,7 @@ func TestARecoveredHostKeepsItsConfigAfterItsFirstCAWasRetired(t *testing.T) {
 	host.Do("rotate").OK()
 	hub.Do("ca", "retire").OK()
 
-	check(os.Remove(host.File("agent.key")))
+	rig.Check(os.Remove(host.File("agent.key")))
 	host.Enroll(hub.Invite("--recover", "host"), "--replace").OK()
 	awaitMoved(t, host.Run(), next)
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 	"cyphers.example/scout/test/rig/softhsm"
 )
@@ -103,13 +104,13 @@ func TestEveryKindOfCAAndSignerTakesOver(t *testing.T) {
 				if !strings.HasPrefix(read(filepath.Join(hub.Dir, line[1].KeyFile)), c.keyFilesStart) {
 					t.Errorf("%s does not start with %s", line[1].KeyFile, c.keyFilesStart)
 				}
-				check(os.Remove(filepath.Join(hub.Dir, line[0].KeyFile)))
+				rig.Check(os.Remove(filepath.Join(hub.Dir, line[0].KeyFile)))
 			}
 
 			// The new keys alone carry the fleet, through a restore too.
 			backup := backUp(hub)
 			hub.Stop().OK()
-			check(os.RemoveAll(hub.Dir))
+			rig.Check(os.RemoveAll(hub.Dir))
 			hub.Do("restore", backup).OK()
 			hub.Serve()
 			running.Do("rotate").OK()

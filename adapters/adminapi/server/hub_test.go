@@ -27,6 +27,7 @@ import (
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 )
 
@@ -39,13 +40,6 @@ const (
 
 var roles = []account.Role{account.Admin, account.Enroller, account.Viewer}
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // testHub is the real services on a real store.
 type testHub struct {
 	Services
@@ -56,30 +50,30 @@ type testHub struct {
 }
 
 func newTestHub(t *testing.T) *testHub {
-	ctx, dir, keys := t.Context(), must(hubdir.Open(t.TempDir())), keystore.New()
-	store, ring := must(sqlstore.Open(ctx, dir.Database())), must(dir.Ring())
+	ctx, dir, keys := t.Context(), rig.Must(hubdir.Open(t.TempDir())), keystore.New()
+	store, ring := rig.Must(sqlstore.Open(ctx, dir.Database())), rig.Must(dir.Ring())
 	t.Cleanup(func() { _ = store.Close() })
 	h := &testHub{t: t, store: store, refusals: state.NewRefusals(store)}
 
-	founding := must(ca.Generate(ctx, keys, ring, ca.Plan{Hosts: []string{"127.0.0.1"}, CAStore: "file", SignerStore: "file"}, time.Now()))
-	must(ca.Found(ctx, store, founding, time.Now()))
-	h.authority = must(ca.Open(ctx, ca.Config{
+	founding := rig.Must(ca.Generate(ctx, keys, ring, ca.Plan{Hosts: []string{"127.0.0.1"}, CAStore: "file", SignerStore: "file"}, time.Now()))
+	rig.Must(ca.Found(ctx, store, founding, time.Now()))
+	h.authority = rig.Must(ca.Open(ctx, ca.Config{
 		Store: store, Keys: keys, Ring: ring, Node: ports.Node{ID: "test"}, Now: time.Now,
 		PKIURL: func(host string) string { return "http://" + host },
 	}))
-	h.Upkeep = must(upkeep.Open(ctx, upkeep.Config{Store: store, Now: time.Now}))
-	h.Auth = must(auth.Open(ctx, auth.Config{Store: store, Refusals: h.refusals, Now: time.Now, Builtin: true}))
+	h.Upkeep = rig.Must(upkeep.Open(ctx, upkeep.Config{Store: store, Now: time.Now}))
+	h.Auth = rig.Must(auth.Open(ctx, auth.Config{Store: store, Refusals: h.refusals, Now: time.Now, Builtin: true}))
 	h.Enrollment = &enrollment.Service{Store: store, Authority: h.authority, Settings: h.Upkeep.Settings, Refusals: h.refusals, Now: time.Now}
 	h.Fleet = fleet.New(fleet.Config{Store: store, Authority: h.authority, Settings: h.Upkeep.Settings, Now: time.Now})
 	for _, role := range roles {
-		must(h.Auth.AddUser(ctx, audit.Origin{Actor: audit.Hub}, auth.NewUser{Name: string(role), Role: string(role), Hash: cheapHash}))
+		rig.Must(h.Auth.AddUser(ctx, audit.Origin{Actor: audit.Hub}, auth.NewUser{Name: string(role), Role: string(role), Hash: cheapHash}))
 	}
 	return h
 }
 
 // listen runs serve on a port of its own until the test ends.
 func (h *testHub) listen(serve func(context.Context, net.Listener) error) string {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := rig.Must(net.Listen("tcp", "127.0.0.1:0"))
 	var serving sync.WaitGroup
 	serving.Go(func() {
 		if err := serve(h.t.Context(), listener); err != nil {
@@ -97,7 +91,7 @@ func (h *testHub) serve() string {
 }
 
 func (h *testHub) client(addr, user, password string) *client.Client {
-	c := must(client.New(client.Config{URL: addr, Pin: h.authority.Pins().CA, User: user, Password: password}))
+	c := rig.Must(client.New(client.Config{URL: addr, Pin: h.authority.Pins().CA, User: user, Password: password}))
 	h.t.Cleanup(c.Close)
 	return c
 }
@@ -120,7 +114,7 @@ func (h *testHub) answer(method, target, user, password, body string, edits ...f
 
 func (h *testHub) enroll(name string) identity.AgentID {
 	ctx := h.t.Context()
-	invitation := must(h.Enrollment.Invite(ctx, audit.Origin{Actor: audit.Hub}, enrollment.TokenOrder{}))
-	request := message.EnrollRequest{CSR: string(must(pki.NewRequest(name, forge.Key(h.t)))), Token: invitation.Token}
-	return must(h.Enrollment.Enroll(ctx, enrollment.Peer{Addr: netip.IPv6Loopback()}, request)).AgentID
+	invitation := rig.Must(h.Enrollment.Invite(ctx, audit.Origin{Actor: audit.Hub}, enrollment.TokenOrder{}))
+	request := message.EnrollRequest{CSR: string(rig.Must(pki.NewRequest(name, forge.Key(h.t)))), Token: invitation.Token}
+	return rig.Must(h.Enrollment.Enroll(ctx, enrollment.Peer{Addr: netip.IPv6Loopback()}, request)).AgentID
 }

@@ -18,13 +18,14 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/test/rig"
 )
 
 func TestAnEnrollerHasNothingToDoWithRecoveryTokens(t *testing.T) {
 	hub, ctx := newTestHub(t), t.Context()
 	addr, agent := hub.serve(), hub.enroll("web-01")
 	admin, enroller := hub.client(addr, "admin", password), hub.client(addr, "enroller", password)
-	recovery := must(client.Call(ctx, admin, wire.RecoveryToken, wire.RecoveryOrder{Agent: "web-01"}))
+	recovery := rig.Must(client.Call(ctx, admin, wire.RecoveryToken, wire.RecoveryOrder{Agent: "web-01"}))
 	if recovery.Recovers != agent {
 		t.Fatalf("it recovers %q", recovery.Recovers)
 	}
@@ -33,21 +34,21 @@ func TestAnEnrollerHasNothingToDoWithRecoveryTokens(t *testing.T) {
 			t.Errorf("an order with %s: %d %s", field, reply.Code, reply.Body)
 		}
 	}
-	own := must(client.Call(ctx, enroller, wire.CreateToken, enrollment.TokenOrder{}))
-	if seen := fmt.Sprint(must(client.Collect(ctx, enroller, wire.ListTokens, wire.None{}))); strings.Contains(seen, string(recovery.ID)) || !strings.Contains(seen, string(own.ID)) {
+	own := rig.Must(client.Call(ctx, enroller, wire.CreateToken, enrollment.TokenOrder{}))
+	if seen := fmt.Sprint(rig.Must(client.Collect(ctx, enroller, wire.ListTokens, wire.None{}))); strings.Contains(seen, string(recovery.ID)) || !strings.Contains(seen, string(own.ID)) {
 		t.Errorf("it sees %s", seen)
 	}
 	if _, err := client.Call(ctx, enroller, wire.RevokeToken, wire.TokenID{ID: recovery.ID}); fault.CodeOf(err) != fault.NotFound {
 		t.Errorf("it revokes a recovery token: %v", err)
 	}
 	revoked := func(invitation enrollment.Invitation) bool {
-		return must(hub.store.Token(ctx, invitation.Token.Digest())).Revoked
+		return rig.Must(hub.store.Token(ctx, invitation.Token.Digest())).Revoked
 	}
-	must(client.Call(ctx, enroller, wire.RevokeToken, wire.TokenID{ID: own.ID}))
+	rig.Must(client.Call(ctx, enroller, wire.RevokeToken, wire.TokenID{ID: own.ID}))
 	if revoked(recovery) || !revoked(own) {
 		t.Error("the wrong token is revoked")
 	}
-	if must(client.Call(ctx, admin, wire.RevokeToken, wire.TokenID{ID: recovery.ID})); !revoked(recovery) {
+	if rig.Must(client.Call(ctx, admin, wire.RevokeToken, wire.TokenID{ID: recovery.ID})); !revoked(recovery) {
 		t.Error("an admin cannot revoke a recovery token")
 	}
 }
@@ -55,8 +56,8 @@ func TestAnEnrollerHasNothingToDoWithRecoveryTokens(t *testing.T) {
 func TestASettingAppliesToTheNextToken(t *testing.T) {
 	hub := newTestHub(t)
 	admin := hub.client(hub.serve(), "admin", password)
-	must(client.Call(t.Context(), admin, wire.SetSettings, upkeep.Values{"token_ttl": span.Span(time.Minute)}))
-	token := must(client.Call(t.Context(), admin, wire.CreateToken, enrollment.TokenOrder{}))
+	rig.Must(client.Call(t.Context(), admin, wire.SetSettings, upkeep.Values{"token_ttl": span.Span(time.Minute)}))
+	token := rig.Must(client.Call(t.Context(), admin, wire.CreateToken, enrollment.TokenOrder{}))
 	if life := token.ExpiresAt.Sub(token.CreatedAt); life != time.Minute {
 		t.Errorf("it lives %s", life)
 	}
@@ -69,14 +70,14 @@ func TestTheAuditLogFindsAnAgentByNameAndAfterPruning(t *testing.T) {
 	hub.enroll("other")
 	about := func(given string) {
 		t.Helper()
-		events := must(client.Collect(ctx, viewer, wire.ListEvents, wire.EventFilter{Agent: given}))
+		events := rig.Must(client.Collect(ctx, viewer, wire.ListEvents, wire.EventFilter{Agent: given}))
 		if len(events) == 0 || slices.ContainsFunc(events, func(e audit.Event) bool { return e.Agent != agent }) {
 			t.Errorf("about %s: %+v", given, events)
 		}
 	}
 	about("東京 01/../x")
 	pruning := audit.Origin{Actor: "admin"}.Did("agent.prune", time.Now(), "unseen")
-	if len(must(hub.store.Prune(ctx, []identity.AgentID{agent}, time.Now().Add(time.Hour), pruning))) != 1 {
+	if len(rig.Must(hub.store.Prune(ctx, []identity.AgentID{agent}, time.Now().Add(time.Hour), pruning))) != 1 {
 		t.Fatal("not pruned")
 	}
 	about(string(agent))
@@ -103,7 +104,7 @@ func TestNoReplyOrLogHoldsAPasswordAHashOrAnOldToken(t *testing.T) {
 	defer slog.SetDefault(slog.Default())
 	slog.SetDefault(slog.New(slog.NewTextHandler(&said, &slog.HandlerOptions{Level: slog.LevelDebug})))
 	hub := newTestHub(t)
-	token := must(hub.Enrollment.Invite(t.Context(), audit.Origin{Actor: audit.Hub}, enrollment.TokenOrder{})).Token
+	token := rig.Must(hub.Enrollment.Invite(t.Context(), audit.Origin{Actor: audit.Hub}, enrollment.TokenOrder{})).Token
 
 	for _, post := range []struct {
 		path, body string

@@ -15,6 +15,7 @@ import (
 	"cyphers.example/scout/adapters/internal/listen"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/test/rig"
 )
 
 // script says how many items a test route sends, and what it does then.
@@ -63,7 +64,7 @@ func scripted(t *testing.T) (*testHub, *client.Client) {
 		}
 		return in.end(ctx)
 	})
-	config := &tls.Config{Certificates: []tls.Certificate{*must(hub.authority.Certificate(hub.authority.Pins().CA))}}
+	config := &tls.Config{Certificates: []tls.Certificate{*rig.Must(hub.authority.Certificate(hub.authority.Pins().CA))}}
 	addr := hub.listen(func(ctx context.Context, l net.Listener) error {
 		return listen.Server{Handler: routes}.ServeTLS(ctx, l, config)
 	})
@@ -101,7 +102,7 @@ func TestItemsArriveAsTheyComeUntilTheUserIsRemoved(t *testing.T) {
 	if _, err, _ := next(); err != nil {
 		t.Fatal(err)
 	}
-	must(hub.Auth.RemoveUser(t.Context(), audit.Origin{Actor: audit.Hub}, "admin"))
+	rig.Must(hub.Auth.RemoveUser(t.Context(), audit.Origin{Actor: audit.Hub}, "admin"))
 	if _, err, _ := next(); fault.KindOf(err) != fault.Unreachable {
 		t.Errorf("the stream ended with %v", err)
 	}

@@ -64,7 +64,7 @@ func TestEveryRouteAdmitsOnlyItsRoles(t *testing.T) {
 }
 
 func TestTheManualListsEveryRouteWithItsRoles(t *testing.T) {
-	manual := string(must(os.ReadFile("../../../docs/admin-api.md")))
+	manual := string(rig.Must(os.ReadFile("../../../docs/admin-api.md")))
 	listed := map[string]string{}
 	for _, row := range regexp.MustCompile("(?m)^\\| `((?:GET|POST) /[^`]*)` \\| ([^|]*) \\|").FindAllStringSubmatch(manual, -1) {
 		listed[row[1]] = row[2]
@@ -106,7 +106,7 @@ func TestOnlyTheConnectionsOwnAddressCounts(t *testing.T) {
 		}
 	}
 	hub.answer("POST", "/v1/tokens", "admin", password, "{}", claim(afar, "127.0.0.1"))
-	events := must(client.Collect(t.Context(), hub.client(hub.serve(), "scout", "scout"), wire.ListEvents, wire.EventFilter{Action: "token.create"}))
+	events := rig.Must(client.Collect(t.Context(), hub.client(hub.serve(), "scout", "scout"), wire.ListEvents, wire.EventFilter{Action: "token.create"}))
 	if len(events) != 1 || events[0].Addr.String() != "192.0.2.7" || events[0].Actor != "admin" {
 		t.Errorf("audited %+v", events)
 	}
@@ -136,7 +136,7 @@ func TestARoleThatOverstepsIsAudited(t *testing.T) {
 	}
 	var events []audit.Event
 	for event, err := range hub.store.Events(t.Context(), audit.Filter{Actor: "viewer"}) {
-		events = append(events, must(event, err))
+		events = append(events, rig.Must(event, err))
 	}
 	if len(events) != 1 || !strings.Contains(events[0].Detail, "POST /v1/users") {
 		t.Errorf("audited %+v", events)
@@ -152,7 +152,7 @@ func TestTheHubAnswersUnderThePinThatTheClientNames(t *testing.T) {
 			return hub.authority.Certificate(pin)
 		})
 	})
-	login := must(client.Call(t.Context(), hub.client(addr, "enroller", password), wire.WhoAmI, wire.None{}))
+	login := rig.Must(client.Call(t.Context(), hub.client(addr, "enroller", password), wire.WhoAmI, wire.None{}))
 	if login.Role != account.Enroller || named.Load() != hub.authority.Pins().CA {
 		t.Errorf("%+v under %v", login, named.Load())
 	}

@@ -41,7 +41,7 @@ func newFixture(t testing.TB, handler http.Handler) *fixture {
 }
 
 func (f *fixture) start() *fixture {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
+	listener := rig.Must(net.Listen("tcp", "127.0.0.1:0"))
 	f.addr = listener.Addr().String()
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
@@ -83,10 +83,10 @@ func (f *fixture) wantServed() {
 
 // connect opens a connection and sends text on it.
 func (f *fixture) connect(text string) net.Conn {
-	conn := must(net.Dial("tcp", f.addr))
+	conn := rig.Must(net.Dial("tcp", f.addr))
 	f.t.Cleanup(func() { conn.Close() })
 	_ = conn.SetDeadline(time.Now().Add(rig.Patience))
-	must(io.WriteString(conn, text))
+	rig.Must(io.WriteString(conn, text))
 	return conn
 }
 
@@ -94,7 +94,7 @@ func (f *fixture) connectTLS(text string) *tls.Conn {
 	config := f.client.Clone()
 	config.ServerName = "hub.test"
 	conn := tls.Client(f.connect(""), config)
-	must(io.WriteString(conn, text))
+	rig.Must(io.WriteString(conn, text))
 	return conn
 }
 
@@ -103,13 +103,6 @@ func wantHungUp(t *testing.T, conn net.Conn) {
 	if _, err := io.ReadAll(conn); errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatal("the server kept the connection open")
 	}
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 func TestSpeaksHTTP11AndShowsTheHandshakeWhateverALPNSays(t *testing.T) {
@@ -152,7 +145,7 @@ func TestPlainPortServesHTTPAndTellsTLSClientsAtOnce(t *testing.T) {
 	f := newFixture(t, echo)
 	f.server = nil
 	f.start()
-	reply := must(io.ReadAll(f.connect("POST / HTTP/1.0\r\nContent-Length: 5\r\n\r\nhello")))
+	reply := rig.Must(io.ReadAll(f.connect("POST / HTTP/1.0\r\nContent-Length: 5\r\n\r\nhello")))
 	if !strings.HasSuffix(string(reply), "\r\n\r\nhello") {
 		t.Errorf("got %q", reply)
 	}
@@ -260,7 +253,7 @@ func BenchmarkNewConnection(b *testing.B) {
 	})
 	b.Run("bare", func(b *testing.B) {
 		f := newFixture(b, echo)
-		listener := must(tls.Listen("tcp", "127.0.0.1:0", f.server))
+		listener := rig.Must(tls.Listen("tcp", "127.0.0.1:0", f.server))
 		f.addr = listener.Addr().String()
 		bare := &http.Server{Handler: echo}
 		defer bare.Close()

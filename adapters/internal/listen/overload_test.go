@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/test/rig"
 )
 
 const (
@@ -27,7 +28,7 @@ func clientHello() string {
 	config := &tls.Config{ServerName: "hub.test", CurvePreferences: []tls.CurveID{tls.X25519}}
 	go func() { _ = tls.Client(near, config).Handshake() }()
 	hello := make([]byte, 16<<10)
-	return string(hello[:must(far.Read(hello))])
+	return string(hello[:rig.Must(far.Read(hello))])
 }
 
 func memoryInUse() int64 {
@@ -49,7 +50,7 @@ func TestTwoThousandStalledConnectionsKeepNobodyOut(t *testing.T) {
 			f.connect(hello[:40])
 			f.connect("GET / HT")
 		}
-		must(f.connect(hello).Read(make([]byte, 1)))
+		rig.Must(f.connect(hello).Read(make([]byte, 1)))
 		f.connectTLS(halfARequest)
 	}
 	f.wantServed()
@@ -125,7 +126,7 @@ func TestExcessRequestsAreToldWhenToReturn(t *testing.T) {
 				t.Errorf("got %v, retry after %s", err, fault.RetryAfterOf(err))
 			}
 			release()
-			must(running.Read(make([]byte, 1)))
+			rig.Must(running.Read(make([]byte, 1)))
 			f.wantServed()
 		})
 	}
@@ -181,6 +182,6 @@ func TestNoTurnIsLostToAClientOrAHandlerThatGoesWrong(t *testing.T) {
 	wantHungUp(t, f.start().connect(clientHello()))
 	wantHungUp(t, f.connect(clientHello()+"not a TLS record"))
 	wantHungUp(t, f.connectTLS("GET /panic HTTP/1.1\r\nHost: h\r\n\r\n"))
-	must(io.ReadFull(f.connectTLS("GET /endless HTTP/1.1\r\nHost: h\r\n\r\n"), make([]byte, 1)))
+	rig.Must(io.ReadFull(f.connectTLS("GET /endless HTTP/1.1\r\nHost: h\r\n\r\n"), make([]byte, 1)))
 	f.wantServed()
 }

@@ -34,7 +34,7 @@ func TestARemovedTokenIsNamedAndUsedAgainWhenItReturns(t *testing.T) {
 		token.Remove()
 		refused(t, operation(), "not present", fault.DeviceAway)
 		token.Return()
-		must(t, sign(key))
+		rig.OK(t, sign(key))
 	}
 }
 
@@ -42,8 +42,8 @@ func TestLostSessionsCostOneLoginAndNoSignature(t *testing.T) {
 	faulty := softhsm.InProcess(t).Faulty()
 	key := create(t, faulty.Store)
 	faulty.Inject(softhsm.LoseSessions)
-	must(t, sign(key))
-	must(t, sign(key))
+	rig.OK(t, sign(key))
+	rig.OK(t, sign(key))
 	if logins := faulty.Logins(); logins != 2 {
 		t.Errorf("%d logins, want 2", logins)
 	}
@@ -60,16 +60,16 @@ func TestARejectedPINIsNotTriedAgainUntilItsFileIsSaved(t *testing.T) {
 		t.Errorf("the wrong PIN was sent %d times", logins)
 	}
 	token.Tool("--change-pin", "--new-pin", softhsm.PIN+"x")
-	must(t, os.Chtimes(token.PINFile, time.Time{}, time.Now().Add(time.Second)))
-	must(t, tryCreate(t, faulty.Store))
+	rig.OK(t, os.Chtimes(token.PINFile, time.Time{}, time.Now().Add(time.Second)))
+	rig.OK(t, tryCreate(t, faulty.Store))
 }
 
 func TestAWrongPINDoesNotRideOnAnotherLogin(t *testing.T) {
 	token := softhsm.InProcess(t)
 	key := create(t, token.Store())
-	must(t, os.WriteFile(token.PINFile+"2", []byte("wrong"), 0o600))
+	rig.OK(t, os.WriteFile(token.PINFile+"2", []byte("wrong"), 0o600))
 	refused(t, tryCreate(t, token.Store()+"2"), "rejected the PIN", fault.PINRejected)
-	must(t, sign(key))
+	rig.OK(t, sign(key))
 }
 
 func TestTheLastTryIsNeverUsed(t *testing.T) {
@@ -82,20 +82,20 @@ func TestTheLastTryIsNeverUsed(t *testing.T) {
 	if logins := faulty.Logins(); logins != 0 {
 		t.Errorf("%d PINs were sent", logins)
 	}
-	must(t, tryCreate(t, faulty.Store))
+	rig.OK(t, tryCreate(t, faulty.Store))
 }
 
 func TestAPINFileWorksAsPeopleSaveIt(t *testing.T) {
 	token := softhsm.InProcess(t)
 	faulty := token.Faulty()
-	must(t, os.Remove(token.PINFile))
+	rig.OK(t, os.Remove(token.PINFile))
 	refused(t, tryCreate(t, faulty.Store), "cannot read the PIN", "")
 	for _, content := range []string{"\n", "# the PIN\n" + softhsm.PIN} {
 		token.WritePIN(content)
 		refused(t, tryCreate(t, faulty.Store), "empty or has several lines", "")
 	}
 	token.WritePIN("\ufeff" + softhsm.PIN + "\r\n")
-	must(t, tryCreate(t, ports.KeyStore(strings.Replace(string(faulty.Store), "pin-source=", "pin-source=file://", 1))))
+	rig.OK(t, tryCreate(t, ports.KeyStore(strings.Replace(string(faulty.Store), "pin-source=", "pin-source=file://", 1))))
 	if logins := faulty.Logins(); logins != 1 {
 		t.Errorf("%d PINs were sent, want only the right one", logins)
 	}
@@ -107,7 +107,7 @@ func TestTwoTokensWithOneLabelNeedASerial(t *testing.T) {
 	err := tryCreate(t, token.Store())
 	refused(t, err, "2 tokens match", "")
 	serial := regexp.MustCompile(`[0-9a-f]{16}`).FindString(err.Error())
-	must(t, tryCreate(t, ports.KeyStore(strings.Replace(string(token.Store()), "?", ";serial="+serial+"?", 1))))
+	rig.OK(t, tryCreate(t, ports.KeyStore(strings.Replace(string(token.Store()), "?", ";serial="+serial+"?", 1))))
 }
 
 func TestAModuleThatCannotBeLoadedIsNamed(t *testing.T) {
@@ -146,5 +146,5 @@ func TestSignaturesAreInsideTheTokenAtTheSameTime(t *testing.T) {
 	for range signers {
 		err = errors.Join(err, <-results)
 	}
-	must(t, err)
+	rig.OK(t, err)
 }

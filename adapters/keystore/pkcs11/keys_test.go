@@ -15,22 +15,16 @@ import (
 	"cyphers.example/scout/adapters/keystore/pkcs11"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/softhsm"
 )
 
 var keys pkcs11.Store
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func create(t *testing.T, store ports.KeyStore) ports.Key {
 	t.Helper()
 	key, err := keys.Create(t.Context(), store, "ours")
-	must(t, err)
+	rig.OK(t, err)
 	return key
 }
 
@@ -57,10 +51,10 @@ func refused(t *testing.T, err error, cause string, code fault.Code) {
 func sweep(t *testing.T, store ports.KeyStore, keep ports.Key) {
 	t.Helper()
 	refs, err := keys.List(t.Context(), store, "ours")
-	must(t, err)
+	rig.OK(t, err)
 	for _, ref := range refs {
 		if string(ref) != string(keep.Ref()) {
-			must(t, keys.Delete(t.Context(), ref))
+			rig.OK(t, keys.Delete(t.Context(), ref))
 		}
 	}
 }
@@ -85,7 +79,7 @@ func TestManyRotationsLeaveOneKeyOfOursAndEveryOther(t *testing.T) {
 	token := softhsm.InProcess(t)
 	token.Generate("EC:secp384r1", "theirs", "01")
 	neighbour, err := keys.Create(t.Context(), token.Store(), "neighbour")
-	must(t, err)
+	rig.OK(t, err)
 	var current ports.Key
 	for i := range 200 {
 		if i%7 == 0 {
@@ -94,7 +88,7 @@ func TestManyRotationsLeaveOneKeyOfOursAndEveryOther(t *testing.T) {
 		current = create(t, token.Store())
 		sweep(t, token.Store(), current)
 	}
-	must(t, errors.Join(sign(current), sign(neighbour)))
+	rig.OK(t, errors.Join(sign(current), sign(neighbour)))
 	if objects := token.Objects(); len(objects) != 6 {
 		t.Errorf("want three pairs, got %+v", objects)
 	}
@@ -114,11 +108,11 @@ func TestHalfAKeyPairIsCleanedUp(t *testing.T) {
 
 func TestCleanUpSparesAKeyMadeUnderAnotherSpellingOfTheToken(t *testing.T) {
 	token := softhsm.InProcess(t)
-	must(t, os.Symlink(token.PINFile, token.PINFile+"2"))
+	rig.OK(t, os.Symlink(token.PINFile, token.PINFile+"2"))
 	create(t, token.Store())
 	moved := create(t, token.Store()+"2")
 	sweep(t, token.Store(), moved)
-	must(t, sign(moved))
+	rig.OK(t, sign(moved))
 	if objects := token.Objects(); len(objects) != 2 {
 		t.Errorf("want one pair, got %+v", objects)
 	}
@@ -128,7 +122,7 @@ func TestAnEditedReferenceKeepsItsID(t *testing.T) {
 	store := softhsm.InProcess(t).Store()
 	id := func(ref string) string {
 		home, err := keys.Locate(ports.KeyRef(ref))
-		must(t, err)
+		rig.OK(t, err)
 		return home.ID
 	}
 	ref, other := string(create(t, store).Ref()), string(create(t, store).Ref())
@@ -145,9 +139,9 @@ func TestASuppliedKeyOpensByLabelOrIDAndIsNeverDeleted(t *testing.T) {
 		"object=our%20ca": x509.RSA, "id=%01": x509.RSA, "object=other;id=%02;type=private": x509.ECDSA,
 	} {
 		key, err := keys.Open(t.Context(), token.Ref(name))
-		must(t, err)
+		rig.OK(t, err)
 		der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, key.Public(), key)
-		must(t, err)
+		rig.OK(t, err)
 		if cert, err := x509.ParseCertificate(der); err != nil || cert.PublicKeyAlgorithm != want {
 			t.Errorf("%s is not the %v key: %v", name, want, err)
 		}
@@ -175,7 +169,7 @@ func TestAKeyReplacedUnderItsURIDoesNotSign(t *testing.T) {
 	token := softhsm.InProcess(t)
 	token.Generate("EC:secp384r1", "ca", "01")
 	key, err := keys.Open(t.Context(), token.Ref("object=ca"))
-	must(t, err)
+	rig.OK(t, err)
 	token.Tool("--delete-object", "--type", "privkey", "--label", "ca")
 	token.Tool("--delete-object", "--type", "pubkey", "--label", "ca")
 	token.Generate("EC:secp384r1", "ca", "01")

@@ -29,11 +29,11 @@ func TestAProcessKilledWhileRotatingLeavesNoKeyBehind(t *testing.T) {
 		victim := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
 		victim.Env = append(os.Environ(), victimStore+"="+string(token.Store()))
 		out, err := victim.StdoutPipe()
-		must(t, err)
-		must(t, victim.Start())
+		rig.OK(t, err)
+		rig.OK(t, victim.Start())
 		line, _ := bufio.NewReader(out).ReadString('\n')
 		time.Sleep(time.Duration(i) * 400 * time.Microsecond) // picks the moment of death
-		must(t, victim.Process.Kill())
+		rig.OK(t, victim.Process.Kill())
 		_ = victim.Wait()
 		if line != "rotated\n" {
 			t.Fatalf("after %d kills a rotation says %q", i, line)

@@ -10,6 +10,7 @@ import (
 
 	"cyphers.example/scout/adapters/keystore"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/softhsm"
 )
 
@@ -18,9 +19,9 @@ func TestRootLoadsNoModuleThatTheDirectorysOwnerCouldHaveWritten(t *testing.T) {
 		t.Skip("only root can make another user's directory")
 	}
 	token, data := softhsm.InProcess(t), t.TempDir()
-	must(t, os.Chown(data, 4711, 4711))
+	rig.OK(t, os.Chown(data, 4711, 4711))
 	library, err := os.ReadFile(softhsm.Module)
-	must(t, err)
+	rig.OK(t, err)
 	for name, loosen := range map[string]func(module string) error{
 		"their file":      func(module string) error { return os.Chown(module, 4711, 4711) },
 		"their folder":    func(module string) error { return os.Chown(filepath.Dir(module), 4711, 4711) },
@@ -29,8 +30,8 @@ func TestRootLoadsNoModuleThatTheDirectorysOwnerCouldHaveWritten(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			module := filepath.Join(t.TempDir(), "copy.so")
-			must(t, os.WriteFile(module, library, 0o755))
-			must(t, loosen(module))
+			rig.OK(t, os.WriteFile(module, library, 0o755))
+			rig.OK(t, loosen(module))
 			store := ports.KeyStore(strings.Replace(string(token.Store()), softhsm.Module, module, 1))
 			_, err := keystore.For(data).List(t.Context(), store, "ours")
 			refused(t, err, "another user can change", "")
@@ -40,5 +41,5 @@ func TestRootLoadsNoModuleThatTheDirectorysOwnerCouldHaveWritten(t *testing.T) {
 		})
 	}
 	_, err = keystore.For(data).Create(t.Context(), token.Store(), "ours")
-	must(t, err)
+	rig.OK(t, err)
 }

@@ -21,6 +21,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/swtpm"
 )
 
@@ -33,7 +34,7 @@ func verifier(roots *x509.CertPool) attest.Verifier {
 func evidence(t *testing.T, key ports.Key) attest.Evidence {
 	t.Helper()
 	e, err := key.(ports.Attester).Evidence(t.Context())
-	must(t, err)
+	rig.OK(t, err)
 	return e
 }
 
@@ -63,10 +64,10 @@ func TestEverySortOfEndorsementKeyAttests(t *testing.T) {
 	attests := func(sort string, roots *x509.CertPool) {
 		t.Helper()
 		proven, err := prove(t, verifier(roots), evidence(t, key), key)
-		must(t, err)
+		rig.OK(t, err)
 		chip.Tool("tpm2_createek", "-G", sort, "-c", "ek.ctx", "-f", "der", "-u", "ek.der")
 		info, err := tpm.Inspect(t.Context(), chip.Store())
-		must(t, err)
+		rig.OK(t, err)
 		if want := attest.ChipOf(readPublic(t, chip)); proven != want || info.EKHash != want {
 			t.Errorf("%s: proved %v, inspected %v, want %v", sort, proven, info.EKHash, want)
 		}
@@ -99,9 +100,9 @@ func TestEverySortOfEndorsementKeyAttests(t *testing.T) {
 func readPublic(t *testing.T, chip *swtpm.TPM) crypto.PublicKey {
 	t.Helper()
 	der, err := os.ReadFile(chip.Path("ek.der"))
-	must(t, err)
+	rig.OK(t, err)
 	public, err := x509.ParsePKIXPublicKey(der)
-	must(t, err)
+	rig.OK(t, err)
 	return public
 }
 
@@ -115,7 +116,7 @@ func TestOnlyAKeyMadeInTheCertifiedChipAttests(t *testing.T) {
 
 	t.Run("under an owner password it still does", func(t *testing.T) {
 		_, err := prove(t, v, honest, key)
-		must(t, err)
+		rig.OK(t, err)
 		info, err := tpm.Inspect(t.Context(), chip.Store())
 		if err != nil || info.Manufacturer != "IBM" || !slices.Equal(info.Modes, []tpm.Mode{tpm.Native, tpm.Sealed}) || len(info.Warnings) != 0 {
 			t.Errorf("got %+v, %v", info, err)
@@ -127,25 +128,25 @@ func TestOnlyAKeyMadeInTheCertifiedChipAttests(t *testing.T) {
 	})
 	t.Run("a sealed key", func(t *testing.T) {
 		sealed, err := keyfile.Decode(create(t, chip.Store("mode=sealed")).Ref())
-		must(t, err)
+		rig.OK(t, err)
 		_, err = prove(t, v, attest.Evidence{EKCertificates: honest.EKCertificates, KeyPublic: sealed.Pubkey.Bytes()}, key)
 		denied(t, err, "sealed")
 	})
 	t.Run("an imported key, even one that claims to be native", func(t *testing.T) {
 		software, err := ecdsa.GenerateKey(elliptic.P384(), rand.Reader)
-		must(t, err)
+		rig.OK(t, err)
 		saved, err := pki.EncodePrivateKey(software)
-		must(t, err)
-		must(t, os.WriteFile(chip.Path("software.pem"), saved, 0o600))
+		rig.OK(t, err)
+		rig.OK(t, os.WriteFile(chip.Path("software.pem"), saved, 0o600))
 		chip.Tool("tpm2_import", "-C", "0x81000001", "-G", "ecc", "-i", "software.pem", "-u", "public", "-r", "private")
 		imported, err := keys.Open(t.Context(), keyFileFromTools(t, chip, 0x81000001))
-		must(t, err)
+		rig.OK(t, err)
 		e := evidence(t, imported)
 		_, err = prove(t, v, e, imported)
 		denied(t, err, "made outside the TPM")
 
 		public, err := tpm2.Unmarshal[tpm2.TPMTPublic](e.KeyPublic)
-		must(t, err)
+		rig.OK(t, err)
 		has := &public.ObjectAttributes
 		has.FixedTPM, has.FixedParent, has.SensitiveDataOrigin = true, true, true
 		e.KeyPublic = tpm2.Marshal(public)

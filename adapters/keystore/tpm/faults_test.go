@@ -31,14 +31,14 @@ func TestAChangedPCRLocksTheKeyUntilItIsBack(t *testing.T) {
 	inBothModes(t, func(t *testing.T, chip *swtpm.TPM, mode string) {
 		ref := create(t, chip.Store(mode, "pcrs=0,7")).Ref()
 		chip.ExtendPCR(8)
-		must(t, open(t, ref))
+		rig.OK(t, open(t, ref))
 		chip.ExtendPCR(7)
 		refused(t, open(t, ref), "PCR 0,7 changed", "earlier firmware")
 		if left := chip.Handles(); left != 0 {
 			t.Errorf("the failure left %d handles", left)
 		}
 		chip.Restart()
-		must(t, open(t, ref))
+		rig.OK(t, open(t, ref))
 	})
 }
 
@@ -62,7 +62,7 @@ func TestAKeyIsNotBoundToPCRsThatTheTPMLacks(t *testing.T) {
 func TestAChipWithoutP384OffersSealing(t *testing.T) {
 	store := swtpm.StartBlank(t).WithoutP384()
 	refused(t, tryCreate(t, store), "cannot make P-384", string(store)+"&mode=sealed")
-	must(t, sign(create(t, store+"&mode=sealed")))
+	rig.OK(t, sign(create(t, store+"&mode=sealed")))
 	if info, err := tpm.Inspect(t.Context(), store); err != nil || !slices.Equal(info.Modes, []tpm.Mode{tpm.Sealed}) {
 		t.Errorf("got %+v, %v", info, err)
 	}
@@ -78,7 +78,7 @@ func TestAnOwnerPasswordNeedsThePersistentParent(t *testing.T) {
 			t.Errorf("got %+v, %v", info, err)
 		}
 		chip.PersistParent()
-		must(t, open(t, earlier))
+		rig.OK(t, open(t, earlier))
 		later := create(t, chip.Store(mode))
 		loadWithTools(t, chip, later)
 		chip.Clear()
@@ -99,8 +99,8 @@ func TestAKeySignsWhilePowerLossesHaveLockedTheTPM(t *testing.T) {
 			chip.Kill()
 			chip.Restart()
 		}
-		must(t, open(t, ref))
-		must(t, sign(create(t, chip.Store(mode))))
+		rig.OK(t, open(t, ref))
+		rig.OK(t, sign(create(t, chip.Store(mode))))
 	})
 }
 
@@ -111,7 +111,7 @@ func TestAnAbsentTPMIsNamedAndUsedAgainWhenItReturns(t *testing.T) {
 	refused(t, sign(key), "cannot reach the TPM at "+chip.Socket, "device=")
 	refused(t, tryCreate(t, chip.Store()), "cannot reach", "device=")
 	chip.Restart()
-	must(t, sign(key))
+	rig.OK(t, sign(key))
 }
 
 // A service manager does not start a program again after a key store's error, unless it has this code.

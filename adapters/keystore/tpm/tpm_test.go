@@ -19,22 +19,16 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/swtpm"
 )
 
 var keys tpm.Store
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func create(t *testing.T, store ports.KeyStore) ports.Key {
 	t.Helper()
 	key, err := keys.Create(t.Context(), store, "a")
-	must(t, err)
+	rig.OK(t, err)
 	return key
 }
 
@@ -72,7 +66,7 @@ func inBothModes(t *testing.T, test func(t *testing.T, chip *swtpm.TPM, mode str
 
 func loadWithTools(t *testing.T, chip *swtpm.TPM, key ports.Key) {
 	t.Helper()
-	must(t, os.WriteFile(chip.Path("agent.key"), key.Ref(), 0o600))
+	rig.OK(t, os.WriteFile(chip.Path("agent.key"), key.Ref(), 0o600))
 	chip.Tool("tpm2_load", "-r", "agent.key", "-c", "key.ctx")
 }
 
@@ -85,7 +79,7 @@ func TestTPM2ToolsLoadTheKeyFile(t *testing.T) {
 		t.Errorf("tpm2_readpublic shows\n%s", shown)
 	}
 	saved, err := os.ReadFile(chip.Path("public.pem"))
-	must(t, err)
+	rig.OK(t, err)
 	if public, err := pki.ParsePublicKey(saved); err != nil || !pki.SameKey(public, key.Public()) {
 		t.Errorf("tpm2-tools loaded another key: %v", err)
 	}
@@ -133,9 +127,9 @@ func TestKeysMadeByTPM2ToolsSignCertificates(t *testing.T) {
 	for _, algorithm := range []string{"rsa2048", "ecc256"} {
 		chip.Tool("tpm2_create", "-C", "0x81000001", "-G", algorithm, "-u", "public", "-r", "private")
 		key, err := keys.Open(t.Context(), keyFileFromTools(t, chip, 0x81000001))
-		must(t, err)
+		rig.OK(t, err)
 		_, err = x509.CreateCertificate(rand.Reader, &x509.Certificate{}, &x509.Certificate{}, key.Public(), key)
-		must(t, err)
+		rig.OK(t, err)
 	}
 }
 
@@ -144,7 +138,7 @@ func keyFileFromTools(t *testing.T, chip *swtpm.TPM, parent tpm2.TPMHandle) port
 	t.Helper()
 	public, publicErr := os.ReadFile(chip.Path("public"))
 	private, privateErr := os.ReadFile(chip.Path("private"))
-	must(t, errors.Join(publicErr, privateErr))
+	rig.OK(t, errors.Join(publicErr, privateErr))
 	key := keyfile.NewTPMKey(keyfile.OIDLoadableKey, tpm2.BytesAs2B[tpm2.TPMTPublic](public[2:]),
 		tpm2.TPM2BPrivate{Buffer: private[2:]}, keyfile.WithParent(parent))
 	return append([]byte("Key-Store: "+chip.Store()+"\n"), key.Bytes()...)

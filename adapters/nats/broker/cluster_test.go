@@ -41,8 +41,8 @@ func TestThreeHubsServeOneFleet(t *testing.T) {
 		t.Errorf("advertised %v", found)
 	}
 
-	replies := must(conn.SubscribeSync(a.Inbox() + ".beat"))
-	check(conn.PublishRequest(a.Heartbeat(), replies.Subject, []byte("{}")))
+	replies := rig.Must(conn.SubscribeSync(a.Inbox() + ".beat"))
+	rig.Check(conn.PublishRequest(a.Heartbeat(), replies.Subject, []byte("{}")))
 	clone := hubs[2].connect(a)
 	for range 3 {
 		speak(conn, a, "A")
@@ -67,19 +67,19 @@ func TestThreeHubsServeOneFleet(t *testing.T) {
 // greeted reports whether a route's other end goes on from the handshake to introduce itself.
 func greeted(conn net.Conn) bool {
 	defer conn.Close()
-	check(conn.SetDeadline(time.Now().Add(rig.Patience)))
+	rig.Check(conn.SetDeadline(time.Now().Add(rig.Patience)))
 	_, _ = io.WriteString(conn, `CONNECT {"user":"vera","pass":"`+password+`","name":"other","cluster":"scout"}`+"\r\nPING\r\n")
 	line, _ := bufio.NewReader(conn).ReadString('\n')
 	return strings.HasPrefix(line, "INFO") || strings.HasPrefix(line, "CONNECT") || strings.HasPrefix(line, "PONG")
 }
 
 func TestOnlyTheSecretJoinsACluster(t *testing.T) {
-	peer := must(net.Listen("tcp", "127.0.0.1:0"))
+	peer := rig.Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer peer.Close()
 	h := newDeployment(t).start(broker.Cluster{Addr: "127.0.0.1:0", Peers: []string{peer.Addr().String()}, Secret: secret})
 	h.viewer("vera")
-	dial := func() net.Conn { return must(net.Dial("tcp", h.broker.ClusterAddr().String())) }
-	member, stranger := must(broker.RouteTLS(secret)).Certificates[0], must(broker.RouteTLS(secret + "x")).Certificates[0]
+	dial := func() net.Conn { return rig.Must(net.Dial("tcp", h.broker.ClusterAddr().String())) }
+	member, stranger := rig.Must(broker.RouteTLS(secret)).Certificates[0], rig.Must(broker.RouteTLS(secret + "x")).Certificates[0]
 	for name, cert := range map[string]tls.Certificate{
 		"another secret":                     stranger,
 		"a Scout's certificate":              h.enroll("a").cert,
@@ -87,7 +87,7 @@ func TestOnlyTheSecretJoinsACluster(t *testing.T) {
 		"the secret":                         member,
 	} {
 		// These ends accept anyone, so it is the Hub that must refuse.
-		calling, called := greeted(tls.Client(dial(), clientTLS(cert))), greeted(tls.Server(must(peer.Accept()), clientTLS(cert)))
+		calling, called := greeted(tls.Client(dial(), clientTLS(cert))), greeted(tls.Server(rig.Must(peer.Accept()), clientTLS(cert)))
 		if want := name == "the secret"; calling != want || called != want {
 			t.Errorf("with %s: let in %t, joined %t", name, calling, called)
 		}

@@ -21,7 +21,7 @@ import (
 func (h *hub) awaitCut(conn *nats.Conn, others ...*nats.Conn) {
 	h.t.Helper()
 	rig.Eventually(h.t, "the cut", conn.IsClosed)
-	check(h.Recheck(h.t.Context()))
+	rig.Check(h.Recheck(h.t.Context()))
 	for i, other := range others {
 		if !alive(other) {
 			h.t.Errorf("bystander %d was cut too", i)
@@ -33,7 +33,7 @@ func TestRevocationOnAnyHubCutsThatAgentAlone(t *testing.T) {
 	h := newHub(t)
 	a, b := h.enroll("a"), h.enroll("b")
 	revoked, bystander, viewer := h.connect(a), h.connect(b), h.viewer("vera")
-	must(h.start(broker.Cluster{}).Revoke(t.Context(), admin, "a"))
+	rig.Must(h.start(broker.Cluster{}).Revoke(t.Context(), admin, "a"))
 	h.awaitCut(revoked, bystander, viewer)
 	if _, err := h.dial(clientTLS(a.cert)); !errors.Is(err, nats.ErrAuthorization) {
 		t.Errorf("coming back: %v", err)
@@ -45,11 +45,11 @@ func TestARevocationDuringAdmissionIsNotMissed(t *testing.T) {
 	a := h.enroll("a")
 	h.connect(a).Close() // now admission only reads
 	h.store.afterFamily.Store(new(func() {
-		check(state.Decide(t.Context(), h.store, a.id, pki.Serial{}, func(family *lineage.Family) error {
+		rig.Check(state.Decide(t.Context(), h.store, a.id, pki.Serial{}, func(family *lineage.Family) error {
 			family.Revoke(admin, h.now())
 			return nil
 		}))
-		check(h.Recheck(t.Context()))
+		rig.Check(h.Recheck(t.Context()))
 	}))
 	if _, err := h.dial(clientTLS(a.cert)); err == nil {
 		t.Error("it got in on a record read before its revocation")
@@ -61,7 +61,7 @@ func TestARetiredCertificateIsCutAfterTheOverlap(t *testing.T) {
 	a := h.enroll("a")
 	old := h.connect(a)
 	next := h.connect(h.rotate(a))
-	if check(h.Recheck(t.Context())); !alive(old) {
+	if rig.Check(h.Recheck(t.Context())); !alive(old) {
 		t.Fatal("cut at once")
 	}
 	h.skip(lineage.Overlap)
@@ -75,7 +75,7 @@ func TestAnExpiredCertificateIsCutAndKeptOut(t *testing.T) {
 	expiring, bystander := h.connect(a), h.connect(h.enroll("b"))
 	h.skip(a.cert.Leaf.NotAfter.Sub(h.now()) + time.Second)
 	h.awaitCut(expiring, bystander)
-	check(h.authority.Refresh(t.Context()))
+	rig.Check(h.authority.Refresh(t.Context()))
 	if _, err := h.dial(clientTLS(a.cert)); !errors.Is(err, nats.ErrAuthorization) {
 		t.Errorf("coming back: %v", err)
 	}
@@ -84,21 +84,21 @@ func TestAnExpiredCertificateIsCutAndKeptOut(t *testing.T) {
 func TestAChangeToAUserCutsThatUserAlone(t *testing.T) {
 	h := newHub(t)
 	removed, changed, kept, scout := h.viewer("rem"), h.viewer("cha"), h.viewer("kep"), h.connect(h.enroll("a"))
-	must(h.users.RemoveUser(t.Context(), admin, "rem"))
+	rig.Must(h.users.RemoveUser(t.Context(), admin, "rem"))
 	h.awaitCut(removed, changed, kept, scout)
-	must(h.users.SetPassword(t.Context(), admin, "cha", password+"!"))
+	rig.Must(h.users.SetPassword(t.Context(), admin, "cha", password+"!"))
 	h.awaitCut(changed, kept, scout)
 }
 
-func served(conn *nats.Conn) tls.ConnectionState { return must(conn.TLSConnectionState()) }
+func served(conn *nats.Conn) tls.ConnectionState { return rig.Must(conn.TLSConnectionState()) }
 
 func TestRevokingTheHubsCertificateMakesScoutsShakeHandsAgain(t *testing.T) {
 	h := newHub(t)
 	a := h.enroll("a")
 	before := h.connect(a)
 	serial := pki.SerialOf(served(before).PeerCertificates[0])
-	check(h.authority.RevokeCertificate(t.Context(), admin, serial))
-	check(h.authority.Refresh(t.Context()))
+	rig.Check(h.authority.RevokeCertificate(t.Context(), admin, serial))
+	rig.Check(h.authority.Refresh(t.Context()))
 	after := h.connect(a)
 	if state := served(after); pki.SerialOf(state.PeerCertificates[0]) == serial || len(state.OCSPResponse) == 0 {
 		t.Error("the new handshake lacks a new certificate with a staple")

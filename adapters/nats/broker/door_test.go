@@ -28,17 +28,17 @@ import (
 
 // greet opens a plain connection and reads the server's greeting.
 func greet(t testing.TB, addr net.Addr) (net.Conn, string) {
-	conn := must(net.Dial("tcp", addr.String()))
+	conn := rig.Must(net.Dial("tcp", addr.String()))
 	t.Cleanup(func() { _ = conn.Close() })
-	check(conn.SetDeadline(time.Now().Add(rig.Patience)))
-	return conn, must(bufio.NewReader(conn).ReadString('\n'))
+	rig.Check(conn.SetDeadline(time.Now().Add(rig.Patience)))
+	return conn, rig.Must(bufio.NewReader(conn).ReadString('\n'))
 }
 
 // say sends raw protocol over TLS, and returns what comes back before the first PONG or the end.
 func (h *hub) say(config *tls.Config, protocol string) string {
 	plain, _ := greet(h.t, h.broker.Addr())
 	conn := tls.Client(plain, config)
-	must(io.WriteString(conn, protocol+"PING\r\n"))
+	rig.Must(io.WriteString(conn, protocol+"PING\r\n"))
 	var heard string
 	for lines := bufio.NewScanner(conn); !strings.HasSuffix(heard, "PONG") && lines.Scan(); {
 		heard += lines.Text()
@@ -53,7 +53,7 @@ func TestAPlainClientIsToldThatTLSIsRequired(t *testing.T) {
 	if !strings.Contains(greeting, `"tls_required":true`) {
 		t.Errorf("greeting: %s", greeting)
 	}
-	must(io.WriteString(conn, login+"PING\r\n"))
+	rig.Must(io.WriteString(conn, login+"PING\r\n"))
 	if rest, _ := io.ReadAll(conn); bytes.Contains(rest, []byte("PONG")) {
 		t.Errorf("served without TLS: %q", rest)
 	}
@@ -67,7 +67,7 @@ func TestOnlyAnEnrolledCertificateOrAPasswordGetsIn(t *testing.T) {
 	for name, config := range map[string]*tls.Config{
 		"nothing":               clientTLS(),
 		"a forged certificate":  clientTLS(tls.Certificate{Certificate: [][]byte{forged.Cert.Raw}, PrivateKey: forged.Key}),
-		"the Hub's certificate": clientTLS(*must(h.authority.Certificate(pki.Fingerprint{}))),
+		"the Hub's certificate": clientTLS(*rig.Must(h.authority.Certificate(pki.Fingerprint{}))),
 	} {
 		if _, err := h.dial(config, nats.Name("hub")); !errors.Is(err, nats.ErrAuthorization) {
 			t.Errorf("with %s: %v", name, err)
@@ -99,7 +99,7 @@ func TestNoSessionIsResumed(t *testing.T) {
 	config := clientTLS(h.enroll("a").cert)
 	config.ClientSessionCache = tls.NewLRUClientSessionCache(1)
 	for range 2 {
-		if must(must(h.dial(config)).TLSConnectionState()).DidResume {
+		if rig.Must(rig.Must(h.dial(config)).TLSConnectionState()).DidResume {
 			t.Error("resumed")
 		}
 	}
@@ -182,7 +182,7 @@ func TestTheLogHasReasonsButNoPasswordAndNoFlood(t *testing.T) {
 }
 
 func TestABadAddressIsRefusedWithItsCause(t *testing.T) {
-	taken := must(net.Listen("tcp", "127.0.0.1:0"))
+	taken := rig.Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer taken.Close()
 	const free = "127.0.0.1:0"
 	for _, c := range []struct {

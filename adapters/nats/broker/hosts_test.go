@@ -36,9 +36,9 @@ func TestAHeartbeatIsAnsweredWithWhatTheScoutMissed(t *testing.T) {
 	if got := beat(conn, a, message.Heartbeat{PolicyVersion: 1}); got != want {
 		t.Errorf("behind: %+v", got)
 	}
-	pushes := must(conn.SubscribeSync(wire.PolicyUpdates))
-	check(conn.FlushTimeout(rig.Patience))
-	if h.PushPolicy(want.Policy); string(must(pushes.NextMsg(rig.Patience)).Data) != string(want.Policy) {
+	pushes := rig.Must(conn.SubscribeSync(wire.PolicyUpdates))
+	rig.Check(conn.FlushTimeout(rig.Patience))
+	if h.PushPolicy(want.Policy); string(rig.Must(pushes.NextMsg(rig.Patience)).Data) != string(want.Policy) {
 		t.Error("another policy was pushed")
 	}
 }
@@ -102,7 +102,7 @@ func TestUnflagSticksOnceTheCloneIsGone(t *testing.T) {
 	if h.awaitJudgement(); !h.flagged(a) {
 		t.Fatal("not flagged")
 	}
-	must(h.Unflag(t.Context(), admin, "a"))
+	rig.Must(h.Unflag(t.Context(), admin, "a"))
 	speak(conn, a, "AAAA")
 	if h.awaitJudgement(); h.flagged(a) {
 		t.Fatal("flagged again")
@@ -145,8 +145,8 @@ func TestAReportThatCouldNotBeStoredIsNotAnswered(t *testing.T) {
 	conn := h.connect(a)
 	first := true
 	h.store.beforeReport.Store(new(func(identity.AgentID) { h.store.away.Store(first); first = false }))
-	acks := must(conn.SubscribeSync(a.Inbox() + ".first"))
-	check(conn.PublishRequest(a.Report("lost"), acks.Subject, []byte("1")))
+	acks := rig.Must(conn.SubscribeSync(a.Inbox() + ".first"))
+	rig.Check(conn.PublishRequest(a.Report("lost"), acks.Subject, []byte("1")))
 	if !ask[message.ReportAck](conn, a.Report("kept"), []byte("2")).Stored || pending(conn, acks) > 0 {
 		t.Error("only the second should be answered")
 	}
@@ -162,9 +162,9 @@ func TestOneScoutsStuckReportsHoldUpNoOther(t *testing.T) {
 		}
 	}))
 	for range 300 {
-		check(stuck.Publish(a.Report("k"), []byte("1")))
+		rig.Check(stuck.Publish(a.Report("k"), []byte("1")))
 	}
-	check(stuck.FlushTimeout(rig.Patience))
+	rig.Check(stuck.FlushTimeout(rig.Patience))
 	if !ask[message.ReportAck](other, b.Report("k"), []byte("1")).Stored {
 		t.Error("not stored")
 	}

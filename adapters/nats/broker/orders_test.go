@@ -66,9 +66,9 @@ func TestNoScoutAnswersForAnother(t *testing.T) {
 	heard := make(chan message.Command, 1)
 	asked, meddler, outcome := h.obey(a, record(heard)), h.connect(b), h.ping(a)
 	command := <-heard
-	check(meddler.Publish(b.Result(command.ID), []byte(`{"output":"forged"}`)))
-	check(meddler.FlushTimeout(rig.Patience))
-	check(asked.Publish(a.Result(command.ID), pong(command)))
+	rig.Check(meddler.Publish(b.Result(command.ID), []byte(`{"output":"forged"}`)))
+	rig.Check(meddler.FlushTimeout(rig.Patience))
+	rig.Check(asked.Publish(a.Result(command.ID), pong(command)))
 	if got := outcome(); string(got.Output) != `"pong"` {
 		t.Errorf("%s", got.Output)
 	}
@@ -81,10 +81,10 @@ func TestAnOrderToManyAccountsForEach(t *testing.T) {
 	}
 	h.enrollIn("web", "off")
 	h.enrollIn("web", "revoked")
-	must(h.Revoke(t.Context(), admin, "revoked"))
+	rig.Must(h.Revoke(t.Context(), admin, "revoked"))
 	h.obey(h.enroll("elsewhere"), pong)
 	got := map[string]fleet.Verdict{}
-	for _, outcome := range must(collect(h.Command(t.Context(), admin, fleet.Order{Name: message.Ping, Segment: "web", Timeout: span.Span(4 * time.Second)}))) {
+	for _, outcome := range rig.Must(collect(h.Command(t.Context(), admin, fleet.Order{Name: message.Ping, Segment: "web", Timeout: span.Span(4 * time.Second)}))) {
 		if got[outcome.Name] = outcome.Verdict; outcome.Of != 5 {
 			t.Errorf("%+v", outcome)
 		}
@@ -155,8 +155,8 @@ func TestPruneSparesTheConnectedAndTheRecent(t *testing.T) {
 		dryRun bool
 		left   string
 	}{{true, "connected gone recent"}, {false, "connected recent"}} {
-		pruned := names(must(collect(h.Prune(t.Context(), admin, fleet.Pruning{Unseen: span.Span(2 * span.Day), DryRun: step.dryRun}))))
-		if left := names(must(collect(h.List(t.Context(), fleet.Filter{})))); pruned != "gone" || left != step.left {
+		pruned := names(rig.Must(collect(h.Prune(t.Context(), admin, fleet.Pruning{Unseen: span.Span(2 * span.Day), DryRun: step.dryRun}))))
+		if left := names(rig.Must(collect(h.List(t.Context(), fleet.Filter{})))); pruned != "gone" || left != step.left {
 			t.Errorf("dry run %t: pruned %q, left %q", step.dryRun, pruned, left)
 		}
 	}
@@ -169,11 +169,11 @@ func TestTheListGoesByStatus(t *testing.T) {
 	h := newHub(t)
 	h.enroll("expired")
 	h.skip(50 * span.Day)
-	check(h.authority.Refresh(t.Context()))
+	rig.Check(h.authority.Refresh(t.Context()))
 	h.enroll("active")
-	must(h.Revoke(t.Context(), admin, string(h.enroll("revoked").id)))
+	rig.Must(h.Revoke(t.Context(), admin, string(h.enroll("revoked").id)))
 	for _, status := range []lineage.Status{lineage.StatusActive, lineage.StatusExpired, lineage.StatusRevoked} {
-		if got := names(must(collect(h.List(t.Context(), fleet.Filter{Status: status})))); got != string(status) {
+		if got := names(rig.Must(collect(h.List(t.Context(), fleet.Filter{Status: status})))); got != string(status) {
 			t.Errorf("%s: %q", status, got)
 		}
 	}

@@ -41,18 +41,6 @@ var (
 	errAway = errors.New("the database is away")
 )
 
-// must is for set-up, whose failure is not what a test is about.
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
 // store is the real one, with faults to switch on.
 type store struct {
 	*sqlstore.Store
@@ -102,12 +90,12 @@ func (d *deployment) now() time.Time             { return time.Now().Add(time.Du
 func (d *deployment) skip(forward time.Duration) { d.ahead.Add(int64(forward)) }
 
 func newDeployment(t testing.TB) *deployment {
-	dir := must(hubdir.Open(t.TempDir()))
-	check(dir.Create())
-	d := &deployment{t: t, store: &store{Store: must(sqlstore.Open(t.Context(), dir.Database()))}, ring: must(dir.Ring())}
+	dir := rig.Must(hubdir.Open(t.TempDir()))
+	rig.Check(dir.Create())
+	d := &deployment{t: t, store: &store{Store: rig.Must(sqlstore.Open(t.Context(), dir.Database()))}, ring: rig.Must(dir.Ring())}
 	t.Cleanup(func() { _ = d.store.Close() })
-	founding := must(ca.Generate(t.Context(), keystore.New(), d.ring, ca.Plan{Hosts: []string{"127.0.0.1"}}, d.now()))
-	must(ca.Found(t.Context(), d.store, founding, d.now()))
+	founding := rig.Must(ca.Generate(t.Context(), keystore.New(), d.ring, ca.Plan{Hosts: []string{"127.0.0.1"}}, d.now()))
+	rig.Must(ca.Found(t.Context(), d.store, founding, d.now()))
 	d.rootKey = founding.RootKey
 	return d
 }
@@ -126,13 +114,13 @@ func newHub(t testing.TB) *hub { return newDeployment(t).start(broker.Cluster{})
 func (d *deployment) start(cluster broker.Cluster) *hub {
 	ctx, refusals := d.t.Context(), state.NewRefusals(d.store)
 	h := &hub{deployment: d}
-	h.authority = must(ca.Open(ctx, ca.Config{
+	h.authority = rig.Must(ca.Open(ctx, ca.Config{
 		Store: d.store, Keys: keystore.New(), Ring: d.ring, Node: ports.Node{ID: "node"}, Now: d.now,
 		PKIURL: func(host string) string { return "http://" + host },
 	}))
-	h.users = must(auth.Open(ctx, auth.Config{Store: d.store, Refusals: refusals, Now: d.now, NodeSecret: []byte(secret)}))
+	h.users = rig.Must(auth.Open(ctx, auth.Config{Store: d.store, Refusals: refusals, Now: d.now, NodeSecret: []byte(secret)}))
 	h.scouts = &enrollment.Service{Store: d.store, Authority: h.authority, Settings: settings.Defaults, Refusals: refusals, Now: d.now}
-	h.broker = must(broker.Listen(broker.Config{Addr: "127.0.0.1:0", Certificate: h.authority.Certificate, Cluster: cluster}))
+	h.broker = rig.Must(broker.Listen(broker.Config{Addr: "127.0.0.1:0", Certificate: h.authority.Certificate, Cluster: cluster}))
 	h.Service = fleet.New(fleet.Config{
 		Store: d.store, Bus: h.broker, Authority: h.authority, Scouts: h.scouts, Users: h.users, Settings: settings.Defaults, Now: d.now,
 	})
@@ -147,7 +135,7 @@ func (d *deployment) start(cluster broker.Cluster) *hub {
 }
 
 func (h *hub) agent(id identity.AgentID) fleet.Dossier {
-	return must(h.Show(h.t.Context(), string(id)))
+	return rig.Must(h.Show(h.t.Context(), string(id)))
 }
 
 // host is an enrolled identity.
@@ -162,7 +150,7 @@ type host struct {
 func (h *hub) enroll(name string) host { return h.enrollIn("", name) }
 
 func (h *hub) enrollIn(segment identity.Segment, name string) host {
-	invitation := must(h.scouts.Invite(h.t.Context(), admin, enrollment.TokenOrder{}))
+	invitation := rig.Must(h.scouts.Invite(h.t.Context(), admin, enrollment.TokenOrder{}))
 	return h.request(enrollment.Peer{}, name, message.EnrollRequest{Token: invitation.Token, Segment: segment})
 }
 
@@ -172,9 +160,9 @@ func (h *hub) rotate(old host) host {
 
 func (h *hub) request(peer enrollment.Peer, name string, request message.EnrollRequest) host {
 	key := forge.Key(h.t)
-	request.CSR = string(must(pki.NewRequest(name, key)))
-	reply := must(h.scouts.Enroll(h.t.Context(), peer, request))
-	leaf := must(pki.ParseCertificates([]byte(reply.Certificate)))[0]
+	request.CSR = string(rig.Must(pki.NewRequest(name, key)))
+	reply := rig.Must(h.scouts.Enroll(h.t.Context(), peer, request))
+	leaf := rig.Must(pki.ParseCertificates([]byte(reply.Certificate)))[0]
 	return host{wire.Subjects(reply.AgentID), reply.AgentID, name, tls.Certificate{Certificate: [][]byte{leaf.Raw}, PrivateKey: key, Leaf: leaf}, reply.ReEnrollmentToken}
 }
 
@@ -193,41 +181,41 @@ func (h *hub) dial(config *tls.Config, options ...nats.Option) (*nats.Conn, erro
 }
 
 func (h *hub) connect(as host) *nats.Conn {
-	return must(h.dial(clientTLS(as.cert), nats.CustomInboxPrefix(as.Inbox())))
+	return rig.Must(h.dial(clientTLS(as.cert), nats.CustomInboxPrefix(as.Inbox())))
 }
 
 // obey connects a host that answers each command with what respond gives, or not at all for nil.
 func (h *hub) obey(as host, respond func(message.Command) []byte) *nats.Conn {
 	conn := h.connect(as)
-	must(conn.Subscribe(as.Command(), func(msg *nats.Msg) {
+	rig.Must(conn.Subscribe(as.Command(), func(msg *nats.Msg) {
 		var command message.Command
-		check(json.Unmarshal(msg.Data, &command))
+		rig.Check(json.Unmarshal(msg.Data, &command))
 		if result := respond(command); result != nil {
 			_ = conn.Publish(as.Result(command.ID), result)
 		}
 	}))
-	check(conn.FlushTimeout(rig.Patience))
+	rig.Check(conn.FlushTimeout(rig.Patience))
 	return conn
 }
 
 func pong(message.Command) []byte { return []byte(`{"output":"pong"}`) }
 
 func ask[T any](conn *nats.Conn, subject string, body []byte) (reply T) {
-	check(json.Unmarshal(must(conn.Request(subject, body, rig.Patience)).Data, &reply))
+	rig.Check(json.Unmarshal(rig.Must(conn.Request(subject, body, rig.Patience)).Data, &reply))
 	return reply
 }
 
 func beat(conn *nats.Conn, as host, heartbeat message.Heartbeat) message.HeartbeatReply {
-	return ask[message.HeartbeatReply](conn, as.Heartbeat(), must(json.Marshal(heartbeat)))
+	return ask[message.HeartbeatReply](conn, as.Heartbeat(), rig.Must(json.Marshal(heartbeat)))
 }
 
 func alive(conn *nats.Conn) bool { return conn.FlushTimeout(rig.Patience) == nil }
 
 // pending counts what a subscription has got, once all that the server has sent is in.
 func pending(conn *nats.Conn, subscription *nats.Subscription) int {
-	check(conn.FlushTimeout(rig.Patience))
+	rig.Check(conn.FlushTimeout(rig.Patience))
 	count, _, err := subscription.Pending()
-	return must(count, err)
+	return rig.Must(count, err)
 }
 
 func collect[T any](all iter.Seq2[T, error]) (items []T, err error) {

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"cyphers.example/scout/test/rig"
 )
 
 // BenchmarkStorm has a crowd connect at once, and then checks its connections. The clients share the CPU.
@@ -33,7 +35,7 @@ func BenchmarkStorm(b *testing.B) {
 		storm.Wait()
 	}
 	start := time.Now()
-	check(h.Recheck(b.Context()))
+	rig.Check(h.Recheck(b.Context()))
 	b.ReportMetric(float64(time.Since(start).Microseconds()), "µs/recheck")
 	b.ReportMetric(float64(shed.Load())/float64(b.N), "shed/op")
 }

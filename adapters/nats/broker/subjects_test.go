@@ -18,25 +18,25 @@ import (
 const password = "correct horse battery"
 
 func (h *hub) viewer(name string) *nats.Conn {
-	must(h.users.AddUser(h.t.Context(), admin, auth.NewUser{Name: name, Password: password}))
-	return must(h.dial(clientTLS(), nats.UserInfo(name, password)))
+	rig.Must(h.users.AddUser(h.t.Context(), admin, auth.NewUser{Name: name, Password: password}))
+	return rig.Must(h.dial(clientTLS(), nats.UserInfo(name, password)))
 }
 
 // refused reports whether the server's latest complaint to a client is about a subject.
 func refused(conn *nats.Conn, subject string) bool {
-	check(conn.FlushTimeout(rig.Patience))
+	rig.Check(conn.FlushTimeout(rig.Patience))
 	return errors.Is(conn.LastError(), nats.ErrPermissionViolation) && strings.Contains(conn.LastError().Error(), fmt.Sprintf("%q", subject))
 }
 
 func checkCannot(t *testing.T, conn *nats.Conn, publish, subscribe []string) {
 	t.Helper()
 	for _, subject := range publish {
-		if check(conn.Publish(subject, []byte("{}"))); !refused(conn, subject) || !strings.Contains(conn.LastError().Error(), "Publish") {
+		if rig.Check(conn.Publish(subject, []byte("{}"))); !refused(conn, subject) || !strings.Contains(conn.LastError().Error(), "Publish") {
 			t.Errorf("it can publish to %s", subject)
 		}
 	}
 	for _, subject := range subscribe {
-		if must(conn.SubscribeSync(subject)); !refused(conn, subject) || !strings.Contains(conn.LastError().Error(), "Subscription") {
+		if rig.Must(conn.SubscribeSync(subject)); !refused(conn, subject) || !strings.Contains(conn.LastError().Error(), "Subscription") {
 			t.Errorf("it can subscribe to %s", subject)
 		}
 	}
@@ -56,10 +56,10 @@ func TestTheHubRepliesOnlyToTheSendersInbox(t *testing.T) {
 	sender, victim := h.connect(a), h.connect(b)
 	var traps []*nats.Subscription
 	for _, subject := range []string{b.Command(), b.Inbox() + ".x", wire.PolicyUpdates} {
-		traps = append(traps, must(victim.SubscribeSync(subject)))
-		check(victim.FlushTimeout(rig.Patience))
-		check(sender.PublishRequest(a.Heartbeat(), subject, []byte("{}")))
-		check(sender.PublishRequest(a.Report("k"), subject, []byte("{}")))
+		traps = append(traps, rig.Must(victim.SubscribeSync(subject)))
+		rig.Check(victim.FlushTimeout(rig.Patience))
+		rig.Check(sender.PublishRequest(a.Heartbeat(), subject, []byte("{}")))
+		rig.Check(sender.PublishRequest(a.Report("k"), subject, []byte("{}")))
 	}
 	// Each sort is handled in order, so any replies to those have gone out by the end of these.
 	beat(sender, a, message.Heartbeat{})
@@ -97,20 +97,20 @@ func TestAPasswordOnlyFollowsHeartbeatsAndReports(t *testing.T) {
 	h := newHub(t)
 	a := h.enroll("a")
 	scout := h.connect(a)
-	node := must(h.dial(clientTLS(), nats.UserInfo(string(account.Node), account.NodePassword([]byte(secret)))))
+	node := rig.Must(h.dial(clientTLS(), nats.UserInfo(string(account.Node), account.NodePassword([]byte(secret)))))
 	for _, conn := range []*nats.Conn{h.viewer("vera"), node} {
 		checkCannot(t, conn,
 			[]string{a.Command(), a.Heartbeat(), a.Report("k"), a.Result("c"), a.Inbox() + ".x", wire.PolicyUpdates},
 			[]string{a.Command(), a.Result("*"), a.Inbox() + ".>", wire.PolicyUpdates, "scout.*.*", "scout.>", ">"})
-		if must(conn.QueueSubscribeSync(wire.AnyAgent.Report("*"), "hubs")); !refused(conn, wire.AnyAgent.Report("*")) {
+		if rig.Must(conn.QueueSubscribeSync(wire.AnyAgent.Report("*"), "hubs")); !refused(conn, wire.AnyAgent.Report("*")) {
 			t.Error("it can take reports away from the Hub")
 		}
-		beats, reports := must(conn.SubscribeSync(wire.AnyAgent.Heartbeat())), must(conn.SubscribeSync(wire.AnyAgent.Report("*")))
-		check(conn.FlushTimeout(rig.Patience))
+		beats, reports := rig.Must(conn.SubscribeSync(wire.AnyAgent.Heartbeat())), rig.Must(conn.SubscribeSync(wire.AnyAgent.Report("*")))
+		rig.Check(conn.FlushTimeout(rig.Patience))
 		beat(scout, a, message.Heartbeat{})
 		ask[message.ReportAck](scout, a.Report("k"), []byte("1"))
-		must(beats.NextMsg(rig.Patience))
-		must(reports.NextMsg(rig.Patience))
+		rig.Must(beats.NextMsg(rig.Patience))
+		rig.Must(reports.NextMsg(rig.Patience))
 	}
 	if _, err := h.dial(clientTLS(), nats.UserInfo("vera", "wrong")); !errors.Is(err, nats.ErrAuthorization) {
 		t.Errorf("a wrong password: %v", err)

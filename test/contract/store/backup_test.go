@@ -13,6 +13,7 @@ import (
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 )
 
 // fill puts something in every table, with NULLs and empty values between others.
@@ -23,7 +24,7 @@ func (s store) fill() store {
 	})
 	s.enroll("pruned")
 	s.enroll("a", func(c *lineage.Change) { c.Agent.CloneSuspected, c.Agent.Name = true, "007" })
-	must(s.Prune(ctx, ids{"pruned"}, hours(1), alice.Did("agent.prune", hours(1), "pruned")))
+	rig.Must(s.Prune(ctx, ids{"pruned"}, hours(1), alice.Did("agent.prune", hours(1), "pruned")))
 	s.token(1, "a")
 	s.token(1<<40, "")
 	s.sight("a", hours(2))
@@ -54,10 +55,10 @@ func (s store) contents() contents {
 	return contents{
 		Members:  all(s.Members(ctx, ports.MemberFilter{})),
 		Families: []lineage.Family{s.family("b", pki.Serial{}), s.family("pruned", pki.Serial{})},
-		History:  must(s.Certificates(ctx, "b", 9)), Tokens: all(s.Tokens(ctx)),
-		Documents: []ports.Document{must(s.Document(ctx, "users")), must(s.Document(ctx, "empty"))},
-		Revoked:   must(s.Revoked(ctx, ourCA, epoch)), Reports: must(s.Reports(ctx, "a")), Events: s.events(audit.Filter{}),
-		Census: must(s.Census(ctx, hours(99), hours(1))), Nodes: must(s.Nodes(ctx)),
+		History:  rig.Must(s.Certificates(ctx, "b", 9)), Tokens: all(s.Tokens(ctx)),
+		Documents: []ports.Document{rig.Must(s.Document(ctx, "users")), rig.Must(s.Document(ctx, "empty"))},
+		Revoked:   rig.Must(s.Revoked(ctx, ourCA, epoch)), Reports: rig.Must(s.Reports(ctx, "a")), Events: s.events(audit.Filter{}),
+		Census: rig.Must(s.Census(ctx, hours(99), hours(1))), Nodes: rig.Must(s.Nodes(ctx)),
 	}
 }
 

@@ -25,6 +25,7 @@ import (
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/postgres"
 )
 
@@ -102,7 +103,7 @@ func hours(n int) time.Time { return epoch.Add(time.Duration(n) * time.Hour) }
 func fingerprint() pki.Fingerprint {
 	var sum [32]byte
 	_, _ = rand.Read(sum[:])
-	return must(pki.ParseFingerprint(fmt.Sprintf("%x", sum)))
+	return rig.Must(pki.ParseFingerprint(fmt.Sprintf("%x", sum)))
 }
 
 func certificate(state lineage.State) lineage.Certificate {
@@ -124,7 +125,7 @@ func enrollment(id identity.AgentID) lineage.Change {
 			ID:      id,
 			Profile: identity.Profile{Name: "東京-01", Hostname: "tokyo", Segment: "edge", Location: "rack 4", Labels: identity.Labels{"role": "db"}},
 			Bound:   lineage.Binding{Name: "東京-01", Segment: "edge", Labels: identity.Labels{"role": "db"}},
-			Chip:    must(attest.ParseChip(fingerprint().String())), Current: cert.Summary,
+			Chip:    rig.Must(attest.ParseChip(fingerprint().String())), Current: cert.Summary,
 			Highest: 1<<47 + 1, Floor: 1 << 47, EnrolledAt: hours(-1), SeenAt: epoch,
 		},
 		Added:  []lineage.Certificate{cert},
@@ -148,7 +149,7 @@ func (s store) token(uses int, recovers identity.AgentID) lineage.Grant {
 	s.t.Helper()
 	grant := lineage.Grant{
 		CreatedAt: epoch, CreatedBy: "alice", ExpiresAt: hours(1), Uses: uses, Recovers: recovers,
-		Binding: lineage.Binding{Segment: "edge"}, RequireTPM: true, Chip: must(attest.ParseChip(fingerprint().String())),
+		Binding: lineage.Binding{Segment: "edge"}, RequireTPM: true, Chip: rig.Must(attest.ParseChip(fingerprint().String())),
 	}
 	grant.Mint()
 	ok(s.t, s.AddToken(s.t.Context(), grant, alice.Did("token.create", epoch, "made")))
@@ -156,11 +157,11 @@ func (s store) token(uses int, recovers identity.AgentID) lineage.Grant {
 }
 
 func (s store) family(id identity.AgentID, presented pki.Serial) lineage.Family {
-	return must(s.Family(s.t.Context(), id, presented))
+	return rig.Must(s.Family(s.t.Context(), id, presented))
 }
 
 func (s store) events(filter audit.Filter) []audit.Event { return all(s.Events(s.t.Context(), filter)) }
-func (s store) changes() int64                           { return must(s.Changes(s.t.Context())) }
+func (s store) changes() int64                           { return rig.Must(s.Changes(s.t.Context())) }
 
 // together runs n jobs at once, and counts those that succeed. The others may fail only with allowed.
 func together(t *testing.T, n int, allowed error, job func(i int) error) (succeeded int) {
@@ -183,16 +184,9 @@ func together(t *testing.T, n int, allowed error, job func(i int) error) (succee
 
 func all[T any](rows iter.Seq2[T, error]) (list []T) {
 	for row, err := range rows {
-		list = append(list, must(row, err))
+		list = append(list, rig.Must(row, err))
 	}
 	return list
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 func failure[T any](_ T, err error) error { return err }

@@ -10,6 +10,7 @@ import (
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 )
 
 func anAgentComesBackAsItWasStored(t *testing.T, db *database) {
@@ -42,9 +43,9 @@ func aFamilyHasItsLiveCertificatesAndThePresentedOne(t *testing.T, db *database)
 
 	active.State, active.EndedAt = lineage.Retired, hours(3)
 	ok(t, s.Commit(t.Context(), lineage.Change{Agent: agent, Moved: []lineage.Certificate{active}}))
-	same(t, "the newest", must(s.Certificates(t.Context(), "a", 3)), []lineage.Certificate{newer, active, retired})
-	same(t, "the ended", must(s.Ended(t.Context(), []pki.Serial{newer.Serial, active.Serial, pki.NewSerial(9)})), []lineage.Certificate{active})
-	same(t, "the ended of none", must(s.Ended(t.Context(), nil)), nil)
+	same(t, "the newest", rig.Must(s.Certificates(t.Context(), "a", 3)), []lineage.Certificate{newer, active, retired})
+	same(t, "the ended", rig.Must(s.Ended(t.Context(), []pki.Serial{newer.Serial, active.Serial, pki.NewSerial(9)})), []lineage.Certificate{active})
+	same(t, "the ended of none", rig.Must(s.Ended(t.Context(), nil)), nil)
 }
 
 func aStaleChangeIsRefusedWhole(t *testing.T, db *database) {
@@ -57,7 +58,7 @@ func aStaleChangeIsRefusedWhole(t *testing.T, db *database) {
 		is(t, s.Commit(t.Context(), stale), ports.ErrConflict)
 	}
 	same(t, "the family", s.family("a", pki.Serial{}), before)
-	same(t, "the token", must(s.Token(t.Context(), grant.Digest)), grant)
+	same(t, "the token", rig.Must(s.Token(t.Context(), grant.Digest)), grant)
 	same(t, "the events", s.events(audit.Filter{}), events)
 }
 
@@ -80,7 +81,7 @@ func aChangeThatFailsMidwayLeavesNothingAndSparesItsBatch(t *testing.T, db *data
 		same(t, "whether it is stored", s.family(identity.AgentID(fmt.Sprint(i)), taken).Agent.Revision == 1, i%3 == 0)
 		same(t, "the outcome", fault.KindOf(err), []fault.Kind{0, fault.Internal, fault.Internal}[i%3])
 	}
-	same(t, "uses", must(s.Token(t.Context(), grant.Digest)).Used, 10)
+	same(t, "uses", rig.Must(s.Token(t.Context(), grant.Digest)).Used, 10)
 	same(t, "events", len(s.events(audit.Filter{Action: "agent.enroll"})), 11)
 }
 
@@ -94,7 +95,7 @@ func racingHubsSpendATokenOnlyAsOftenAsItAllows(t *testing.T, db *database) {
 			return hubs[i%3].Commit(t.Context(), change)
 		})
 		same(t, "winners", won, uses)
-		same(t, "uses", must(hubs[1].Token(t.Context(), grant.Digest)).Used, uses)
+		same(t, "uses", rig.Must(hubs[1].Token(t.Context(), grant.Digest)).Used, uses)
 	}
 	same(t, "agents", len(all(hubs[2].Members(t.Context(), ports.MemberFilter{}))), 8)
 }
@@ -106,17 +107,17 @@ func revocationCoversRetiredCertificatesAndRecoveryTokens(t *testing.T, db *data
 	agent := s.enroll("a", func(c *lineage.Change) { c.Added = append(c.Added, retired, earlier, expired) })
 	bystander := s.enroll("b")
 	own, others := s.token(1, "a"), s.token(1, "b")
-	same(t, "a retired one's standing", must(s.Standing(t.Context(), retired.Serial)), ports.Standing{CA: newCA})
+	same(t, "a retired one's standing", rig.Must(s.Standing(t.Context(), retired.Serial)), ports.Standing{CA: newCA})
 
 	before, fresh := s.changes(), certificate(lineage.Candidate)
 	ok(t, s.Commit(t.Context(), lineage.Change{Agent: agent, RevokeAt: hours(5), VoidRecovery: true, Added: []lineage.Certificate{fresh}}))
 	same(t, "the counter", s.changes(), before+1)
-	same(t, "our CA's", must(s.Revoked(t.Context(), ourCA, hours(5))), []pki.Revocation{{Serial: earlier.Serial, At: hours(1)}, {Serial: agent.Current.Serial, At: hours(5)}})
-	same(t, "the other CA's", must(s.Revoked(t.Context(), newCA, hours(5))), []pki.Revocation{{Serial: retired.Serial, At: hours(5)}})
-	same(t, "its standing", must(s.Standing(t.Context(), retired.Serial)), ports.Standing{CA: newCA, RevokedAt: hours(5)})
+	same(t, "our CA's", rig.Must(s.Revoked(t.Context(), ourCA, hours(5))), []pki.Revocation{{Serial: earlier.Serial, At: hours(1)}, {Serial: agent.Current.Serial, At: hours(5)}})
+	same(t, "the other CA's", rig.Must(s.Revoked(t.Context(), newCA, hours(5))), []pki.Revocation{{Serial: retired.Serial, At: hours(5)}})
+	same(t, "its standing", rig.Must(s.Standing(t.Context(), retired.Serial)), ports.Standing{CA: newCA, RevokedAt: hours(5)})
 	same(t, "what is live", s.family("a", pki.Serial{}).Certificates, []lineage.Certificate{fresh})
-	same(t, "a bystander's standing", must(s.Standing(t.Context(), bystander.Current.Serial)), ports.Standing{CA: ourCA})
-	same(t, "revoked tokens", []bool{must(s.Token(t.Context(), own.Digest)).Revoked, must(s.Token(t.Context(), others.Digest)).Revoked}, []bool{true, false})
+	same(t, "a bystander's standing", rig.Must(s.Standing(t.Context(), bystander.Current.Serial)), ports.Standing{CA: ourCA})
+	same(t, "revoked tokens", []bool{rig.Must(s.Token(t.Context(), own.Digest)).Revoked, rig.Must(s.Token(t.Context(), others.Digest)).Revoked}, []bool{true, false})
 }
 
 func tokensAreListedInOrderAndRevokedByID(t *testing.T, db *database) {

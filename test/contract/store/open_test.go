@@ -11,6 +11,7 @@ import (
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/postgres"
 )
 
@@ -44,7 +45,7 @@ func lookingAtAnUnusedDatabaseCreatesNothing(t *testing.T, db *database) {
 		}
 	}
 	db.open().enroll("a")
-	s := store{must(sqlstore.OpenAsIs(t.Context(), db.location)), t}
+	s := store{rig.Must(sqlstore.OpenAsIs(t.Context(), db.location)), t}
 	defer s.Close()
 	same(t, "members", s.members(ports.MemberFilter{}), ids{"a"})
 }
@@ -100,7 +101,7 @@ func TestWhatPostgreSQLAcknowledgedOutlivesItsCrash(t *testing.T) {
 func TestABadDatabaseURLIsRefusedWithoutShowingItsPassword(t *testing.T) {
 	t.Parallel()
 	server := postgres.Start(t)
-	good := must(url.Parse(server.NewDatabase(t)))
+	good := rig.Must(url.Parse(server.NewDatabase(t)))
 	user, at := good.User.Username(), "@"+good.Host+good.Path
 	for location, kind := range map[string]fault.Kind{
 		"postgres://" + user + ":hunter2" + at:                  fault.Unreachable,

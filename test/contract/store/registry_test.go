@@ -13,6 +13,7 @@ import (
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 )
 
 type ids = []identity.AgentID
@@ -81,7 +82,7 @@ func theCensusCountsEachSort(t *testing.T, db *database) {
 	s.enroll("flagged", func(c *lineage.Change) { c.Agent.CloneSuspected, c.Agent.Current.CA = true, newCA })
 	s.enroll("revoked", lasting(9), func(c *lineage.Change) { c.Agent.CloneSuspected, c.Agent.RevokedAt = true, epoch })
 	s.sight("well", hours(10))
-	same(t, "the census", must(s.Census(t.Context(), hours(10), hours(9))), ports.Census{
+	same(t, "the census", rig.Must(s.Census(t.Context(), hours(10), hours(9))), ports.Census{
 		ByStatus: map[lineage.Status]int{lineage.StatusActive: 3, lineage.StatusExpired: 1, lineage.StatusRevoked: 1},
 		ByCA:     map[pki.Fingerprint]int{ourCA: 3, newCA: 1},
 		Overdue:  2, Silent: 3, Flagged: 1,
@@ -99,17 +100,17 @@ func pruningLeavesOnlyWhatBlocksAdoption(t *testing.T, db *database) {
 	ok(t, s.report("gone", "disk", "1"))
 	recovery, before, event := s.token(1, "gone"), s.changes(), alice.Did("agent.prune", hours(7), "pruned")
 
-	same(t, "the pruned", must(s.Prune(t.Context(), ids{"back", "gone", "unknown"}, hours(5), event)), ids{"gone"})
-	same(t, "pruned again", must(s.Prune(t.Context(), ids{"gone"}, hours(5), event)), nil)
+	same(t, "the pruned", rig.Must(s.Prune(t.Context(), ids{"back", "gone", "unknown"}, hours(5), event)), ids{"gone"})
+	same(t, "pruned again", rig.Must(s.Prune(t.Context(), ids{"gone"}, hours(5), event)), nil)
 	ok(t, s.report("gone", "late", "1"))
 	same(t, "what is left", s.family("gone", gone.Current.Serial), lineage.Family{Agent: lineage.Agent{ID: "gone", Revision: 2, RevokedAt: hours(7), Pruned: true}})
 	same(t, "members", s.members(ports.MemberFilter{}), ids{"back", "unasked"})
-	same(t, "the census", must(s.Census(t.Context(), epoch, epoch)).ByStatus, map[lineage.Status]int{lineage.StatusActive: 2})
-	same(t, "the CRL", must(s.Revoked(t.Context(), ourCA, epoch)), []pki.Revocation{{Serial: gone.Current.Serial, At: hours(7)}})
-	same(t, "ended", len(must(s.Ended(t.Context(), []pki.Serial{gone.Current.Serial}))), 1)
-	same(t, "certificates", must(s.Certificates(t.Context(), "gone", 9)), nil)
-	same(t, "reports", must(s.Reports(t.Context(), "gone")), nil)
-	same(t, "its recovery token is revoked", must(s.Token(t.Context(), recovery.Digest)).Revoked, true)
+	same(t, "the census", rig.Must(s.Census(t.Context(), epoch, epoch)).ByStatus, map[lineage.Status]int{lineage.StatusActive: 2})
+	same(t, "the CRL", rig.Must(s.Revoked(t.Context(), ourCA, epoch)), []pki.Revocation{{Serial: gone.Current.Serial, At: hours(7)}})
+	same(t, "ended", len(rig.Must(s.Ended(t.Context(), []pki.Serial{gone.Current.Serial}))), 1)
+	same(t, "certificates", rig.Must(s.Certificates(t.Context(), "gone", 9)), nil)
+	same(t, "reports", rig.Must(s.Reports(t.Context(), "gone")), nil)
+	same(t, "its recovery token is revoked", rig.Must(s.Token(t.Context(), recovery.Digest)).Revoked, true)
 	same(t, "events", s.events(audit.Filter{Action: "agent.prune"}), []audit.Event{event.About("gone")})
 	same(t, "the counter", s.changes(), before+1)
 	is(t, s.Commit(t.Context(), lineage.Change{Agent: gone}), ports.ErrConflict)
@@ -144,7 +145,7 @@ func reportsAreKeptByKindUpToTheLimit(t *testing.T, db *database) {
 	}
 	ok(t, s.report("a", "a", "2"))
 	asSent := []byte(`{"nul": "\u0000",  "n": 1.0}`)
-	same(t, "reports", must(s.Reports(t.Context(), "a")), []ports.Report{
+	same(t, "reports", rig.Must(s.Reports(t.Context(), "a")), []ports.Report{
 		{Kind: "Z", At: epoch, Body: asSent}, {Kind: "a", At: epoch, Body: []byte("2")}, {Kind: "b", At: epoch, Body: asSent},
 	})
 	together(t, 2*ports.MaxReportKinds, nil, func(i int) error {
@@ -153,7 +154,7 @@ func reportsAreKeptByKindUpToTheLimit(t *testing.T, db *database) {
 		}
 		return nil
 	})
-	same(t, "kinds", len(must(s.Reports(t.Context(), "a"))), ports.MaxReportKinds)
+	same(t, "kinds", len(rig.Must(s.Reports(t.Context(), "a"))), ports.MaxReportKinds)
 	same(t, "one more", fault.CodeOf(s.report("a", "more", "1")), fault.TooLarge)
 	ok(t, s.report("a", "a", "3"))
 }
@@ -172,6 +173,6 @@ func anyTextIsStoredAsText(t *testing.T, db *database) {
 		same(t, "the name and the detail", []string{found[0].Name, s.events(audit.Filter{Agent: id})[0].Detail}, []string{kept, kept})
 		same(t, "the heartbeat is whole", slices.Contains([]string{given, kept}, found[0].Sighting.Heartbeat.Version), true)
 		same(t, "as an id", s.family(identity.AgentID(given), pki.Serial{}).Agent.Revision, 0)
-		same(t, "in a list", must(s.Prune(t.Context(), ids{identity.AgentID(given)}, hours(1), audit.Event{At: epoch})), nil)
+		same(t, "in a list", rig.Must(s.Prune(t.Context(), ids{identity.AgentID(given)}, hours(1), audit.Event{At: epoch})), nil)
 	}
 }

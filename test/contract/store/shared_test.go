@@ -10,12 +10,13 @@ import (
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 )
 
 func ofRacingEditsOneWinsEachVersion(t *testing.T, db *database) {
 	hubs := []store{db.open(), db.open(), db.open()}
 	s := hubs[0]
-	same(t, "one never written", must(s.Document(t.Context(), "users")), ports.Document{})
+	same(t, "one never written", rig.Must(s.Document(t.Context(), "users")), ports.Document{})
 	is(t, s.PutDocument(t.Context(), "users", ports.Document{Version: 1}), ports.ErrConflict)
 	for version := range int64(3) {
 		won := together(t, 12, ports.ErrConflict, func(i int) error {
@@ -23,9 +24,9 @@ func ofRacingEditsOneWinsEachVersion(t *testing.T, db *database) {
 		})
 		events := s.events(audit.Filter{})
 		same(t, "winners, events and changes", []int64{int64(won), int64(len(events)), s.changes()}, []int64{1, version + 1, version + 1})
-		same(t, "the winner's", must(s.Document(t.Context(), "users")), ports.Document{Version: version + 1, Body: []byte(events[version].Detail)})
+		same(t, "the winner's", rig.Must(s.Document(t.Context(), "users")), ports.Document{Version: version + 1, Body: []byte(events[version].Detail)})
 	}
-	same(t, "another document", must(s.Document(t.Context(), "settings")), ports.Document{})
+	same(t, "another document", rig.Must(s.Document(t.Context(), "settings")), ports.Document{})
 }
 
 func eventsAreFilteredPagedAndForgotten(t *testing.T, db *database) {
@@ -90,11 +91,11 @@ func hubCertificatesAreRevokedOnce(t *testing.T, db *database) {
 		ok(t, s.RevokeHubCertificate(t.Context(), serial, alice.Did("cert.revoke", hours(1+n), "")))
 	}
 	same(t, "changes and events", []int{int(s.changes()), len(s.events(audit.Filter{Action: "cert.revoke"}))}, []int{2, 2})
-	same(t, "its standing", must(s.Standing(t.Context(), serial)), ports.Standing{CA: ourCA, RevokedAt: hours(1), IsHub: true})
-	same(t, "another's", must(s.Standing(t.Context(), spared)), ports.Standing{CA: ourCA, IsHub: true})
-	same(t, "the CRL", must(s.Revoked(t.Context(), ourCA, hours(100))), []pki.Revocation{{Serial: serial, At: hours(1)}})
-	same(t, "once it has expired", must(s.Revoked(t.Context(), ourCA, hours(101))), nil)
-	same(t, "another CA's", must(s.Revoked(t.Context(), newCA, epoch)), nil)
+	same(t, "its standing", rig.Must(s.Standing(t.Context(), serial)), ports.Standing{CA: ourCA, RevokedAt: hours(1), IsHub: true})
+	same(t, "another's", rig.Must(s.Standing(t.Context(), spared)), ports.Standing{CA: ourCA, IsHub: true})
+	same(t, "the CRL", rig.Must(s.Revoked(t.Context(), ourCA, hours(100))), []pki.Revocation{{Serial: serial, At: hours(1)}})
+	same(t, "once it has expired", rig.Must(s.Revoked(t.Context(), ourCA, hours(101))), nil)
+	same(t, "another CA's", rig.Must(s.Revoked(t.Context(), newCA, epoch)), nil)
 }
 
 func aNodeIsListedAsItAnnouncedItself(t *testing.T, db *database) {
@@ -104,8 +105,8 @@ func aNodeIsListedAsItAnnouncedItself(t *testing.T, db *database) {
 	for _, node := range []ports.Node{second, {ID: "1", SeenAt: epoch}, first} {
 		ok(t, s.Announce(t.Context(), node))
 	}
-	same(t, "the nodes", must(s.Nodes(t.Context())), []ports.Node{first, second})
+	same(t, "the nodes", rig.Must(s.Nodes(t.Context())), []ports.Node{first, second})
 	ok(t, s.Leave(t.Context(), "1"))
 	ok(t, s.Leave(t.Context(), "1"))
-	same(t, "after one left", must(s.Nodes(t.Context())), []ports.Node{second})
+	same(t, "after one left", rig.Must(s.Nodes(t.Context())), []ports.Node{second})
 }
