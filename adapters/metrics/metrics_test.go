@@ -43,7 +43,7 @@ func TestAScrapeShowsThePresentValuesAndPassesPromtool(t *testing.T) {
 	registry := NewRegistry("scout", "v1")
 	Counter(registry, "scout_rotations_total", "Rotations.", rotations.Load)
 	Gauge(registry, "scout_connected", "Connected.", func() int { return 1 })
-	CounterBy(registry, "scout_refusals_total", "Refusals.", "code", func() map[string]int64 { return map[string]int64{"spent": 2, "\xff": 1} })
+	GaugeBy(registry, "scout_refusals", "Refusals.", "code", func() map[string]int64 { return map[string]int64{"spent": 2, "\xff": 1} })
 	Timestamp(registry, "scout_expiry_timestamp_seconds", "Expiry.", func() time.Time { return time.Unix(1234, 0) })
 	Timestamp(registry, "scout_unknown_timestamp_seconds", "Unknown.", func() time.Time { return time.Time{} })
 	get := serve(t, registry, nil)
@@ -51,7 +51,7 @@ func TestAScrapeShowsThePresentValuesAndPassesPromtool(t *testing.T) {
 
 	_, page := get("/metrics")
 	for _, line := range []string{
-		"# TYPE scout_rotations_total counter", "scout_rotations_total 3", "scout_connected 1", `scout_refusals_total{code="spent"} 2`,
+		"# TYPE scout_rotations_total counter", "scout_rotations_total 3", "scout_connected 1", `scout_refusals{code="spent"} 2`,
 		`scout_build_info{version="v1"} 1`, "scout_expiry_timestamp_seconds 1234", "# TYPE go_goroutines gauge",
 	} {
 		if !strings.Contains(page, line+"\n") {

@@ -167,9 +167,11 @@ func testRPMs(t *testing.T, dist string) {
 		wantAll(t, query("--configfiles"), "/etc/"+program+"/config.toml")
 		wantAll(t, query("--scripts"), "systemd-sysusers "+program+".conf", "disable --now "+program+".service")
 		wantAll(t, query("--list"), "/usr/bin/"+program+"\n", "/"+program+".service\n", "/"+program+".1.gz\n", "/site-functions/_"+program+"\n")
-		if payload := run(t, "rpm2cpio", files[0]).OK().Stdout; !strings.Contains(payload, "cli.version="+release) {
-			t.Errorf("%s lacks its version", files[0])
-		}
+		wantAll(t, run(t, "rpm", "--dbpath", t.TempDir(), "--checksig", files[0]).OK().Stdout, "digests OK")
+		// Not rpm2cpio, which exits 1 since nfpm leaves the archive's headers out of the payload's size.
+		root := t.TempDir()
+		run(t, "bash", "-o", "pipefail", "-c", `rpm2archive - <"$0" | tar -xzC "$1"`, files[0], root).OK()
+		wantAll(t, run(t, filepath.Join(root, "usr/bin", program), "--version").OK().Stdout, " "+release+"\n")
 	}
 }
 
