@@ -83,7 +83,7 @@ func TestAChangeOnOneHubHoldsOnAll(t *testing.T) {
 		c.everywhere("the new user", func(i int) bool { return slices.Contains(c.hubs[i].users(), "vera") })
 		var logins []*nats.Conn
 		for _, h := range c.hubs {
-			logins = append(logins, rig.Must(logIn(t, h.NATSAddr, "vera")))
+			logins = append(logins, rig.Must(logInAsVera(t, h.NATSAddr)))
 		}
 		c.hubs[1].Do("user", "remove", "vera").OK()
 		c.everywhere("the removal", func(i int) bool { return logins[i].IsClosed() })

@@ -102,8 +102,8 @@ func served(addr string) (*x509.Certificate, []byte) {
 	return conn.ConnectionState().PeerCertificates[0], conn.OCSPResponse()
 }
 
-func logIn(t *testing.T, addr, user string) (*nats.Conn, error) {
-	conn, err := nats.Connect("tls://"+addr, nats.Secure(trustAny()), nats.UserInfo(user, password), nats.NoReconnect(), nats.Timeout(rig.Patience))
+func logInAsVera(t *testing.T, addr string) (*nats.Conn, error) {
+	conn, err := nats.Connect("tls://"+addr, nats.Secure(trustAny()), nats.UserInfo("vera", password), nats.NoReconnect(), nats.Timeout(rig.Patience))
 	if err == nil {
 		t.Cleanup(conn.Close)
 	}

@@ -57,7 +57,7 @@ func TestOnlyTheSecretMakesAMember(t *testing.T) {
 	})
 
 	c.step("a Scout's certificate and a user's password stay outside", func() {
-		rig.Must(logIn(t, first.NATSAddr, "vera"))
+		rig.Must(logInAsVera(t, first.NATSAddr))
 		scout := apply(first.Invite().Token).granted(t, first.EnrollAddr)
 		dial := func() net.Conn { return rig.Must(net.Dial("tcp", first.clusterAddr)) }
 		for name, conn := range map[string]func() net.Conn{

@@ -16,7 +16,8 @@ import (
 // post gives the status and Retry-After that a request for a certificate gets.
 func (a application) post(addr string) (status int, retryAfter string) {
 	client := http.Client{Timeout: rig.Patience, Transport: &http.Transport{TLSClientConfig: trustAny(), DisableKeepAlives: true}}
-	response := rig.Must(client.Post("https://"+addr+"/enroll", "application/json", bytes.NewReader(rig.Must(json.Marshal(a.EnrollRequest)))))
+	response, err := client.Post("https://"+addr+"/enroll", "application/json", bytes.NewReader(rig.Must(json.Marshal(a.EnrollRequest))))
+	rig.Check(err)
 	defer response.Body.Close()
 	return response.StatusCode, response.Header.Get("Retry-After")
 }
@@ -43,7 +44,7 @@ func TestWhileTheDatabaseIsAwayConnectionsStayAndEnrollmentWaits(t *testing.T) {
 		if _, err := links[i].Heartbeat(t.Context(), message.Heartbeat{Version: "sent in the outage"}); err != nil {
 			t.Errorf("a heartbeat: %v", err)
 		}
-		if _, err := logIn(t, h.NATSAddr, "vera"); err != nil {
+		if _, err := logInAsVera(t, h.NATSAddr); err != nil {
 			t.Errorf("a login: %v", err)
 		}
 		if _, staple := served(h.EnrollAddr); len(staple) == 0 || h.lists(invitation, enrolled.Cert) {
@@ -82,7 +83,7 @@ func TestAHubThatWasCutOffFromTheDatabaseChecksItsConnectionsAgain(t *testing.T)
 	good, doomed := apply(token).granted(t, first.EnrollAddr), apply(token).granted(t, first.EnrollAddr)
 	goodLink, doomedLink := good.link(t, apart), doomed.link(t, apart)
 	c.everywhere("the user", func(i int) bool { return len(c.hubs[i].users()) == 1 })
-	login := rig.Must(logIn(t, apart.NATSAddr, "vera"))
+	login := rig.Must(logInAsVera(t, apart.NATSAddr))
 
 	network.Silence() // the worst case: no connection fails, and none answers
 	apart.awaitProbe(http.StatusServiceUnavailable)

@@ -56,7 +56,8 @@ func TestPlainHTTPIsSentToTheHTTPSAddress(t *testing.T) {
 		request := rig.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+addr+"/v1/whoami", nil))
 		request.SetBasicAuth("scout", "scout")
 		request.Header.Set("X-Request-Id", "probe-7")
-		reply := rig.Must(new(http.Transport).RoundTrip(request))
+		reply, err := new(http.Transport).RoundTrip(request)
+		rig.OK(t, err)
 		body := string(rig.Must(io.ReadAll(reply.Body)))
 		reply.Body.Close()
 		if reply.StatusCode != http.StatusUpgradeRequired || reply.Header.Get("X-Request-Id") != "probe-7" || !strings.Contains(body, "https://"+addr) {

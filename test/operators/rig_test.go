@@ -41,7 +41,8 @@ func startHub(t *testing.T, serveArgs ...string) *hub {
 	t.Helper()
 	h := &hub{Hub: programs.StartHub(t, serveArgs...), t: t}
 	h.pin = programs.JSON[programs.Invitation](h.Do("fingerprint", "--json")).CA
-	reply := rig.Must(http.Get("http://" + h.PKIAddr + "/ca.pem"))
+	reply, err := http.Get("http://" + h.PKIAddr + "/ca.pem")
+	rig.OK(t, err)
 	defer reply.Body.Close()
 	h.caPEM = rig.Must(io.ReadAll(reply.Body))
 	return h

@@ -73,7 +73,7 @@ func TestBadFlagsInstallNothingAndNeverShowTheToken(t *testing.T) {
 		"cannot read the file":       {"--token-file", token},
 		"needs a value":              {"--name"},
 		"control character":          {"--no-enroll", "--name", "a\nhub_url = 'x'"},
-		"unknown flag: --nmae":       {"--no-enroll", "--nmae", "a"},
+		"unknown flag: --nick":       {"--no-enroll", "--nick", "a"},
 		"--segment":                  {"--no-enroll", "--segment", "a b"},
 		"no use for --data-dir":      {"--data-dir", "x"},
 		"--root names no directory":  {"--root", ""},

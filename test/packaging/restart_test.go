@@ -40,7 +40,7 @@ func TestScoutIsNotRestartedWhenRetryingCuresNothing(t *testing.T) {
 	}
 	scout, invitation := managedScout(t, token.Env()), hub.Invite()
 	stays(scout.Do("run"), "needs a token")
-	stays(scout.Do("run", "--config", write(t, filepath.Join(t.TempDir(), "config.toml"), "nmae = 'a'", 0o600)), "nmae")
+	stays(scout.Do("run", "--config", write(t, filepath.Join(t.TempDir(), "config.toml"), "nick = 'a'", 0o600)), "nick")
 
 	scout.Enroll(invitation, "--key-store", string(token.Store())).OK()
 	stays(managedScout(t).Run(invitation.Flags()...).Wait(), "token")
@@ -78,7 +78,7 @@ func TestTheHubIsRestartedOnlyWhenTheFailureCanHeal(t *testing.T) {
 	}
 	serve(false, "init")
 	hub.Init("--ca-key-store", string(token.Store()))
-	serve(false, "nmae", "--config", write(t, filepath.Join(t.TempDir(), "config.toml"), "nmae = 'a'", 0o600))
+	serve(false, "nick", "--config", write(t, filepath.Join(t.TempDir(), "config.toml"), "nick = 'a'", 0o600))
 	token.WritePIN("wrong-pin")
 	serve(false, "rejected the PIN")
 	token.WritePIN(softhsm.PIN)

@@ -20,7 +20,7 @@ import (
 // exporting is a host whose every command exports to dir.
 func exporting(t *testing.T, env ...string) (_ *programs.Scout, dir string) {
 	scout, dir := programs.NewScout(t), filepath.Join(rig.ShortTempDir(t), "lib", "export")
-	scout.Env = append(env, "SCOUT_EXPORT_DIR="+dir)
+	scout.Env = append([]string{"SCOUT_EXPORT_DIR=" + dir}, env...)
 	return scout, dir
 }
 

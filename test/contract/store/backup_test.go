@@ -109,12 +109,13 @@ func anImportThatFailsLeavesTheDatabaseEmpty(t *testing.T, db *database) {
 	for _, sent := range []string{export, export[:len(export)/2], ""} {
 		is(t, s.Import(t.Context(), io.MultiReader(strings.NewReader(sent), iotest.ErrReader(checksum))), checksum)
 	}
+	beforeEvents, _, _ := strings.Cut(export, `{"table":"events"`)
 	edited := func(old, replacement string) string { return strings.Replace(export, old, replacement, 1) }
 	for _, c := range []struct{ name, export, text string }{
 		{"nothing", "", "cannot read"},
 		{"cut in a row", export[:len(export)/2], "cannot read"},
 		{"cut between rows", strings.TrimSuffix(export, "null\n"), "cannot read"},
-		{"cut between tables", export[:strings.Index(export, `{"table":"events"`)], "cannot read"},
+		{"cut between tables", beforeEvents, "cannot read"},
 		{"more after the end", export + "{}", "cannot read"},
 		{"no schema", edited(`"schema"`, `"other"`), "cannot read"},
 		{"a newer schema", edited(`"schema":`, `"schema":9`), "newer release"},
