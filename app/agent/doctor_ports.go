@@ -46,7 +46,7 @@ func (d *doctor) sightHub(ctx context.Context) (s sighting) {
 	var served atomic.Pointer[[]*x509.Certificate]
 	line := d.cfg.Hub.Dial(url, ports.Handshake{Pin: s.pin, Verify: func(certs []*x509.Certificate, _ []byte) error {
 		served.Store(&certs)
-		_, err := pki.VerifyHub(certs, s.pin, certs[0].NotAfter) // TLS has refused an empty chain
+		err := pki.VerifyHub(certs, s.pin, certs[0].NotAfter) // TLS has refused an empty chain
 		return err
 	}})
 	defer line.Close()
@@ -89,7 +89,7 @@ func (d *doctor) testEnrollPort() (open bool) {
 		return false
 	}
 	if err == nil {
-		_, err = pki.VerifyHub(d.hub.served, d.hub.pin, d.cfg.Now())
+		err = pki.VerifyHub(d.hub.served, d.hub.pin, d.cfg.Now())
 	}
 	if err != nil {
 		d.fail(message.EnrollPortLink, err)
@@ -167,7 +167,7 @@ func (d *doctor) probeBroker(ctx context.Context, url string, logIn bool) error 
 				_, err = d.verifyBroker(ctx, h, served, staple)
 				return err
 			}
-			_, err = pki.VerifyHub(served, h.Chain.Pin(), d.cfg.Now())
+			err = pki.VerifyHub(served, h.Chain.Pin(), d.cfg.Now())
 			return cmp.Or(err, seenEnough)
 		},
 	})

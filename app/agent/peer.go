@@ -28,7 +28,7 @@ type peer struct {
 // verifyBroker checks the pin, then the policy's rule, then revocation.
 func (a *Agent) verifyBroker(ctx context.Context, h *held, served []*x509.Certificate, staple []byte) (peer, error) {
 	now, ca, rule := a.cfg.Now(), h.Chain.CA(), h.rule()
-	if _, err := pki.VerifyHub(served, h.Chain.Pin(), now); err != nil {
+	if err := pki.VerifyHub(served, h.Chain.Pin(), now); err != nil {
 		return peer{}, err
 	}
 	leaf := served[0]

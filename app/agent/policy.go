@@ -94,7 +94,11 @@ func (a *Agent) takePushed(ctx context.Context, signed policy.Signed) {
 // consult asks the Hub for its brokers and successions, and for its policy if one is needed or wanted.
 func (a *Agent) consult(ctx context.Context, wantPolicy bool) error {
 	missed := a.health.has(HubUnavailable)
-	v, err := a.routineVisit(ctx, a.held.Load())
+	v, err := a.visitAs(ctx, a.held.Load())
+	// No check was missed. A warning would take one to clear, by every host of the fleet as the Hub came back.
+	if fault.KindOf(err) != fault.Unreachable {
+		a.noteVisit(err)
+	}
 	if err != nil {
 		return err
 	}

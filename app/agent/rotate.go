@@ -39,8 +39,8 @@ func (a *Agent) Check(ctx context.Context) error {
 func (a *Agent) check(ctx context.Context) error {
 	h := a.held.Load()
 	due := h.due(a.cfg.Now()) || a.rotationBegun()
-	v, err := a.routineVisit(ctx, h)
-	if err != nil {
+	v, err := a.visitAs(ctx, h)
+	if a.noteVisit(err); err != nil {
 		return err
 	}
 	defer v.Close()

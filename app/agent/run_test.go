@@ -236,6 +236,56 @@ func TestABrokerThatRefusesIsTriedUntilItIsPutRight(t *testing.T) {
 	})
 }
 
+func TestAHubThatRestartsGetsOneHandshakeFromAHost(t *testing.T) {
+	running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
+		hub.do(func() { hub.down = fault.Unreachable.Errorf("refused") })
+		hub.live().Close()
+		pass(10 * time.Second)
+		h.warns(agent.NotConnected)
+		hub.do(func() { hub.down = nil })
+		dials := hub.count("info")
+		pass(time.Minute)
+		if h.healthy(); hub.count("info") > dials {
+			t.Error("the enrollment port was visited too")
+		}
+	})
+}
+
+func TestABrokerThatStaysSlowIsAskedAbout(t *testing.T) {
+	running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
+		hub.do(func() { hub.brokerDown = fault.Unreachable.Errorf("no answer").Code(fault.Slow) })
+		dials := hub.count("info")
+		hub.live().Close()
+		if pass(time.Minute); hub.count("info") > dials {
+			t.Error("it asked during the rush")
+		}
+		if pass(3 * time.Minute); hub.count("info") == dials {
+			t.Error("it never asked")
+		}
+	})
+}
+
+func TestABusyBrokerIsGivenRoomAndTheOtherPortIsLeftAlone(t *testing.T) {
+	running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
+		const rounds = 20
+		dials, tries := hub.count("info"), 0
+		for range rounds {
+			hub.do(func() { hub.brokerDown = fault.Unreachable.Errorf("not now").Code(fault.Busy) })
+			before := hub.count("connect")
+			hub.live().Close()
+			pass(8 * time.Second)
+			tries += hub.count("connect") - before
+			hub.do(func() { hub.brokerDown = nil })
+			pass(2 * time.Minute)
+			h.healthy()
+		}
+		// The usual backoff makes at least three tries in that time.
+		if asked := hub.count("info") - dials; tries >= 3*rounds || asked > 0 {
+			t.Errorf("%d tries in %d rounds, and %d visits to the enrollment port", tries, rounds, asked)
+		}
+	})
+}
+
 func TestAPolicyAppliesToTheLiveConnectionAndNeverDeadlocks(t *testing.T) {
 	for _, strict := range []policy.Rules{nil, ruleOf(policy.Required)} {
 		running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {

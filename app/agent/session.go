@@ -20,6 +20,8 @@ const (
 	answerLimit = 5 * time.Second
 	// steadyAfter is how long a connection must last for the backoff to start afresh.
 	steadyAfter = 5 * time.Second
+	// rushLasts is how long after losing its connection a Scout expects the whole fleet to be coming back.
+	rushLasts = 2 * time.Minute
 )
 
 // session is one connection to a broker.
@@ -32,14 +34,18 @@ type session struct {
 
 // stayConnected reconnects for ever.
 func (a *Agent) stayConnected(ctx context.Context) {
+	var rushEnds time.Time
 	for failures := 0; ; {
-		s, err := a.connectOrAsk(ctx)
+		s, err := a.connectOrAsk(ctx, rushEnds)
 		if err == nil {
 			began := time.Now()
 			err = a.serve(ctx, s)
+			rushEnds = time.Now().Add(rushLasts)
 			if time.Since(began) >= steadyAfter {
 				failures = 0
 			}
+		} else if crowded(err, rushEnds) {
+			failures = max(failures, maxDoublings)
 		}
 		if ctx.Err() != nil {
 			return
@@ -54,10 +60,17 @@ func (a *Agent) stayConnected(ctx context.Context) {
 	}
 }
 
+// crowded reports whether a broker is there, but has too many to let in. Trying again soon, or
+// asking at the other port, would only add to its work.
+func crowded(err error, rushEnds time.Time) bool {
+	code := fault.CodeOf(err)
+	return code == fault.Busy || code == fault.Slow && time.Now().Before(rushEnds)
+}
+
 // Connect makes one connection to a broker, which the caller closes. The Hub does not take it
 // for a running Scout.
 func (a *Agent) Connect(ctx context.Context) (ports.BrokerLink, error) {
-	s, err := a.connectOrAsk(ctx)
+	s, err := a.connectOrAsk(ctx, time.Time{})
 	if err != nil {
 		return nil, err
 	}
@@ -66,11 +79,11 @@ func (a *Agent) Connect(ctx context.Context) (ports.BrokerLink, error) {
 
 // connectOrAsk turns to the enrollment port when NATS fails. The policy does not govern that
 // port, so a new policy or list of brokers can always get through.
-func (a *Agent) connectOrAsk(ctx context.Context) (*session, error) {
+func (a *Agent) connectOrAsk(ctx context.Context, rushEnds time.Time) (*session, error) {
 	a.changed.clear()
 	tried := a.held.Load()
 	s, err := a.connect(ctx, tried)
-	if err == nil || fault.KindOf(err) == fault.KeyStore || ctx.Err() != nil {
+	if err == nil || fault.KindOf(err) == fault.KeyStore || crowded(err, rushEnds) || ctx.Err() != nil {
 		return s, err
 	}
 	if !a.health.has(NotConnected) { // shown at once, since asking can take a while

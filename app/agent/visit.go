@@ -53,19 +53,17 @@ func (a *Agent) visitAs(ctx context.Context, h *held) (*visit, error) {
 	return a.visit(ctx, state, h)
 }
 
-// routineVisit is a visitAs that nobody asked for, so its outcome goes into the health.
-func (a *Agent) routineVisit(ctx context.Context, h *held) (*visit, error) {
-	v, err := a.visitAs(ctx, h)
+// noteVisit puts the outcome of a visit that nobody asked for into the health.
+func (a *Agent) noteVisit(err error) {
 	if fault.KindOf(err) != fault.KeyStore { // the key has its own warning
 		a.note(HubUnavailable, err)
 	}
-	return v, err
 }
 
 func (a *Agent) dial(ctx context.Context, v *visit) error {
 	pin := v.state.CA
 	handshake := ports.Handshake{Pin: pin, Verify: func(served []*x509.Certificate, _ []byte) error {
-		chain, err := pki.VerifyHub(served, pin, a.cfg.Now())
+		chain, err := pki.HubChain(served, pin, a.cfg.Now())
 		if err == nil {
 			v.chain.Store(&chain)
 		}

@@ -17,17 +17,16 @@ type Chain []*x509.Certificate
 // BuildChain starts at a CA and adds only those of the others that really issued it.
 func BuildChain(ca *x509.Certificate, others []*x509.Certificate) Chain {
 	chain := Chain{ca}
-	for last := ca; !issuedBy(last, last); {
+	for last := ca; ; {
 		next := slices.IndexFunc(others, func(other *x509.Certificate) bool {
 			return !slices.ContainsFunc(chain, other.Equal) && issuedBy(last, other)
 		})
-		if next < 0 {
-			break
+		if next < 0 || issuedBy(last, last) {
+			return chain
 		}
 		last = others[next]
 		chain = append(chain, last)
 	}
-	return chain
 }
 
 // ChainFor orders certificates, given in any order, into the chain of the one that holds a key.

@@ -18,30 +18,39 @@ const comparePins = "compare with `scout-hub fingerprint` on the Hub. Nothing wa
 const maxServed = 16
 
 // VerifyHub is Scout's test of the certificates that a server sent: the pinned CA itself
-// issued the leaf, which is a Hub's and valid now. It returns the pinned CA's chain.
+// issued the leaf, which is a Hub's and valid now.
 //
 // Finding the pin among them proves nothing, since anyone can append a public CA to their
 // own leaf. The pinned certificate is the only anchor of a path validation.
-func VerifyHub(served []*x509.Certificate, pin Fingerprint, now time.Time) (Chain, error) {
+func VerifyHub(served []*x509.Certificate, pin Fingerprint, now time.Time) error {
 	pinned, err := findPinned(served, pin)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	leaf := served[0]
 	if pinned == leaf {
-		return nil, wrongLevel("the server's own leaf certificate", served)
+		return wrongLevel("the server's own leaf certificate", served)
 	}
 	if err := verifyServer(leaf, pinned, nil, now); err != nil {
 		if path := BuildChain(leaf, served); slices.Index(path, pinned) > 1 {
-			return nil, wrongLevel("the root, or another CA above the issuing CA", served)
+			return wrongLevel("the root, or another CA above the issuing CA", served)
 		}
-		return nil, err
+		return err
 	}
 	if !identity.IsHub(identity.URIOf(leaf)) {
-		return nil, fault.Trust.Errorf("its certificate is from the pinned CA, but is not a Hub's: it lacks the SPIFFE path /hub").
+		return fault.Trust.Errorf("its certificate is from the pinned CA, but is not a Hub's: it lacks the SPIFFE path /hub").
 			Hint("check the Hub's address. Nothing was sent.")
 	}
-	return BuildChain(pinned, served[1:]), nil
+	return nil
+}
+
+// HubChain is VerifyHub, and returns the pinned CA with those served certificates that really issued it.
+func HubChain(served []*x509.Certificate, pin Fingerprint, now time.Time) (Chain, error) {
+	if err := VerifyHub(served, pin, now); err != nil {
+		return nil, err
+	}
+	pinned, err := findPinned(served, pin)
+	return BuildChain(pinned, served[1:]), err
 }
 
 // VerifyAdmin is the operators' test of a server: the pin is the leaf itself, or a CA that

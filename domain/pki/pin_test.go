@@ -30,7 +30,7 @@ func TestTheChainHoldsOnlyWhatIssuedThePinnedCA(t *testing.T) {
 	root := forge.Root(t, "root")
 	ca, stranger := root.CA(t, "ca"), forge.Root(t, "root")
 	hub := ca.Leaf(t, hubName, x509.ExtKeyUsageServerAuth)
-	chain, err := pki.VerifyHub(certsOf(hub, stranger, root, ca), pinOf(ca), time.Now())
+	chain, err := pki.HubChain(certsOf(hub, stranger, root, ca), pinOf(ca), time.Now())
 	if err != nil || !slices.Equal(chain, certsOf(ca, root)) {
 		t.Errorf("got %d certificates, %v; want the CA and its root", len(chain), err)
 	}
@@ -67,7 +67,7 @@ func TestScoutRefusesAllButItsHub(t *testing.T) {
 		"a chain without end":             {append([]forge.Holder{hub, ca}, slices.Repeat([]forge.Holder{foreign}, 15)...), ca, "17 certificates"},
 		"a leaf that is not valid yet":    {[]forge.Holder{early, ca}, ca, "2090-01-01T00:00:00Z"},
 	} {
-		_, err := pki.VerifyHub(certsOf(c.served...), pinOf(c.pin), time.Now())
+		_, err := pki.HubChain(certsOf(c.served...), pinOf(c.pin), time.Now())
 		if fault.KindOf(err) != fault.Trust || !strings.Contains(err.Error(), c.says) {
 			t.Errorf("%s: got %v, want a trust error with %q", name, err, c.says)
 		}

@@ -30,8 +30,8 @@ type Revocation struct {
 // JudgeStaple reads an OCSP response. It counts only if the CA itself signed it, it is
 // about this certificate, and it is current.
 func JudgeStaple(staple []byte, leaf, ca *x509.Certificate, now time.Time) Verdict {
-	response, err := ocsp.ParseResponseForCert(staple, leaf, ca)
-	// The parser also accepts any certificate that the CA issued as a responder, a Scout's too.
+	// The parser's own check would accept any certificate that the CA issued as a responder, a Scout's too.
+	response, err := ocsp.ParseResponseForCert(staple, leaf, nil)
 	if err != nil || response.CheckSignatureFrom(ca) != nil || !current(response.ThisUpdate, response.NextUpdate, now) {
 		return Undetermined
 	}

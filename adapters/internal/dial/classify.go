@@ -52,7 +52,7 @@ func Classify(addr string, err error) error {
 			Hint(portHint + ". A firewall, or a load balancer with no Hub behind it, does the same")
 	case operation(err) == "remote error" && strings.HasSuffix(err.Error(), "tls: internal error"):
 		// The only way that a Hub can say "busy" before the handshake.
-		return fault.Unreachable.Errorf("the server at %s cannot take a connection right now: %w", addr, cause).
+		return fault.Unreachable.Errorf("the server at %s cannot take a connection right now: %w", addr, cause).Code(fault.Busy).
 			Hint("try again shortly; if it lasts, see the Hub's log")
 	case cut(err):
 		return fault.Unreachable.Errorf("the connection to %s was lost before its reply: %w", addr, cause).Hint("try again; if it lasts, " + reachHint)

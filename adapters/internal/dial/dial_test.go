@@ -122,6 +122,9 @@ func TestFailuresAreToldApartOverHTTPAndNATS(t *testing.T) {
 			broker := peer(t, func(conn net.Conn) { fmt.Fprint(conn, "INFO {\"tls_required\":true}\r\n"); c.act(conn) })
 			_, err := nats.Connect("tls://"+broker, nats.Secure(c.client), nats.Timeout(rig.Patience))
 			want(t, Classify(broker, err), c.kind, c.words)
+			if code := fault.CodeOf(Classify(broker, err)); (code == fault.Busy) != (name == "a shed client") {
+				t.Errorf("the code is %q", code)
+			}
 		})
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"cyphers.example/scout/adapters/internal/pinned"
 	"cyphers.example/scout/adapters/nats/wire"
+	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/ports"
 )
@@ -30,6 +31,16 @@ type Dialer struct{}
 
 // Connect implements ports.BrokerDialer.
 func (Dialer) Connect(ctx context.Context, url string, agent identity.AgentID, handshake ports.Handshake) (ports.BrokerLink, error) {
+	began := time.Now()
+	l, err := connect(ctx, url, agent, handshake)
+	// The broker's own time limit shows only as a hang-up.
+	if kind := fault.KindOf(err); (kind == fault.Unreachable || kind == fault.Transport) && time.Since(began) > connectLimit/2 {
+		return nil, kind.Errorf("%w", err).Code(fault.Slow)
+	}
+	return l, err
+}
+
+func connect(ctx context.Context, url string, agent identity.AgentID, handshake ports.Handshake) (ports.BrokerLink, error) {
 	addr := strings.TrimPrefix(url, "tls://")
 	client := pinned.New(addr, handshake)
 	// The library takes no context, and hides why a dial failed.
