@@ -16,8 +16,6 @@ const (
 	// maxRetryPause and maxReconnectPause cap the backoff of checks and of connections.
 	maxRetryPause     = 5 * time.Minute
 	maxReconnectPause = time.Minute
-	// maxDoublings takes any backoff to its cap.
-	maxDoublings = 20
 	// stuckAfter is longer than any round of upkeep, whose every step has a time limit.
 	stuckAfter = 30 * time.Minute
 )
@@ -77,7 +75,7 @@ func (a *Agent) tick() { a.ticked.Store(int64(time.Since(a.born))) }
 
 // backoff doubles from a second up to a limit, with full jitter, and honours Retry-After.
 func backoff(failures int, limit time.Duration, err error) time.Duration {
-	return fault.RetryAfterOf(err) + rand.N(min(time.Second<<min(failures, maxDoublings), limit))
+	return fault.RetryAfterOf(err) + rand.N(min(time.Second<<min(failures, 20), limit))
 }
 
 // sleep ends early with ctx or the signal, which may be nil.

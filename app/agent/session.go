@@ -22,6 +22,8 @@ const (
 	steadyAfter = 5 * time.Second
 	// rushLasts is how long after losing its connection a Scout expects the whole fleet to be coming back.
 	rushLasts = 2 * time.Minute
+	// One pause of up to a minute spreads such a fleet out. The few that are turned away again go on from 16 s.
+	failuresOnceSpread = 4
 )
 
 // session is one connection to a broker.
@@ -35,17 +37,15 @@ type session struct {
 // stayConnected reconnects for ever.
 func (a *Agent) stayConnected(ctx context.Context) {
 	var rushEnds time.Time
-	for failures := 0; ; {
+	for failures, spread := 0, false; ; {
 		s, err := a.connectOrAsk(ctx, rushEnds)
 		if err == nil {
 			began := time.Now()
 			err = a.serve(ctx, s)
 			rushEnds = time.Now().Add(rushLasts)
 			if time.Since(began) >= steadyAfter {
-				failures = 0
+				failures, spread = 0, false
 			}
-		} else if crowded(err, rushEnds) {
-			failures = max(failures, maxDoublings)
 		}
 		if ctx.Err() != nil {
 			return
@@ -54,9 +54,13 @@ func (a *Agent) stayConnected(ctx context.Context) {
 			failures = 0
 			continue
 		}
-		a.note(NotConnected, err)
-		sleep(ctx, backoff(failures, maxReconnectPause, err), a.changed)
+		pause := backoff(failures, maxReconnectPause, err)
 		failures++
+		if crowded(err, rushEnds) && !spread {
+			pause, failures, spread = rand.N(maxReconnectPause), failuresOnceSpread, true
+		}
+		a.note(NotConnected, err)
+		sleep(ctx, pause, a.changed)
 	}
 }
 

@@ -82,6 +82,12 @@ func (c *connections) open() map[ports.Connection]pass {
 	return passes
 }
 
+func (c *connections) count() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.passes)
+}
+
 func (c *connections) of(agent identity.AgentID) []ports.Connection {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -101,15 +101,27 @@ func (s *Service) Run(ctx context.Context) {
 	defer loops.Wait()
 	loops.Go(func() { s.judgeComebacks(ctx) })
 	loops.Go(func() {
-		state.Every(ctx, time.Second, func() { s.storeSightings(ctx) })
+		s.paced(ctx, time.Second, func() { s.storeSightings(ctx) })
 		s.storeSightings(context.WithoutCancel(ctx))
 	})
 	loops.Go(func() { state.Every(ctx, time.Minute, func() { s.hosts.forgetQuiet(s.memory()) }) })
-	state.Every(ctx, recheckInterval, func() {
+	s.paced(ctx, recheckInterval, func() {
 		if err := s.Recheck(ctx); err != nil {
 			slog.Debug("cannot check the live connections yet", "error", err)
 		}
 	})
+}
+
+// paced is state.Every for work that grows with the fleet. A large one has it done less often, up
+// to 5 s more apart, since a round of ten times the size costs far less than ten rounds.
+func (s *Service) paced(ctx context.Context, interval time.Duration, work func()) {
+	for ctx.Err() == nil {
+		work()
+		select {
+		case <-ctx.Done():
+		case <-time.After(interval + min(time.Duration(s.connections.count())*time.Millisecond, 5*time.Second)):
+		}
+	}
 }
 
 // PushPolicy sends a policy to every Scout. One that misses it catches up by its next heartbeat.

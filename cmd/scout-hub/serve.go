@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 	"runtime"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -55,10 +57,7 @@ func serveCommand(users *configUsers) *cobra.Command {
 
 // serve runs every port and loop until ctx ends or one of the ports fails.
 func (h *hub) serve(ctx context.Context) error {
-	// A small Hub would collect its garbage every few dozen handshakes. The collector paces itself
-	// by the heap, and counts this, which is never touched and so takes no memory itself.
-	defer runtime.KeepAlive(make([]byte, 16<<20))
-
+	defer runtime.KeepAlive(paceCollector())
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return enrollapi.Serve(ctx, h.listeners.enroll, h.Enrollment, h.Authority.Certificate) })
 	group.Go(func() error { return h.broker.Serve(ctx, h.Fleet) })
@@ -88,4 +87,14 @@ func (h *hub) repeatWarnings(ctx context.Context) {
 			slog.Warn(warning.Message, "code", warning.Code, "hint", warning.Hint)
 		}
 	})
+}
+
+// paceCollector lets the heap grow by a third between collections, not double: a large Hub's is
+// nearly all connections, which stay. A small Hub would then collect every few handshakes, so it
+// keeps the ballast, which the collector counts but which is never touched and takes no memory.
+func paceCollector() (ballast []byte) {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(33)
+	}
+	return make([]byte, 64<<20)
 }

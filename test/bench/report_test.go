@@ -47,6 +47,7 @@ func report(b *testing.B, measure string, value float64, unit string, want targe
 		digits = fmt.Sprintf("%.0f", value)
 	}
 	figures = append(figures, fmt.Sprintf("%s\t%s %s\t%s", measure, digits, unit, want.verdict(value)))
+	fmt.Printf("%s: %s %s\n", measure, digits, unit) // the run is long, and may be cut short
 }
 
 func TestMain(m *testing.M) {

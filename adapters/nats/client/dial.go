@@ -22,7 +22,7 @@ import (
 
 const (
 	connectLimit = 10 * time.Second
-	pingInterval = 30 * time.Second
+	pingInterval = time.Minute // one that is still unanswered at the next ends the connection
 	maxGreeting  = 1 << 20
 )
 
@@ -55,7 +55,7 @@ func connect(ctx context.Context, url string, agent identity.AgentID, handshake 
 	l.conn, err = nats.Connect(url,
 		nats.Secure(client.Config()), nats.SetCustomDialer(dialed{&greeted{Conn: socket}}), nats.SkipHostLookup(),
 		nats.NoReconnect(), nats.IgnoreDiscoveredServers(), nats.CustomInboxPrefix(l.subjects.Inbox()),
-		nats.Timeout(connectLimit), nats.FlusherTimeout(connectLimit), nats.PingInterval(pingInterval),
+		nats.Timeout(connectLimit), nats.FlusherTimeout(connectLimit), nats.PingInterval(pingInterval), nats.MaxPingsOutstanding(1),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default prints; what is lost is sent again
 		nats.ClosedHandler(func(conn *nats.Conn) { l.end(l.explain(cmp.Or(conn.LastError(), nats.ErrConnectionClosed))) }))
 	if err != nil {
