@@ -39,6 +39,7 @@ SEED ?= 1
 faults:
 	@test/install-tools.sh
 	go test -count=1 -v -timeout 60m ./test/faults -full -seed $(SEED)
+	go test -count=1 -v ./test/cluster -run "Outlives|HoldsOnAll" -parallel 1 -scouts 500
 	test/fuzz.sh
 
 # One package at a time, since each needs the cores to itself.

@@ -22,7 +22,6 @@ var pragmas = url.Values{"_pragma": {
 	"busy_timeout(15000)",
 	"journal_mode(WAL)",
 	"synchronous(FULL)",
-	"cache_size(-8192)",            // KiB
 	"wal_autocheckpoint(4096)",     // pages
 	"journal_size_limit(33554432)", // the log grows past this only while an export holds it
 	"temp_store(MEMORY)",           // a hardened service may have nowhere else to write

@@ -89,12 +89,12 @@ func (h *hub) repeatWarnings(ctx context.Context) {
 	})
 }
 
-// paceCollector lets the heap grow by a third between collections, not double: a large Hub's is
+// paceCollector lets the heap grow by a quarter between collections, not double: a large Hub's is
 // nearly all connections, which stay. A small Hub would then collect every few handshakes, so it
 // keeps the ballast, which the collector counts but which is never touched and takes no memory.
 func paceCollector() (ballast []byte) {
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(33)
+		debug.SetGCPercent(25)
 	}
 	return make([]byte, 64<<20)
 }
