@@ -25,6 +25,7 @@ const beginLocked = `BEGIN ISOLATION LEVEL READ COMMITTED;
 	SELECT pg_advisory_xact_lock(x'73636f7574687562'::bigint)`
 
 var postgresWords = strings.NewReplacer(
+	" WITHOUT ROWID", "",
 	" INTEGER PRIMARY KEY", " BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
 	" TEXT", ` TEXT COLLATE "C"`, // by bytes, as SQLite and Go order text
 	" BLOB", " BYTEA",

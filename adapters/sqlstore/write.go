@@ -14,7 +14,7 @@ const (
 	maxBatch = 128
 	// crowdedPace is the least time from one commit to the next while writes overlap. A sync costs
 	// more CPU than the rows in it, and a fast disk would otherwise get one for nearly every write.
-	crowdedPace = 10 * time.Millisecond
+	crowdedPace = 20 * time.Millisecond
 )
 
 // write is one caller's part of a transaction.

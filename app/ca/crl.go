@@ -25,6 +25,15 @@ type crl struct {
 	incomplete bool
 }
 
+// longCRL is the length from which a list is dear to sign.
+const longCRL = 1000
+
+// resting reports whether a long list is too new to be signed again unasked. Otherwise pruning
+// a large fleet would sign it after every batch. Whoever asks for it still gets every revocation.
+func (list *crl) resting(now time.Time) bool {
+	return list != nil && len(list.serials) >= longCRL && !aged(list.SignedAt, now, glanceInterval)
+}
+
 var errNoSuchCA = fault.Usage.Errorf("this Hub serves no such CA").Code(fault.NotFound).
 	Hint("a certificate names its own CRL and OCSP addresses; a retired CA has none")
 

@@ -103,3 +103,36 @@ func TestFreshAnswersAreSignedAtABoundedRate(t *testing.T) {
 		t.Errorf("%d signatures, and the limit was %d", signed, allowed)
 	}
 }
+
+func TestALongCRLIsNotSignedForEachRevocationUnlessItIsAskedFor(t *testing.T) {
+	h := newHub(t)
+	first, second := h.enroll("first"), h.enroll("second")
+	var filling sync.WaitGroup
+	for range 1000 {
+		filling.Go(func() {
+			made := *first
+			made.SerialNumber = pki.NewSerial(1).Int()
+			rig.Check(h.store.AddHubCertificate(t.Context(), &made, h.Pins().CA))
+			rig.Check(h.store.RevokeHubCertificate(t.Context(), pki.SerialOf(&made), node.Did("cert.revoke", h.now(), "")))
+		})
+	}
+	filling.Wait()
+	signatures := func(work func()) int64 {
+		before := h.device.signatures.Load()
+		work()
+		return h.device.signatures.Load() - before
+	}
+	refresh := func() { rig.OK(t, h.Refresh(t.Context())) }
+	refresh()
+	h.skew.Add(int64(-30 * time.Second)) // so that it stays new, however slow this test is
+
+	h.revoke(first)
+	if signatures(refresh) != 0 || h.listed(first) != pki.Revoked {
+		t.Error("it was signed unasked, or lacks the revocation when asked")
+	}
+	h.revoke(second)
+	h.skew.Add(int64(36 * time.Second))
+	if signatures(refresh) != 1 {
+		t.Error("it was not signed after its rest")
+	}
+}

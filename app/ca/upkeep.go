@@ -57,7 +57,7 @@ func (a *Authority) Leave(ctx context.Context) {
 
 func (v *view) amiss(now time.Time) bool {
 	return slices.ContainsFunc(v.keys, func(k *key) bool { return !k.works() }) ||
-		slices.ContainsFunc(v.cas, func(ca *issuing) bool { return ca.leafDue(now) || ca.stapleDue(now) })
+		slices.ContainsFunc(v.cas, func(ca *issuing) bool { return ca.leafDue(now) || ca.stapleDue(now) || ca.crlPutOff.Load() })
 }
 
 func (a *Authority) checkKeys(ctx context.Context, keys []*key) {
@@ -88,7 +88,9 @@ func (a *Authority) Refresh(ctx context.Context) error {
 		errs = append(errs, a.renewPolicy(ctx, a.policyDue))
 	}
 	for _, ca := range v.cas {
-		errs = append(errs, a.renewCRL(ctx, ca, storeTimeout))
+		if ca.crlPutOff.Store(ca.crl.Load().resting(a.config.Now())); !ca.crlPutOff.Load() {
+			errs = append(errs, a.renewCRL(ctx, ca, storeTimeout))
+		}
 	}
 	errs = append(errs, a.announce(ctx))
 	return errors.Join(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, errCannotSign) })...)

@@ -17,7 +17,8 @@ import (
 // Admit judges a certificate for NATS, where none is accepted past its expiry. It returns
 // the agent, whose current certificate this now is. Only a fault.Denied error is a verdict.
 func (s *Service) Admit(ctx context.Context, peer Peer) (lineage.Agent, error) {
-	return s.admit(ctx, peer, 0)
+	family, err := s.admit(ctx, peer, 0)
+	return family.Agent, err
 }
 
 // Describe tells anyone where the brokers are, and how the pins have moved.
@@ -36,14 +37,14 @@ func (s *Service) Policy(ctx context.Context, peer Peer) (message.SignedPolicy, 
 	return s.Authority.Policy(), nil
 }
 
-func (s *Service) admitIfPresented(ctx context.Context, peer Peer) (lineage.Agent, error) {
+func (s *Service) admitIfPresented(ctx context.Context, peer Peer) (lineage.Family, error) {
 	if peer.Certificate == nil {
-		return lineage.Agent{}, nil
+		return lineage.Family{}, nil
 	}
 	return s.admit(ctx, peer, s.Settings().ExpiryGrace.Duration())
 }
 
-func (s *Service) admit(ctx context.Context, peer Peer, grace time.Duration) (admitted lineage.Agent, err error) {
+func (s *Service) admit(ctx context.Context, peer Peer, grace time.Duration) (admitted lineage.Family, err error) {
 	if peer.Certificate == nil {
 		return admitted, s.counted(certificateRequired(), peer, "")
 	}
@@ -60,11 +61,11 @@ func (s *Service) admit(ctx context.Context, peer Peer, grace time.Duration) (ad
 			CAs: s.Authority.Accepted(), JustRetired: s.retired.recently(serial),
 		}, s.Now())
 		s.retired.note(family)
-		admitted = family.Agent
+		admitted = family.Stored()
 		return nil // a refusal may raise the clone flag, which is stored
 	})
 	if err := cmp.Or(s.counted(verdict, peer, id), err); err != nil {
-		return lineage.Agent{}, err
+		return lineage.Family{}, err
 	}
 	return admitted, nil
 }

@@ -28,19 +28,19 @@ func (s *Service) Enroll(ctx context.Context, peer Peer, request message.EnrollR
 	if err != nil {
 		return message.EnrollReply{}, err
 	}
-	app, err := s.application(peer, presenter, request)
+	app, err := s.application(peer, presenter.Agent, request)
 	if err != nil {
 		return message.EnrollReply{}, err
 	}
 	var agent lineage.Agent
 	var cert lineage.Certificate
 	if request.Token.Kind() == lineage.ReEnrollment {
-		agent, cert, err = s.rotate(ctx, peer, presenter.ID, app)
+		agent, cert, err = s.rotate(ctx, peer, presenter, app)
 	} else {
 		agent, cert, err = s.redeem(ctx, grant, app)
 	}
 	if err != nil {
-		return message.EnrollReply{}, s.counted(err, peer, cmp.Or(presenter.ID, grant.Recovers))
+		return message.EnrollReply{}, s.counted(err, peer, cmp.Or(presenter.Agent.ID, grant.Recovers))
 	}
 	return message.EnrollReply{
 		AgentID:           agent.ID,
@@ -61,12 +61,12 @@ func (s *Service) Challenge(ctx context.Context, peer Peer, request message.Atte
 	if err != nil {
 		return attest.Challenge{}, err
 	}
-	challenge, err := s.verifier(presenter, token).Challenge(request.Evidence, []byte(token.Digest()), s.Now())
-	return challenge, s.counted(err, peer, presenter.ID)
+	challenge, err := s.verifier(presenter.Agent, token).Challenge(request.Evidence, []byte(token.Digest()), s.Now())
+	return challenge, s.counted(err, peer, presenter.Agent.ID)
 }
 
 // authorize judges the certificate, if there is one, and finds the token genuine.
-func (s *Service) authorize(ctx context.Context, peer Peer, token lineage.Token) (presenter lineage.Agent, grant lineage.Grant, err error) {
+func (s *Service) authorize(ctx context.Context, peer Peer, token lineage.Token) (presenter lineage.Family, grant lineage.Grant, err error) {
 	if presenter, err = s.admitIfPresented(ctx, peer); err != nil {
 		return presenter, grant, err
 	}
@@ -80,7 +80,7 @@ func (s *Service) authorize(ctx context.Context, peer Peer, token lineage.Token)
 	default:
 		err = lineage.UnknownToken()
 	}
-	return presenter, grant, s.counted(err, peer, presenter.ID)
+	return presenter, grant, s.counted(err, peer, presenter.Agent.ID)
 }
 
 // checkReEnrollment needs the certificate and its token both, so that neither is worth stealing alone.
@@ -146,9 +146,9 @@ func (s *Service) redeem(ctx context.Context, grant lineage.Grant, app lineage.A
 	return agent, cert, err
 }
 
-func (s *Service) rotate(ctx context.Context, peer Peer, id identity.AgentID, app lineage.Application) (agent lineage.Agent, cert lineage.Certificate, err error) {
+func (s *Service) rotate(ctx context.Context, peer Peer, admitted lineage.Family, app lineage.Application) (agent lineage.Agent, cert lineage.Certificate, err error) {
 	presented := pki.SerialOf(peer.Certificate)
-	err = state.Decide(ctx, s.Store, id, presented, func(family *lineage.Family) (err error) {
+	err = state.DecideFrom(ctx, s.Store, admitted, presented, func(family *lineage.Family) (err error) {
 		cert, err = family.Rotate(presented, app, s.Now())
 		agent = family.Agent
 		return err

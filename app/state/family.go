@@ -14,11 +14,16 @@ import (
 // lost race it starts again, so a decision always rests on what it replaces. If decide
 // fails, nothing is stored.
 func Decide(ctx context.Context, store ports.Families, id identity.AgentID, presented pki.Serial, decide func(*lineage.Family) error) error {
+	family, err := store.Family(ctx, id, presented)
+	if err != nil {
+		return err
+	}
+	return DecideFrom(ctx, store, family, presented, decide)
+}
+
+// DecideFrom is Decide for a family that was read a moment ago. If it has changed since, that is a lost race.
+func DecideFrom(ctx context.Context, store ports.Families, family lineage.Family, presented pki.Serial, decide func(*lineage.Family) error) error {
 	for {
-		family, err := store.Family(ctx, id, presented)
-		if err != nil {
-			return err
-		}
 		if err := decide(&family); err != nil {
 			return err
 		}
@@ -26,7 +31,11 @@ func Decide(ctx context.Context, store ports.Families, id identity.AgentID, pres
 		if !changed {
 			return nil
 		}
-		if err := store.Commit(ctx, change); !errors.Is(err, ports.ErrConflict) {
+		err := store.Commit(ctx, change)
+		if !errors.Is(err, ports.ErrConflict) {
+			return err
+		}
+		if family, err = store.Family(ctx, family.Agent.ID, presented); err != nil {
 			return err
 		}
 	}

@@ -26,6 +26,15 @@ func (f *Family) Change() (Change, bool) {
 	return change, len(change.Events)+len(change.Moved)+len(change.Added) > 0
 }
 
+// Stored returns the agent and its live certificates as they stand once the change is stored.
+func (f *Family) Stored() Family {
+	stored := Family{Agent: f.Agent, Certificates: slices.DeleteFunc(slices.Clone(f.Certificates), func(c Certificate) bool { return !c.Live() })}
+	if _, changed := f.Change(); changed {
+		stored.Agent.Revision++
+	}
+	return stored
+}
+
 // Revoke ends the agent and all its certificates, for good.
 func (f *Family) Revoke(by audit.Origin, now time.Time) {
 	if f.Agent.Barred() {

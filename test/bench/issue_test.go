@@ -15,10 +15,8 @@ func BenchmarkEnrollment(b *testing.B) {
 	}
 }
 
-// Each request shows the certificate from the one before, so it also pays for the commit
-// that makes that one active. A real Scout's next connection does that.
 func BenchmarkRotation(b *testing.B) {
-	againstFloor(b, "rotation", programs.StartHub(b), (*server).renew)
+	againstFloor(b, "rotation", programs.StartHub(b), (*server).rotate)
 }
 
 func againstFloor(b *testing.B, what string, hub *programs.Hub, turn func(*server, *testing.B, int)) {

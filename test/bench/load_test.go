@@ -58,6 +58,8 @@ type server struct {
 	tokens []lineage.Token
 	// hosts are those of the last turn.
 	hosts []credentials
+	// aside is what it has spent on requests that are not being measured.
+	aside cost
 }
 
 func startFloor(b *testing.B) *server {
@@ -87,28 +89,51 @@ func (s *server) enroll(b *testing.B, turn int) {
 
 // renew is a turn in which each host trades what it holds for a certificate for another key.
 func (s *server) renew(b *testing.B, turn int) {
+	s.each(b, func(i int, held credentials) (err error) {
+		s.hosts[i], err = s.post(held, applicants()[(i+turn)%*requests])
+		return err
+	})
+}
+
+func (s *server) each(b *testing.B, request func(int, credentials) error) {
 	var group errgroup.Group
 	group.SetLimit(atOnce)
 	for i, held := range s.hosts {
-		group.Go(func() (err error) {
-			s.hosts[i], err = s.post(held, applicants()[(i+turn)%*requests])
-			return err
-		})
+		group.Go(func() error { return request(i, held) })
 	}
 	if err := group.Wait(); err != nil {
 		b.Fatal(err)
 	}
 }
 
+// rotate is renew as a real Scout does it: it has used its certificate before, and that request made it active.
+func (s *server) rotate(b *testing.B, turn int) {
+	start := time.Now()
+	s.aside.cpu += cpuDuring(b, s.Process, func() {
+		s.each(b, func(_ int, held credentials) error {
+			response, err := held.client().Get("https://" + s.addr + "/v1/hub")
+			if err != nil {
+				return err
+			}
+			return response.Body.Close()
+		})
+	})
+	s.aside.elapsed += time.Since(start)
+	s.renew(b, turn)
+}
+
+func (c credentials) client() *http.Client {
+	return &http.Client{Timeout: time.Minute, Transport: &http.Transport{
+		DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true, Certificates: c.certs},
+	}}
+}
+
 // post makes one request, on a connection of its own.
 func (s *server) post(held credentials, next applicant) (credentials, error) {
-	client := http.Client{Timeout: time.Minute, Transport: &http.Transport{
-		DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true, Certificates: held.certs},
-	}}
 	body := rig.Must(json.Marshal(message.EnrollRequest{
 		CSR: next.csr, Token: held.token, Hostname: "host.example.org", Labels: identity.Labels{"role": "web", "site": "north"},
 	}))
-	response, err := client.Post("https://"+s.addr+"/enroll", "application/json", bytes.NewReader(body))
+	response, err := held.client().Post("https://"+s.addr+"/enroll", "application/json", bytes.NewReader(body))
 	if err != nil {
 		return held, err
 	}
@@ -145,7 +170,7 @@ func compare(b *testing.B, turn func(*server, *testing.B, int), first, second *s
 	}
 	n := time.Duration(*rounds * *requests)
 	for i, s := range servers {
-		costs[i] = cost{cpu: (cpuTime(b, s.Process) - before[i]) / n, elapsed: costs[i].elapsed / n}
+		costs[i] = cost{cpu: (cpuTime(b, s.Process) - before[i] - s.aside.cpu) / n, elapsed: (costs[i].elapsed - s.aside.elapsed) / n}
 	}
 	return costs[0], costs[1]
 }

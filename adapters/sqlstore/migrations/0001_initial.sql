@@ -30,6 +30,7 @@ CREATE TABLE tokens (
 );
 CREATE INDEX tokens_by_agent ON tokens (recovers) WHERE recovers IS NOT NULL;
 
+-- SQLite keeps this table and the sightings in the order of their ids, which is how they are listed.
 CREATE TABLE agents (
     id                 TEXT NOT NULL PRIMARY KEY,
     revision           BIGINT NOT NULL,
@@ -53,7 +54,7 @@ CREATE TABLE agents (
     revoked_at         BIGINT,
     clone_suspected    BOOLEAN NOT NULL,
     pruned             BOOLEAN NOT NULL
-);
+) WITHOUT ROWID;
 
 CREATE TABLE certificates (
     seq          INTEGER PRIMARY KEY,
@@ -84,7 +85,7 @@ CREATE TABLE sightings (
     agent_id  TEXT NOT NULL PRIMARY KEY,
     seen_at   BIGINT NOT NULL,
     heartbeat TEXT NOT NULL -- JSON
-);
+) WITHOUT ROWID;
 
 CREATE TABLE reports (
     agent_id    TEXT NOT NULL,

@@ -76,6 +76,12 @@ func (c Command) Run(t testing.TB) Result {
 // PID returns the process id.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
+// CPU returns all the time that a process used, once it has ended.
+func (p *Process) CPU() time.Duration {
+	<-p.done
+	return p.cmd.ProcessState.UserTime() + p.cmd.ProcessState.SystemTime()
+}
+
 // Log returns the standard error so far.
 func (p *Process) Log() string { return p.stderr.String() }
 
