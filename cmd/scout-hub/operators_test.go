@@ -39,7 +39,7 @@ func TestOperatorsManageUsersFromHereAndFromElsewhere(t *testing.T) {
 	if out := hub.Do("user", "list", "--json").OK().Stdout; out != "[]\n" {
 		t.Errorf("no users are %q", out)
 	}
-	hub.Do("user", "add", "alice").Fails(fault.Usage, "--new-password-file")
+	hub.Do("user", "add", "alice").Fails(fault.Usage, "use --password-file FILE")
 	hub.Do("user", "add", "alice", "--role", "admin", "--password-file", fileHolding(t, "\ufefffirst\r\n")).OK()
 
 	alice := remote(t, hub, pin, "alice", "first")

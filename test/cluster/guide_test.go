@@ -67,6 +67,7 @@ func TestTheGuideTakesALiveHubFromSQLiteToACluster(t *testing.T) {
 			t.Errorf("the Hub at %s is not in:\n%s", h.EnrollAddr, listed)
 		}
 	}
+	third.AwaitConnected(later.Status().AgentID, true) // the backup lacks it
 	allCarryOn(untouched, rotated, later)
 	if after := untouched.Status(); after.Serial != before.Serial || after.AgentID != before.AgentID {
 		t.Errorf("a Scout was %+v, and is %+v", before, after)

@@ -9,6 +9,7 @@ import (
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 	"cyphers.example/scout/test/rig/softhsm"
 	"cyphers.example/scout/test/rig/swtpm"
@@ -49,9 +50,9 @@ func TestScoutEnrollsConnectsRotatesAndRestartsOnEachStore(t *testing.T) {
 				t.Error("the key is the old one, or the Hub has not seen the new one")
 			}
 			wantKind(t, scout.File("agent.key"), kind)
-			if shown := hub.Do("agent", "show", now.AgentID).OK().Stdout; !strings.Contains(shown, "reported: "+string(kind)) {
-				t.Errorf("the Hub shows:\n%s", shown)
-			}
+			rig.Eventually(t, "the Hub to show the store", func() bool {
+				return strings.Contains(hub.Do("agent", "show", now.AgentID).OK().Stdout, "reported: "+string(kind))
+			})
 		})
 	}
 }

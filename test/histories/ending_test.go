@@ -76,7 +76,9 @@ func (w *world) runAlone() {
 		w.fail("stranded: not connected under today's pins")
 		return
 	}
+	w.mu.Lock()
 	before := host.certificate()
+	w.mu.Unlock()
 	w.skip(before.NotAfter.Sub(w.now()) - 5*day)
 	if !w.await(func() bool { return w.settled() && host.certificate().parent.descendsFrom(before) }) {
 		w.fail("stranded: does not rotate")
@@ -95,7 +97,11 @@ func (w *world) settled() bool {
 func (w *world) await(done func() bool) bool {
 	for range 2 {
 		for range 40 {
-			if synctest.Wait(); done() || w.t.Failed() {
+			synctest.Wait()
+			w.mu.Lock() // the others are asleep, and must see this look as over when they wake
+			over := done() || w.t.Failed()
+			w.mu.Unlock()
+			if over {
 				return true
 			}
 			time.Sleep(10 * time.Second)
@@ -109,6 +115,6 @@ func (w *world) await(done func() bool) bool {
 func (w *world) skip(pause time.Duration) {
 	synctest.Wait()
 	w.note("%s pass", pause)
-	w.skipped += max(pause, 0)
+	w.skipped.Add(int64(max(pause, 0)))
 	w.must(w.hub.authority.Refresh(w.ctx))
 }

@@ -125,7 +125,7 @@ var clauses = []removal{
 	},
 	{
 		name: "a database error is no verdict", file: "app/state/family.go",
-		text: "family, err := store.Family(ctx, id, presented)\n\t\tif err != nil {\n\t\t\treturn err", instead: "family, err := store.Family(ctx, id, presented)\n\t\tif err != nil {\n\t\t\treturn lineage.UnknownCertificate()",
+		text: "family, err := store.Family(ctx, id, presented)\n\tif err != nil {\n\t\treturn err", instead: "family, err := store.Family(ctx, id, presented)\n\tif err != nil {\n\t\treturn lineage.UnknownCertificate()",
 		broken: `a verdict without the database`, seed: 19,
 	},
 }

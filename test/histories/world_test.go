@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -22,7 +23,7 @@ type world struct {
 
 	born time.Time
 	// skipped is time that passed with every machine asleep, which no timer notices.
-	skipped time.Duration
+	skipped atomic.Int64
 
 	hub          *hub
 	honest, twin *host
@@ -42,7 +43,7 @@ type world struct {
 	reached map[string]bool
 }
 
-func (w *world) now() time.Time        { return time.Now().Round(0).Add(w.skipped) }
+func (w *world) now() time.Time        { return time.Now().Round(0).Add(time.Duration(w.skipped.Load())) }
 func (w *world) uptime() time.Duration { return w.now().Sub(w.born) }
 func (w *world) hubMoment() moment     { return moment{wall: w.hub.now(), true: w.now()} }
 
