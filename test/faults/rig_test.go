@@ -44,10 +44,15 @@ func must[T any](value T, err error) func(testing.TB) T {
 	}
 }
 
-// memoryCap is what a Hub under attack may allocate. Past it, Go's runtime ends the process.
-const memoryCap = 512 << 20
+const (
+	// memoryCap is what a Hub under attack may have resident at any moment.
+	memoryCap = 512 << 20
+	// addressCap ends a Hub that runs away. It also counts what is reserved and never touched,
+	// such as 8 MiB of stack for each thread, so it cannot stand in for memoryCap.
+	addressCap = 2 * memoryCap
+)
 
-// cappedHub is a Hub that dies if it needs more than memoryCap.
+// cappedHub is a Hub that fails its test if it needs more than memoryCap.
 type cappedHub struct {
 	*programs.Hub
 	metricsAddr string
@@ -58,7 +63,7 @@ func startCapped(t *testing.T) cappedHub {
 	t.Helper()
 	h := cappedHub{Hub: programs.NewHub(t).Init(), metricsAddr: rig.FreeAddr(t)}
 	h.Serve("--metrics-addr", h.metricsAddr)
-	if err := unix.Prlimit(h.PID(), unix.RLIMIT_DATA, &unix.Rlimit{Cur: memoryCap, Max: memoryCap}, nil); err != nil {
+	if err := unix.Prlimit(h.PID(), unix.RLIMIT_DATA, &unix.Rlimit{Cur: addressCap, Max: addressCap}, nil); err != nil {
 		t.Fatal(err)
 	}
 	h.tls = &tls.Config{ServerName: "127.0.0.1", RootCAs: x509.NewCertPool()}
@@ -71,7 +76,11 @@ func startCapped(t *testing.T) cappedHub {
 			return
 		}
 		status := string(must(os.ReadFile("/proc/" + strconv.Itoa(h.PID()) + "/status"))(t))
-		t.Logf("the Hub's peak resident memory: %.0f MiB", numberAfter(t, status, "VmHWM:")/1024)
+		peak := numberAfter(t, status, "VmHWM:") / 1024
+		t.Logf("the Hub's peak resident memory: %.0f MiB", peak)
+		if peak > memoryCap>>20 {
+			t.Errorf("that is over the cap of %d MiB", memoryCap>>20)
+		}
 	})
 	return h
 }
