@@ -251,18 +251,20 @@ func TestAHubThatRestartsGetsOneHandshakeFromAHost(t *testing.T) {
 	})
 }
 
-func TestABrokerThatStaysSlowIsAskedAbout(t *testing.T) {
-	running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
-		hub.do(func() { hub.brokerDown = fault.Unreachable.Errorf("no answer").Code(fault.Slow) })
-		dials := hub.count("info")
-		hub.live().Close()
-		if pass(time.Minute); hub.count("info") > dials {
-			t.Error("it asked during the rush")
-		}
-		if pass(3 * time.Minute); hub.count("info") == dials {
-			t.Error("it never asked")
-		}
-	})
+func TestABrokerThatStaysSlowOrBusyIsAskedAbout(t *testing.T) {
+	for _, code := range []fault.Code{fault.Slow, fault.Busy} {
+		running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
+			hub.do(func() { hub.brokerDown = fault.Unreachable.Errorf("no answer").Code(code) })
+			dials := hub.count("info")
+			hub.live().Close()
+			if pass(time.Minute); hub.count("info") > dials {
+				t.Errorf("%s: it asked during the rush", code)
+			}
+			if pass(3 * time.Minute); hub.count("info") == dials {
+				t.Errorf("%s: it never asked", code)
+			}
+		})
+	}
 }
 
 func TestABusyBrokerIsGivenRoomAndTheOtherPortIsLeftAlone(t *testing.T) {

@@ -36,13 +36,13 @@ type session struct {
 
 // stayConnected reconnects for ever.
 func (a *Agent) stayConnected(ctx context.Context) {
-	var rushEnds time.Time
+	var crowd rush
 	for failures, spread := 0, false; ; {
-		s, err := a.connectOrAsk(ctx, rushEnds)
+		s, err := a.connectOrAsk(ctx, &crowd)
 		if err == nil {
 			began := time.Now()
 			err = a.serve(ctx, s)
-			rushEnds = time.Now().Add(rushLasts)
+			crowd = rush{ends: time.Now().Add(rushLasts)}
 			if time.Since(began) >= steadyAfter {
 				failures, spread = 0, false
 			}
@@ -56,7 +56,7 @@ func (a *Agent) stayConnected(ctx context.Context) {
 		}
 		pause := backoff(failures, maxReconnectPause, err)
 		failures++
-		if crowded(err, rushEnds) && !spread {
+		if crowd.explains(err) && !spread {
 			pause, failures, spread = rand.N(maxReconnectPause), failuresOnceSpread, true
 		}
 		a.note(NotConnected, err)
@@ -64,17 +64,30 @@ func (a *Agent) stayConnected(ctx context.Context) {
 	}
 }
 
-// crowded reports whether a broker is there, but has too many to let in. Trying again soon, or
-// asking at the other port, would only add to its work.
-func crowded(err error, rushEnds time.Time) bool {
-	code := fault.CodeOf(err)
-	return code == fault.Busy || code == fault.Slow && time.Now().Before(rushEnds)
+// rush is what a Scout knows of a crowd at its broker.
+type rush struct{ ends, busySince time.Time }
+
+// explains reports whether a broker is there, but has too many to let in. Trying again soon, or
+// asking at the other port, would only add to its work. One that stays busy is doubted now and
+// then, since the fleet may have been sent elsewhere.
+func (r *rush) explains(err error) bool {
+	code, now := fault.CodeOf(err), time.Now()
+	switch {
+	case code != fault.Busy:
+		return code == fault.Slow && now.Before(r.ends)
+	case r.busySince.IsZero():
+		r.busySince = now
+	case now.Sub(r.busySince) >= rushLasts:
+		r.busySince = now
+		return false
+	}
+	return true
 }
 
 // Connect makes one connection to a broker, which the caller closes. The Hub does not take it
 // for a running Scout.
 func (a *Agent) Connect(ctx context.Context) (ports.BrokerLink, error) {
-	s, err := a.connectOrAsk(ctx, time.Time{})
+	s, err := a.connectOrAsk(ctx, &rush{})
 	if err != nil {
 		return nil, err
 	}
@@ -83,11 +96,11 @@ func (a *Agent) Connect(ctx context.Context) (ports.BrokerLink, error) {
 
 // connectOrAsk turns to the enrollment port when NATS fails. The policy does not govern that
 // port, so a new policy or list of brokers can always get through.
-func (a *Agent) connectOrAsk(ctx context.Context, rushEnds time.Time) (*session, error) {
+func (a *Agent) connectOrAsk(ctx context.Context, crowd *rush) (*session, error) {
 	a.changed.clear()
 	tried := a.held.Load()
 	s, err := a.connect(ctx, tried)
-	if err == nil || fault.KindOf(err) == fault.KeyStore || crowded(err, rushEnds) || ctx.Err() != nil {
+	if err == nil || fault.KindOf(err) == fault.KeyStore || crowd.explains(err) || ctx.Err() != nil {
 		return s, err
 	}
 	if !a.health.has(NotConnected) { // shown at once, since asking can take a while

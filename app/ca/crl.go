@@ -2,6 +2,7 @@ package ca
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -52,17 +53,35 @@ func (a *Authority) Certificates() []byte {
 }
 
 // CRL returns a CA's revocation list as DER, with every revocation made so far. While the
-// database is away it returns the last one for as long as that is current.
+// database is away it returns the last one for as long as that is current, unless a look at it was put off.
 func (a *Authority) CRL(ctx context.Context, pin pki.Fingerprint) ([]byte, error) {
 	ca := a.view.Load().ca(pin)
 	if ca == nil {
 		return nil, errNoSuchCA
 	}
-	_ = a.renewCRL(ctx, ca, publicPatience) // Run reports what fails
+	// Run reports what fails.
+	if unread(a.renewCRL(ctx, ca, publicPatience)) && ca.crlPutOff.Load() {
+		return nil, errCannotSign
+	}
 	if list := ca.crl.Load(); list != nil && !list.incomplete && list.Current(a.config.Now()) {
 		return list.DER, nil
 	}
 	return nil, errCannotSign
+}
+
+// unread reports whether renewCRL may have failed before it learned what is revoked.
+func unread(err error) bool { return err != nil && !errors.Is(err, errCannotSign) }
+
+func (a *Authority) renewCRLUnlessResting(ctx context.Context, ca *issuing) error {
+	if ca.crl.Load().resting(a.config.Now()) {
+		ca.crlPutOff.Store(true)
+		return nil
+	}
+	err := a.renewCRL(ctx, ca, storeTimeout)
+	if !unread(err) {
+		ca.crlPutOff.Store(false)
+	}
+	return err
 }
 
 // renewCRL signs only if the list has changed or aged, however often it is called.

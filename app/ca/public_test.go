@@ -104,27 +104,54 @@ func TestFreshAnswersAreSignedAtABoundedRate(t *testing.T) {
 	}
 }
 
-func TestALongCRLIsNotSignedForEachRevocationUnlessItIsAskedFor(t *testing.T) {
-	h := newHub(t)
-	first, second := h.enroll("first"), h.enroll("second")
+// signLongCRL lists 1,000 certificates that are like one but for their serials.
+func (h *hub) signLongCRL(like *x509.Certificate) {
+	t := h.t
 	var filling sync.WaitGroup
 	for range 1000 {
 		filling.Go(func() {
-			made := *first
+			made := *like
 			made.SerialNumber = pki.NewSerial(1).Int()
 			rig.Check(h.store.AddHubCertificate(t.Context(), &made, h.Pins().CA))
 			rig.Check(h.store.RevokeHubCertificate(t.Context(), pki.SerialOf(&made), node.Did("cert.revoke", h.now(), "")))
 		})
 	}
 	filling.Wait()
+	rig.OK(t, h.Refresh(t.Context()))
+	h.skew.Add(int64(-30 * time.Second)) // so that it stays new, however slow the test is
+}
+
+func TestALongCRLThatMayLackARevocationIsNotServedInAnOutage(t *testing.T) {
+	for name, rested := range map[string]bool{"put off": false, "made up for": true} {
+		t.Run(name, func(t *testing.T) {
+			h := newHub(t)
+			cert := h.enroll("web")
+			h.signLongCRL(cert)
+			h.revoke(cert)
+			if h.jump(0); rested {
+				h.jump(36 * time.Second)
+			}
+			rig.OK(t, h.store.Close())
+			if !rested {
+				_, err := h.CRL(t.Context(), h.Pins().CA)
+				fails(t, err, fault.Unreachable, "cannot sign")
+			} else if h.listed(cert) != pki.Revoked {
+				t.Error("it lacks the revocation")
+			}
+		})
+	}
+}
+
+func TestALongCRLIsNotSignedForEachRevocationUnlessItIsAskedFor(t *testing.T) {
+	h := newHub(t)
+	first, second := h.enroll("first"), h.enroll("second")
+	h.signLongCRL(first)
 	signatures := func(work func()) int64 {
 		before := h.device.signatures.Load()
 		work()
 		return h.device.signatures.Load() - before
 	}
 	refresh := func() { rig.OK(t, h.Refresh(t.Context())) }
-	refresh()
-	h.skew.Add(int64(-30 * time.Second)) // so that it stays new, however slow this test is
 
 	h.revoke(first)
 	if signatures(refresh) != 0 || h.listed(first) != pki.Revoked {

@@ -88,9 +88,7 @@ func (a *Authority) Refresh(ctx context.Context) error {
 		errs = append(errs, a.renewPolicy(ctx, a.policyDue))
 	}
 	for _, ca := range v.cas {
-		if ca.crlPutOff.Store(ca.crl.Load().resting(a.config.Now())); !ca.crlPutOff.Load() {
-			errs = append(errs, a.renewCRL(ctx, ca, storeTimeout))
-		}
+		errs = append(errs, a.renewCRLUnlessResting(ctx, ca))
 	}
 	errs = append(errs, a.announce(ctx))
 	return errors.Join(slices.DeleteFunc(errs, func(err error) bool { return errors.Is(err, errCannotSign) })...)

@@ -31,7 +31,8 @@ type issuing struct {
 	leaf atomic.Pointer[leaf]
 	crl  atomic.Pointer[crl]
 	// listing is a lock on making the CRL, which a request can give up waiting for.
-	listing   chan struct{}
+	listing chan struct{}
+	// crlPutOff is set while there may be revocations that nobody has held against the CRL.
 	crlPutOff atomic.Bool
 }
 

@@ -62,7 +62,7 @@ func (h *hub) assemble(cmd *cobra.Command) error {
 	h.watch = state.NewWatch(h.site.store)
 	// The authority may wait for an HSM, which must not delay the cut after a revocation.
 	h.watch.Follow(h.Auth.Refresh, h.Upkeep.Refresh, h.Fleet.Recheck)
-	h.watch.Follow(h.Authority.Refresh)
+	h.watch.Follow(h.Authority.Refresh, h.Fleet.Recheck) // for a CA that was retired
 	return h.openAdmin(nodeSecret)
 }
 
