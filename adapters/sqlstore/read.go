@@ -5,50 +5,11 @@ import (
 	"iter"
 	"strconv"
 	"strings"
-	"time"
 
 	"cyphers.example/scout/ports"
 )
 
 const pageSize = 500
-
-// pool holds the sessions that are not in use.
-type pool chan *session
-
-func (d *database) newPool(size int) pool {
-	p := make(pool, size)
-	for range size {
-		p <- d.newSession()
-	}
-	return p
-}
-
-func (p pool) drain() {
-	for range cap(p) {
-		(<-p).disconnect()
-	}
-}
-
-func (s *Store) take(ctx context.Context, from pool) (*session, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	select {
-	case reader := <-from:
-		return reader, nil
-	default: // only a caller that must wait pays for a timer
-	}
-	select {
-	case reader := <-from:
-		return reader, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case <-time.After(patience):
-		return nil, context.DeadlineExceeded
-	case <-s.closing:
-		return nil, errClosed
-	}
-}
 
 // lookup runs a query that an index answers with a few rows.
 func lookup[T any](ctx context.Context, s *Store, into fields[T], query string, args ...any) ([]T, error) {
@@ -56,7 +17,7 @@ func lookup[T any](ctx context.Context, s *Store, into fields[T], query string, 
 	if err != nil {
 		return nil, s.explain(err)
 	}
-	defer func() { s.lookups <- reader }()
+	defer s.lookups.put(reader)
 	defer reader.bound(ctx)()
 	return read(reader, into, query, args)
 }
@@ -81,7 +42,7 @@ func scan[T any](ctx context.Context, s *Store, into fields[T], query string, ar
 	if err != nil {
 		return nil, s.explain(err)
 	}
-	defer func() { s.scans <- reader }()
+	defer s.scans.put(reader)
 	reader.ctx = ctx
 	return read(reader, into, query, args)
 }

@@ -29,7 +29,7 @@ const (
 type Store struct {
 	database
 	// Scans have connections of their own, so that a long list delays no enrollment.
-	lookups, scans pool
+	lookups, scans *pool
 
 	writes    chan *write
 	closing   chan struct{}

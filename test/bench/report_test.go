@@ -11,8 +11,8 @@ import (
 
 // The targets are for the default sizes.
 var (
-	rounds   = flag.Int("rounds", 20, "turns that each server takes in a comparison")
-	requests = flag.Int("requests", 300, "requests in a turn")
+	rounds   = flag.Int("rounds", 100, "turns that each server takes in a comparison")
+	requests = flag.Int("requests", 100, "requests in a turn")
 	stored   = flag.Int("stored", 100_000, "agents in the large database")
 	scouts   = flag.Int("scouts", 10_000, "Scouts in the large fleet")
 	interval = flag.Duration("check-interval", 20*time.Second, "time over which rotations are to spread")

@@ -75,6 +75,7 @@ func routes(service *enrollment.Service) http.Handler {
 		if err != nil {
 			return message.EnrollReply{}, err
 		}
+		growStack(0)
 		return service.Enroll(r.Context(), peer, request)
 	}))
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
@@ -82,6 +83,16 @@ func routes(service *enrollment.Service) http.Handler {
 			Code(fault.NotFound).Hint("the admin API has its own port, 7444 by default"))
 	})
 	return mux
+}
+
+// growStack makes room for an enrollment in one step, while there are few frames to move. Growing
+// from deep within SQLite or ECDSA costs about a hundredth of the request.
+//
+//go:noinline
+func growStack(at int) byte {
+	var frame [32 << 10]byte
+	frame[at]++
+	return frame[at/2]
 }
 
 func readEnrollRequest(r *http.Request) (message.EnrollRequest, error) {
