@@ -253,7 +253,7 @@ func TestAHubThatRestartsGetsOneHandshakeFromAHost(t *testing.T) {
 
 func TestABrokerThatStaysSlowOrBusyIsAskedAbout(t *testing.T) {
 	for _, code := range []fault.Code{fault.Slow, fault.Busy} {
-		running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
+		running(t, 47*span.Day, func(t *testing.T, hub *hub, _ *host) {
 			hub.do(func() { hub.brokerDown = fault.Unreachable.Errorf("no answer").Code(code) })
 			dials := hub.count("info")
 			hub.live().Close()
