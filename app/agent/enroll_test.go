@@ -268,6 +268,7 @@ func TestURLsAsPeopleGiveThem(t *testing.T) {
 		"https://[fe80::1%25e]:9": "https://[fe80::1%25e]:9",
 		"http://hub":              "", "hub:7443": "", "https://": "", "https://::1": "", "https://hub:0": "",
 		"https://hub:70000": "", "https://hub/enroll": "", "https://me:secret@hub": "", "https://a,b": "",
+		"https://[fe80::1%25é]": "",
 	} {
 		got, err := agent.ParseHubURL(text)
 		if got != want || want == "" && (fault.KindOf(err) != fault.Usage || strings.Contains(err.Error(), "secret")) {

@@ -49,5 +49,10 @@ func (p Port) Parse(text string) (string, error) {
 	case parsed.User != nil || strings.Trim(parsed.Path, "/")+parsed.RawQuery+parsed.Fragment != "" || strings.Contains(parsed.Host, ","):
 		return refuse("has more than a host and a port")
 	}
-	return p.URL(parsed.Hostname(), strconv.FormatUint(number, 10)), nil
+	// The result is stored and read again, and net/url accepts zones that it cannot read once it has escaped them.
+	written := p.URL(parsed.Hostname(), strconv.FormatUint(number, 10))
+	if again, err := url.Parse(written); err != nil || again.Hostname() != parsed.Hostname() {
+		return refuse("has no valid host and port")
+	}
+	return written, nil
 }
