@@ -3,6 +3,7 @@ package broker_test
 import (
 	"crypto/tls"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -44,16 +45,19 @@ func TestARevocationDuringAdmissionIsNotMissed(t *testing.T) {
 	h := newHub(t)
 	a := h.enroll("a")
 	h.connect(a).Close() // now admission only reads
+	var rechecked atomic.Bool
 	h.store.afterFamily.Store(new(func() {
 		rig.Check(state.Decide(t.Context(), h.store, a.id, pki.Serial{}, func(family *lineage.Family) error {
 			family.Revoke(admin, h.now())
 			return nil
 		}))
 		rig.Check(h.Recheck(t.Context()))
+		rechecked.Store(true)
 	}))
 	if _, err := h.dial(clientTLS(a.cert)); err == nil {
 		t.Error("it got in on a record read before its revocation")
 	}
+	rig.Eventually(t, "the recheck to end", rechecked.Load) // its cut ends the dial first
 }
 
 func TestARetiredCertificateIsCutAfterTheOverlap(t *testing.T) {
