@@ -175,6 +175,22 @@ func TestOversizedRequestsAreRefused(t *testing.T) {
 	}
 }
 
+func TestARefusalIsNotResetWhileItsBodyIsOnTheWay(t *testing.T) {
+	f := newFixture(t, echo).start()
+	const head = "POST / HTTP/1.1\r\nHost: h\r\nConnection: close\r\nContent-Length: 999999999\r\n\r\n"
+	for status, send := range map[string]func() io.Reader{
+		"413": func() io.Reader { return f.connectTLS(head) },
+		"426": func() io.Reader { return f.connect(head) },
+	} {
+		began := time.Now()
+		reply, _ := io.ReadAll(send())
+		// A slow machine only makes it longer.
+		if open := time.Since(began); !strings.HasPrefix(string(reply), "HTTP/1.1 "+status) || open < 400*time.Millisecond {
+			t.Errorf("want %s and time to read it, got %.20q and a hang-up after %s", status, reply, open)
+		}
+	}
+}
+
 func TestSlowClientsAreHungUpOn(t *testing.T) {
 	const brief = 50 * time.Millisecond
 	for name, c := range map[string]struct {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"strings"
 	"time"
 
 	"cyphers.example/scout/adapters/internal/problem"
@@ -33,6 +34,7 @@ func (p *port) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (p *port) admit(w http.ResponseWriter, r *http.Request, c *conn) error {
 	if p.config != nil && c.state == nil {
 		w.Header().Set("Upgrade", "TLS/1.3, HTTP/1.1")
+		leaveBodyUnread(w, r)
 		return fault.Transport.Errorf("this port speaks TLS, and the request was plain HTTP").
 			Code(fault.TLSRequired).Hint("use https://%s", cmp.Or(r.Host, c.LocalAddr().String()))
 	}
@@ -54,6 +56,7 @@ func (p *port) receiveBody(w http.ResponseWriter, r *http.Request) error {
 		return nil
 	}
 	if r.ContentLength > p.maxBody {
+		leaveBodyUnread(w, r)
 		return problem.TooLarge(p.maxBody)
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, p.maxBody))
@@ -65,4 +68,12 @@ func (p *port) receiveBody(w http.ResponseWriter, r *http.Request) error {
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
 	return nil
+}
+
+// leaveBodyUnread has net/http pause between the reply and hanging up, or the reset for the unread
+// bytes could overtake the reply. Tripping a MaxBytesReader is the only way to ask for that.
+func leaveBodyUnread(w http.ResponseWriter, r *http.Request) {
+	if r.ContentLength != 0 {
+		_, _ = io.ReadAll(http.MaxBytesReader(w, io.NopCloser(strings.NewReader("x")), 0))
+	}
 }
