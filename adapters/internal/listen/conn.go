@@ -34,7 +34,10 @@ func (c *conn) Read(p []byte) (int, error) {
 	return c.stream().Read(p)
 }
 
-func (c *conn) Write(p []byte) (int, error) { return c.stream().Write(p) }
+func (c *conn) Write(p []byte) (int, error) {
+	c.awaitPeer()
+	return c.stream().Write(p)
+}
 
 func (c *conn) Close() error {
 	if c.tls != nil {

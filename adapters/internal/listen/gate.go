@@ -23,12 +23,12 @@ func newGate(c capacity) *gate {
 	return &gate{capacity: c, turns: make(chan struct{}, c.running)}
 }
 
-// tryEnter waits for a turn, unless the queue is full or too slow.
-func (g *gate) tryEnter() bool {
+// tryEnter waits for a turn, unless the queue is full or too slow, or gone is closed.
+func (g *gate) tryEnter(gone <-chan struct{}) bool {
 	select {
 	case g.turns <- struct{}{}:
 	default:
-		if !g.queueUp() {
+		if !g.queueUp(gone) {
 			return false
 		}
 	}
@@ -38,7 +38,7 @@ func (g *gate) tryEnter() bool {
 	return true
 }
 
-func (g *gate) queueUp() bool {
+func (g *gate) queueUp(gone <-chan struct{}) bool {
 	defer g.queue.Add(-1)
 	if g.queue.Add(1) > int64(g.capacity.queued) {
 		return false
@@ -47,8 +47,9 @@ func (g *gate) queueUp() bool {
 	case g.turns <- struct{}{}:
 		return true
 	case <-time.After(g.capacity.wait):
-		return false
+	case <-gone:
 	}
+	return false
 }
 
 // enter waits for a turn however long it takes.

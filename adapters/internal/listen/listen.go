@@ -75,6 +75,8 @@ func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Co
 		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelError),
 		BaseContext:       func(net.Listener) context.Context { return context.WithoutCancel(ctx) },
 		ConnContext:       func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) },
+
+		DisableGeneralOptionsHandler: true, // it would answer without a turn, and without TLS
 	}
 	defer server.Close()
 	defer listener.Close() // in case ctx ended before Serve began
@@ -113,10 +115,9 @@ func (p *port) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{socket: &socket{Conn: raw, port: p}}
+	c := &conn{socket: p.newSocket(raw)}
 	if p.config != nil {
 		c.tls = tls.Server(c.socket, p.config)
 	}
-	p.lobby.enter(c.socket)
 	return c, nil
 }

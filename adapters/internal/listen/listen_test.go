@@ -141,6 +141,13 @@ func TestPlainHTTPIsToldToUseTLS(t *testing.T) {
 	}
 }
 
+func TestOptionsForTheWholeServerIsToldToUseTLSToo(t *testing.T) {
+	conn := newFixture(t, echo).start().connect("OPTIONS * HTTP/1.1\r\nHost: h\r\n\r\n")
+	if status, err := bufio.NewReader(conn).ReadString('\n'); !strings.Contains(status, "426") {
+		t.Errorf("got %q, %v", status, err)
+	}
+}
+
 func TestPlainPortServesHTTPAndTellsTLSClientsAtOnce(t *testing.T) {
 	f := newFixture(t, echo)
 	f.server = nil
@@ -181,6 +188,9 @@ func TestARefusalIsNotResetWhileItsBodyIsOnTheWay(t *testing.T) {
 	for status, send := range map[string]func() io.Reader{
 		"413": func() io.Reader { return f.connectTLS(head) },
 		"426": func() io.Reader { return f.connect(head) },
+		"503": func() io.Reader {
+			return f.connectTLS("POST / HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\nnot a chunk\r\n")
+		},
 	} {
 		began := time.Now()
 		reply, _ := io.ReadAll(send())

@@ -79,6 +79,7 @@ func (l *lobby) makeRoom() {
 func (l *lobby) evict(s *socket) {
 	l.remove(s)
 	s.closed = true
+	close(s.evicted)
 	go s.Conn.Close() // it waits for the socket's reader, and the lock should not
 }
 

@@ -2,14 +2,18 @@ package listen
 
 import (
 	"bufio"
+	"context"
 	"crypto/tls"
 	"io"
 	"net"
 	"net/http"
+	"os/exec"
+	"regexp"
 	"runtime"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cyphers.example/scout/domain/fault"
@@ -130,6 +134,50 @@ func TestExcessRequestsAreToldWhenToReturn(t *testing.T) {
 			f.wantServed()
 		})
 	}
+}
+
+// The server answers a key update while the handler runs. Go's client cannot ask for one.
+func TestAKeyUpdateDoesNotFreeARunningRequestsTurn(t *testing.T) {
+	rig.Need(t, "openssl")
+	hold, held, _ := holdFirst(t)
+	f := newFixture(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { hold() }))
+	f.limits.handlers = capacity{running: 1}
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+	client := exec.CommandContext(ctx, "openssl", "s_client", "-msg", "-connect", f.start().addr)
+	keys, messages := rig.Must(client.StdinPipe()), bufio.NewScanner(rig.Must(client.StdoutPipe()))
+	rig.OK(t, client.Start())
+	defer func() { cancel(); _ = client.Wait() }()
+
+	rig.Must(io.WriteString(keys, aRequest))
+	<-held
+	rig.Must(io.WriteString(keys, "K\n"))
+	for answer := regexp.MustCompile(`^<<< .*KeyUpdate`); !answer.MatchString(messages.Text()); {
+		if !messages.Scan() {
+			t.Fatal("the server did not answer the key update")
+		}
+	}
+	if _, err := f.post(nil); fault.CodeOf(err) != fault.Unavailable {
+		t.Errorf("a second request got %v", err)
+	}
+}
+
+// Otherwise its body would stay in memory, where the lobby no longer counts it.
+func TestADroppedConnectionLeavesTheQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := &port{lobby: &lobby{maxSockets: 1}, handlers: newGate(capacity{running: 1, queued: 1, wait: time.Hour})}
+		p.handlers.enter()
+		raw, _ := net.Pipe()
+		oldest := p.newSocket(raw)
+		go oldest.takeTurn(p.handlers)
+		synctest.Wait()
+		before := p.handlers.queue.Load()
+		p.newSocket(raw)
+		synctest.Wait()
+		if after := p.handlers.queue.Load(); before != 1 || after != 0 {
+			t.Errorf("the queue went from %d to %d", before, after)
+		}
+		p.handlers.exit()
+	})
 }
 
 func TestExcessHandshakesAreShedAsTryAgain(t *testing.T) {

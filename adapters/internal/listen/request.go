@@ -64,6 +64,7 @@ func (p *port) receiveBody(w http.ResponseWriter, r *http.Request) error {
 		return problem.TooLarge(p.maxBody)
 	}
 	if err != nil {
+		leaveBodyUnread(w, r)
 		return fault.Unreachable.Errorf("the request's body did not arrive whole").Code(fault.Unavailable).Hint("try again")
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))

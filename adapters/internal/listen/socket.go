@@ -17,11 +17,19 @@ type socket struct {
 	computing bool // in the handshake, past the hello: what is read next costs CPU
 	turn      atomic.Pointer[gate]
 	served    atomic.Bool
+	evicted   chan struct{} // closed by the lobby
 
 	// Guarded by the lobby.
 	place    *list.Element
 	received int
 	closed   bool
+}
+
+// newSocket puts a connection in the lobby.
+func (p *port) newSocket(raw net.Conn) *socket {
+	s := &socket{Conn: raw, port: p, evicted: make(chan struct{})}
+	p.lobby.enter(s)
+	return s
 }
 
 func (s *socket) peek() (byte, error) {
@@ -50,7 +58,10 @@ func (s *socket) Read(p []byte) (int, error) {
 }
 
 func (s *socket) Write(p []byte) (int, error) {
-	s.awaitPeer()
+	// After the handshake, TLS also writes at the peer's bidding, which must not end a handler's turn.
+	if s.computing {
+		s.awaitPeer()
+	}
 	return s.Conn.Write(p)
 }
 
@@ -60,7 +71,7 @@ func (s *socket) Close() error {
 }
 
 func (s *socket) takeTurn(g *gate) bool {
-	if !g.tryEnter() {
+	if !g.tryEnter(s.evicted) {
 		return false
 	}
 	s.turn.Store(g)
