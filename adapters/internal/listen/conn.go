@@ -34,9 +34,16 @@ func (c *conn) Read(p []byte) (int, error) {
 	return c.stream().Read(p)
 }
 
-func (c *conn) Write(p []byte) (int, error) {
-	c.awaitPeer()
-	return c.stream().Write(p)
+// Write goes in parts, so that a client keeps its place in the lobby while it reads a large reply.
+func (c *conn) Write(p []byte) (written int, err error) {
+	for part := range slices.Chunk(p, 64<<10) {
+		c.awaitPeer()
+		n, err := c.stream().Write(part)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
 }
 
 func (c *conn) Close() error {
@@ -65,7 +72,7 @@ func (c *conn) open() error {
 	_ = c.SetWriteDeadline(time.Now().Add(c.port.limits.header)) // net/http has set the one for reading
 	defer c.endTurn()                                            // also if a callback panics
 	err = c.tls.Handshake()
-	c.computing = false
+	c.computing.Store(false)
 	if err != nil {
 		slog.Debug("TLS handshake failed", "from", c.RemoteAddr().String(), "error", err)
 		return io.EOF // the one error after which net/http writes nothing
@@ -84,7 +91,7 @@ func gated(config *tls.Config) *tls.Config {
 		if !s.takeTurn(s.port.handshakes) {
 			return nil, errBusy
 		}
-		s.computing = true
+		s.computing.Store(true)
 		if choose == nil {
 			return nil, nil
 		}

@@ -52,7 +52,14 @@ func (g *gate) queueUp(gone <-chan struct{}) bool {
 	return false
 }
 
-// enter waits for a turn however long it takes.
-func (g *gate) enter() { g.turns <- struct{}{} }
+// enter waits for a turn however long it takes, unless gone is closed.
+func (g *gate) enter(gone <-chan struct{}) bool {
+	select {
+	case g.turns <- struct{}{}:
+		return true
+	case <-gone:
+		return false
+	}
+}
 
 func (g *gate) exit() { <-g.turns }

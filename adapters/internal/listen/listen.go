@@ -59,8 +59,9 @@ func (s Server) ServePlain(ctx context.Context, listener net.Listener) error {
 
 func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Config) error {
 	limits := cmp.Or(s.limits, defaultLimits())
+	open, cutOff := context.WithCancel(context.WithoutCancel(ctx))
 	port := &port{
-		Listener: listener, config: config, limits: limits,
+		Listener: listener, open: open, config: config, limits: limits,
 		handler: s.Handler, maxBody: cmp.Or(s.MaxBody, 1<<20),
 		lobby:      &lobby{maxSockets: limits.waiting, maxBytes: limits.waitingBytes},
 		handshakes: newGate(limits.handshakes), handlers: newGate(limits.handlers),
@@ -75,10 +76,16 @@ func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Co
 		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelError),
 		BaseContext:       func(net.Listener) context.Context { return context.WithoutCancel(ctx) },
 		ConnContext:       func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) },
+		ConnState: func(c net.Conn, state http.ConnState) {
+			if state == http.StateIdle { // net/http has lifted the deadline, but TLS still answers key updates
+				_ = c.SetWriteDeadline(time.Now().Add(limits.reply))
+			}
+		},
 
 		DisableGeneralOptionsHandler: true, // it would answer without a turn, and without TLS
 	}
 	defer server.Close()
+	defer cutOff()
 	defer listener.Close() // in case ctx ended before Serve began
 	server.RegisterOnShutdown(port.lobby.dismissUnserved)
 
@@ -91,6 +98,7 @@ func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Co
 	}
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), limits.shutdown)
 	defer cancel()
+	context.AfterFunc(grace, cutOff) // Shutdown ignores its context while TLS says goodbye to a peer that does not read
 	if err := server.Shutdown(grace); err != nil {
 		slog.Warn("cut off unfinished requests to stop", "addr", listener.Addr().String())
 	}
@@ -100,7 +108,8 @@ func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Co
 // port is the state that one listener's connections share.
 type port struct {
 	net.Listener
-	config  *tls.Config // nil on a plain port
+	open    context.Context // its end closes every socket
+	config  *tls.Config     // nil on a plain port
 	limits  limits
 	handler http.Handler
 	maxBody int64

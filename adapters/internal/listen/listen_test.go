@@ -41,7 +41,10 @@ func newFixture(t testing.TB, handler http.Handler) *fixture {
 }
 
 func (f *fixture) start() *fixture {
-	listener := rig.Must(net.Listen("tcp", "127.0.0.1:0"))
+	return f.startOn(rig.Must(net.Listen("tcp", "127.0.0.1:0")))
+}
+
+func (f *fixture) startOn(listener net.Listener) *fixture {
 	f.addr = listener.Addr().String()
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)

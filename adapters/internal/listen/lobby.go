@@ -27,26 +27,29 @@ func (l *lobby) enter(s *socket) {
 		l.sockets.MoveToBack(s.place)
 	default:
 		s.place = l.sockets.PushBack(s)
+		l.bytes += s.received
 		l.makeRoom()
 	}
 }
 
-// charge counts bytes that are held in memory until the socket's request is handled.
+// charge counts bytes for as long as their socket lives: TLS keeps a client's certificates,
+// and never shrinks a buffer.
 func (l *lobby) charge(s *socket, received int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	s.received += received
 	if s.place != nil {
-		s.received += received
 		l.bytes += received
 		l.makeRoom()
 	}
 }
 
-// leave takes a socket out for as long as its handler works.
-func (l *lobby) leave(s *socket) {
+// leave takes a socket out for as long as its handler works, and says what it has been charged.
+func (l *lobby) leave(s *socket) (received int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.remove(s)
+	return s.received
 }
 
 // forget takes a socket out for good.
@@ -87,6 +90,6 @@ func (l *lobby) remove(s *socket) {
 	if s.place != nil {
 		l.sockets.Remove(s.place)
 		l.bytes -= s.received
-		s.place, s.received = nil, 0
+		s.place = nil
 	}
 }

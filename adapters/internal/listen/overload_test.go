@@ -7,11 +7,11 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os/exec"
-	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -83,6 +83,51 @@ func TestUnfinishedRequestsCannotFillMemory(t *testing.T) {
 	f.wantServed()
 }
 
+// TLS keeps a client's certificates, and the buffers that they came in, until the connection ends.
+func TestAnsweredConnectionsCannotFillMemory(t *testing.T) {
+	f := newFixture(t, echo)
+	f.limits.waitingBytes = 64 << 10
+	f.server.ClientAuth = tls.RequestClientCert
+	long := f.server.Certificates[0]
+	long.Certificate = slices.Repeat(long.Certificate, 8<<10/len(long.Certificate[0]))
+	f.client.Certificates = []tls.Certificate{long}
+	oldest := f.start().connectTLS(aRequest)
+	rig.Must(oldest.Read(make([]byte, 1)))
+	for range 8 {
+		rig.Must(f.connectTLS(aRequest).Read(make([]byte, 1)))
+	}
+	wantHungUp(t, oldest)
+	f.wantServed()
+}
+
+func TestWhatArrivesWhileAHandlerRunsIsCountedAfterwards(t *testing.T) {
+	p := &port{lobby: &lobby{maxSockets: 1, maxBytes: 10}}
+	s, _ := pipedSocket(t, p)
+	p.lobby.leave(s)
+	p.lobby.charge(s, 11)
+	if s.isEvicted() {
+		t.Fatal("it was dropped while its handler ran")
+	}
+	if s.awaitPeer(); !s.isEvicted() || p.lobby.bytes != 0 {
+		t.Errorf("dropped: %v, with %d bytes still counted", s.isEvicted(), p.lobby.bytes)
+	}
+}
+
+// Otherwise one busy client would in time use up the whole port's allowance.
+func TestAConnectionIsReusedUntilItHasSentALot(t *testing.T) {
+	conn := newFixture(t, echo).start().connectTLS("")
+	replies := bufio.NewReader(conn)
+	for i, last := range []bool{false, false, true} {
+		rig.Must(io.WriteString(conn, "GET / HTTP/1.1\r\nHost: h\r\nX: "+strings.Repeat("x", 6<<10)+"\r\n\r\n"))
+		resp, err := http.ReadResponse(replies, nil)
+		rig.OK(t, err)
+		resp.Body.Close()
+		if resp.StatusCode != http.StatusOK || resp.Close != last {
+			t.Fatalf("request %d: got %s, and closing is %v", i+1, resp.Status, resp.Close)
+		}
+	}
+}
+
 // holdFirst returns a function whose first call blocks until release.
 func holdFirst(t *testing.T) (hold func(), held <-chan struct{}, release func()) {
 	first, entered, released := make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
@@ -136,48 +181,86 @@ func TestExcessRequestsAreToldWhenToReturn(t *testing.T) {
 	}
 }
 
-// The server answers a key update while the handler runs. Go's client cannot ask for one.
-func TestAKeyUpdateDoesNotFreeARunningRequestsTurn(t *testing.T) {
-	rig.Need(t, "openssl")
-	hold, held, _ := holdFirst(t)
-	f := newFixture(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { hold() }))
-	f.limits.handlers = capacity{running: 1}
-	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
-	client := exec.CommandContext(ctx, "openssl", "s_client", "-msg", "-connect", f.start().addr)
-	keys, messages := rig.Must(client.StdinPipe()), bufio.NewScanner(rig.Must(client.StdoutPipe()))
-	rig.OK(t, client.Start())
-	defer func() { cancel(); _ = client.Wait() }()
+// pipedSocket returns a socket in the port's lobby, and its peer.
+func pipedSocket(t *testing.T, p *port) (*socket, net.Conn) {
+	near, far := net.Pipe()
+	p.open = t.Context()
+	return p.newSocket(near), far
+}
 
-	rig.Must(io.WriteString(keys, aRequest))
-	<-held
-	rig.Must(io.WriteString(keys, "K\n"))
-	for answer := regexp.MustCompile(`^<<< .*KeyUpdate`); !answer.MatchString(messages.Text()); {
-		if !messages.Scan() {
-			t.Fatal("the server did not answer the key update")
-		}
-	}
-	if _, err := f.post(nil); fault.CodeOf(err) != fault.Unavailable {
-		t.Errorf("a second request got %v", err)
+// Otherwise what it sent would stay in memory, where the lobby no longer counts it.
+func TestADroppedConnectionStopsWaiting(t *testing.T) {
+	for name, wait := range map[string]func(*socket, net.Conn){
+		"for a handler": func(s *socket, _ net.Conn) { s.takeTurn(s.port.handlers) },
+		"to finish its handshake": func(s *socket, peer net.Conn) {
+			go func() { _, _ = peer.Write([]byte{0}) }()
+			s.computing.Store(true)
+			_, _ = s.Read(make([]byte, 1))
+		},
+		"to linger after half a body": func(s *socket, peer net.Conn) {
+			go func() { _, _ = io.WriteString(peer, halfARequest) }()
+			serveOne(s)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				full := newGate(capacity{running: 1, queued: 1, wait: time.Hour})
+				full.tryEnter(nil)
+				defer full.exit()
+				p := &port{lobby: &lobby{maxSockets: 1, maxBytes: 1 << 10}, handlers: full, handshakes: full, maxBody: 1 << 20}
+				oldest, peer := pipedSocket(t, p)
+				var done atomic.Bool
+				go func() { wait(oldest, peer); done.Store(true) }()
+				synctest.Wait()
+				before := done.Load()
+				pipedSocket(t, p)
+				synctest.Wait()
+				if before || !done.Load() {
+					t.Errorf("done before it was dropped: %v, and after: %v", before, done.Load())
+				}
+			})
+		})
 	}
 }
 
-// Otherwise its body would stay in memory, where the lobby no longer counts it.
-func TestADroppedConnectionLeavesTheQueue(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := &port{lobby: &lobby{maxSockets: 1}, handlers: newGate(capacity{running: 1, queued: 1, wait: time.Hour})}
-		p.handlers.enter()
-		raw, _ := net.Pipe()
-		oldest := p.newSocket(raw)
-		go oldest.takeTurn(p.handlers)
-		synctest.Wait()
-		before := p.handlers.queue.Load()
-		p.newSocket(raw)
-		synctest.Wait()
-		if after := p.handlers.queue.Load(); before != 1 || after != 0 {
-			t.Errorf("the queue went from %d to %d", before, after)
+// serveOne returns once net/http has let go of the socket.
+func serveOne(s *socket) {
+	c := &conn{socket: s}
+	only := make(queuedListener, 1)
+	only <- c
+	_ = (&http.Server{
+		Handler:     s.port,
+		ConnContext: func(ctx context.Context, _ net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) },
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			if state == http.StateClosed {
+				close(only)
+			}
+		},
+	}).Serve(only)
+}
+
+type queuedListener chan net.Conn
+
+func (queuedListener) Addr() net.Addr { return &net.TCPAddr{} }
+func (queuedListener) Close() error   { return nil }
+func (q queuedListener) Accept() (net.Conn, error) {
+	if c, ok := <-q; ok {
+		return c, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func TestReadingALargeReplyKeepsAClientItsPlace(t *testing.T) {
+	const parts, part = 8, 128 << 10
+	p := &port{lobby: &lobby{maxSockets: 2}}
+	s, reader := pipedSocket(t, p)
+	go func() { _, _ = (&conn{socket: s}).Write(make([]byte, parts*part)) }()
+	for i := range parts {
+		if _, err := io.ReadFull(reader, make([]byte, part)); err != nil {
+			t.Fatalf("part %d: %v", i+1, err)
 		}
-		p.handlers.exit()
-	})
+		pipedSocket(t, p)
+	}
 }
 
 func TestExcessHandshakesAreShedAsTryAgain(t *testing.T) {

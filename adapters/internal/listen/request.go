@@ -14,6 +14,10 @@ import (
 	"cyphers.example/scout/domain/fault"
 )
 
+// reuseBytes is how much a connection may have sent and still be kept for another request.
+// The lobby counts all of it, so a busy client has to start afresh now and then.
+const reuseBytes = 16 << 10
+
 type connKey struct{}
 
 var errBusy = fault.Unreachable.Errorf("the Hub is too busy").Code(fault.Unavailable).Hint("try again shortly")
@@ -22,6 +26,9 @@ var errBusy = fault.Unreachable.Errorf("the Hub is too busy").Code(fault.Unavail
 func (p *port) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := r.Context().Value(connKey{}).(*conn)
 	if err := p.admit(w, r, c); err != nil {
+		if c.isEvicted() {
+			panic(http.ErrAbortHandler) // nobody is left to answer, or to linger for
+		}
 		w.Header().Set("Connection", "close")
 		problem.Write(w, r, err)
 		return
@@ -46,7 +53,9 @@ func (p *port) admit(w http.ResponseWriter, r *http.Request, c *conn) error {
 		// Spread out, so that those refused together do not return together.
 		return errBusy.RetryAfter(time.Second + rand.N(9*time.Second))
 	}
-	p.lobby.leave(c.socket)
+	if p.lobby.leave(c.socket) > reuseBytes {
+		w.Header().Set("Connection", "close")
+	}
 	return nil
 }
 

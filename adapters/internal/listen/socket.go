@@ -2,6 +2,7 @@ package listen
 
 import (
 	"container/list"
+	"context"
 	"io"
 	"net"
 	"sync/atomic"
@@ -14,20 +15,22 @@ type socket struct {
 	port *port
 
 	peeked    []byte
-	computing bool // in the handshake, past the hello: what is read next costs CPU
+	computing atomic.Bool // in the handshake, past the hello: what is read next costs CPU
 	turn      atomic.Pointer[gate]
 	served    atomic.Bool
 	evicted   chan struct{} // closed by the lobby
+	detach    func() bool   // from the port's end
 
 	// Guarded by the lobby.
 	place    *list.Element
-	received int
+	received int // since it connected
 	closed   bool
 }
 
 // newSocket puts a connection in the lobby.
 func (p *port) newSocket(raw net.Conn) *socket {
 	s := &socket{Conn: raw, port: p, evicted: make(chan struct{})}
+	s.detach = context.AfterFunc(p.open, func() { _ = raw.Close() })
 	p.lobby.enter(s)
 	return s
 }
@@ -44,14 +47,16 @@ func (s *socket) Read(p []byte) (int, error) {
 		s.peeked = s.peeked[n:]
 		return n, nil
 	}
-	if s.computing {
+	if s.computing.Load() {
 		s.endTurn()
 	}
 	n, err := s.Conn.Read(p)
 	s.port.lobby.charge(s, n)
-	if s.computing && err == nil {
+	if s.computing.Load() && err == nil {
 		// A handshake that was begun is not shed: half its cost is already paid.
-		s.port.handshakes.enter()
+		if !s.port.handshakes.enter(s.evicted) {
+			return 0, net.ErrClosed
+		}
 		s.turn.Store(s.port.handshakes)
 	}
 	return n, err
@@ -59,13 +64,14 @@ func (s *socket) Read(p []byte) (int, error) {
 
 func (s *socket) Write(p []byte) (int, error) {
 	// After the handshake, TLS also writes at the peer's bidding, which must not end a handler's turn.
-	if s.computing {
+	if s.computing.Load() {
 		s.awaitPeer()
 	}
 	return s.Conn.Write(p)
 }
 
 func (s *socket) Close() error {
+	s.detach()
 	s.port.lobby.forget(s)
 	return s.Conn.Close()
 }
@@ -88,4 +94,13 @@ func (s *socket) endTurn() {
 func (s *socket) awaitPeer() {
 	s.endTurn()
 	s.port.lobby.enter(s)
+}
+
+func (s *socket) isEvicted() bool {
+	select {
+	case <-s.evicted:
+		return true
+	default:
+		return false
+	}
 }
