@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/test/rig"
+	"cyphers.example/scout/test/rig/forge"
 )
 
 // What a dripping client sends, a byte at a time. Neither ever ends.
@@ -95,5 +97,24 @@ func TestAGoodScoutEnrollsAmidIdleAndDrippingConnectionsOnEveryPort(t *testing.T
 
 	rig.Eventually(t, "the Hub to close every one of them", func() bool { return c.ousted.Load() == all })
 	t.Logf("all were closed %s after the first arrived", time.Since(start).Round(time.Second))
+	hub.Connect()
+}
+
+func TestCertificatesThatGrowWhenParsedCannotFillMemory(t *testing.T) {
+	t.Parallel()
+	hub := startCapped(t)
+	for _, cert := range []tls.Certificate{forge.Crowded(t, 80_000, 0), forge.Crowded(t, 4000, 0), forge.Crowded(t, 16, 5000)} {
+		config := hub.tls.Clone()
+		config.Certificates = []tls.Certificate{cert}
+		for range size(60, 2000) {
+			conn := must(net.Dial("tcp", hub.EnrollAddr))(t)
+			t.Cleanup(func() { _ = conn.Close() })
+			rig.OK(t, conn.SetDeadline(time.Now().Add(rig.Patience)))
+			// A request buys the connection its idle time. The Hub may refuse it, or hang up.
+			secure := tls.Client(conn, config)
+			_, _ = io.WriteString(secure, "GET / HTTP/1.1\r\nHost: h\r\n\r\n")
+			_, _ = secure.Read(make([]byte, 1))
+		}
+	}
 	hub.Connect()
 }

@@ -1,6 +1,7 @@
 package listen
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -93,10 +94,13 @@ func gated(config *tls.Config) *tls.Config {
 		}
 		s.computing.Store(true)
 		if choose == nil {
-			return nil, nil
+			return s.weighingCertificates(config), nil
 		}
 		chosen, err := choose(hello)
-		return withoutHTTP2(chosen), err
+		if err != nil {
+			return nil, err
+		}
+		return s.weighingCertificates(cmp.Or(withoutHTTP2(chosen), config)), nil
 	}
 	return config
 }

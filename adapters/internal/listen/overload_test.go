@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -83,18 +82,15 @@ func TestUnfinishedRequestsCannotFillMemory(t *testing.T) {
 	f.wantServed()
 }
 
-// TLS keeps a client's certificates, and the buffers that they came in, until the connection ends.
+// TLS never shrinks a buffer, so what a connection once sent counts until it ends.
 func TestAnsweredConnectionsCannotFillMemory(t *testing.T) {
 	f := newFixture(t, echo)
 	f.limits.waitingBytes = 64 << 10
-	f.server.ClientAuth = tls.RequestClientCert
-	long := f.server.Certificates[0]
-	long.Certificate = slices.Repeat(long.Certificate, 8<<10/len(long.Certificate[0]))
-	f.client.Certificates = []tls.Certificate{long}
-	oldest := f.start().connectTLS(aRequest)
+	long := "GET / HTTP/1.1\r\nHost: h\r\nX: " + strings.Repeat("x", 8<<10) + "\r\n\r\n"
+	oldest := f.start().connectTLS(long)
 	rig.Must(oldest.Read(make([]byte, 1)))
 	for range 8 {
-		rig.Must(f.connectTLS(aRequest).Read(make([]byte, 1)))
+		rig.Must(f.connectTLS(long).Read(make([]byte, 1)))
 	}
 	wantHungUp(t, oldest)
 	f.wantServed()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"cyphers.example/scout/adapters/internal/listen"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/fault"
 )
@@ -88,7 +89,7 @@ func routeTLS(secret string) (*tls.Config, error) {
 			if len(state.PeerCertificates) == 0 || !public.Equal(state.PeerCertificates[0].PublicKey) {
 				return errors.New("the peer does not hold this cluster's secret; give every Hub the same --cluster-secret-file")
 			}
-			return nil
+			return listen.CheckCertificateSize(state)
 		},
 	}, nil
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/test/rig"
+	"cyphers.example/scout/test/rig/forge"
 )
 
 func TestThreeHubsServeOneFleet(t *testing.T) {
@@ -85,6 +87,9 @@ func TestOnlyTheSecretJoinsACluster(t *testing.T) {
 		"a Scout's certificate":              h.enroll("a").cert,
 		"a member's certificate but not key": {Certificate: member.Certificate, PrivateKey: stranger.PrivateKey},
 		"the secret":                         member,
+		"the secret and too large a chain": {
+			Certificate: slices.Concat(member.Certificate, forge.Crowded(t, 17, 0).Certificate), PrivateKey: member.PrivateKey,
+		},
 	} {
 		// These ends accept anyone, so it is the Hub that must refuse.
 		calling, called := greeted(tls.Client(dial(), clientTLS(cert))), greeted(tls.Server(rig.Must(peer.Accept()), clientTLS(cert)))

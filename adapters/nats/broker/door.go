@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"cyphers.example/scout/adapters/internal/listen"
 	"cyphers.example/scout/adapters/nats/wire"
 	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/domain/fault"
@@ -60,8 +61,11 @@ func (d *door) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
 		Certificates: []tls.Certificate{*cert},
 		ClientAuth:   tls.RequestClientCert, // judged by Check
-		VerifyConnection: func(tls.ConnectionState) error {
+		VerifyConnection: func(state tls.ConnectionState) error {
 			d.pace.finish()
+			if err := listen.CheckCertificateSize(state); err != nil {
+				return err
+			}
 			d.served.Store(from, pki.SerialOf(cert.Leaf))
 			time.AfterFunc(2*timeout, func() { d.served.Delete(from) })
 			return nil

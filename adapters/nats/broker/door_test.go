@@ -203,3 +203,12 @@ func TestABadAddressIsRefusedWithItsCause(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOversizedCertificateIsRefusedInTheHandshake(t *testing.T) {
+	h := newHub(t)
+	// Only a client that is past the handshake hears why its login failed.
+	small, large := h.say(clientTLS(forge.Crowded(t, 16, 0)), login), h.say(clientTLS(forge.Crowded(t, 17, 0)), login)
+	if !strings.Contains(small, "Authorization Violation") || large != "" {
+		t.Errorf("within the limit: %q; over it: %q", small, large)
+	}
+}

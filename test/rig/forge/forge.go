@@ -6,9 +6,11 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/tls"
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"net/url"
+	"slices"
 	"testing"
 	"time"
 )
@@ -80,4 +82,13 @@ func (h Holder) Issue(t testing.TB, template *x509.Certificate) Holder {
 		t.Fatal(err)
 	}
 	return Holder{cert, key}
+}
+
+// Crowded makes a self-signed client certificate with many names, each of three bytes as sent.
+func Crowded(t testing.TB, uris, hosts int) tls.Certificate {
+	t.Helper()
+	made := Holder{}.Issue(t, &x509.Certificate{
+		URIs: slices.Repeat([]*url.URL{{Path: "a"}}, uris), DNSNames: slices.Repeat([]string{"a"}, hosts),
+	})
+	return tls.Certificate{Certificate: [][]byte{made.Cert.Raw}, PrivateKey: made.Key}
 }

@@ -1,0 +1,52 @@
+package listen
+
+import (
+	"crypto/tls"
+	"fmt"
+)
+
+// TLS parses whatever certificates a stranger sends, and keeps them until the connection ends.
+const (
+	maxCertificateBytes = 16 << 10
+	// A URI takes two bytes to send and about 150 to hold.
+	maxCertificateURIs = 16
+	// The other parts of a certificate grow by up to this factor.
+	parsedGrowth = 16
+	// usualCertificateBytes is room for a Scout's certificate, which is part of any connection's cost.
+	usualCertificateBytes = 1 << 10
+)
+
+// CheckCertificateSize is for tls.Config.VerifyConnection, which runs before a peer can stall.
+// It refuses certificates that would take too much memory. Server applies it by itself.
+func CheckCertificateSize(state tls.ConnectionState) error {
+	if size, uris := measureCertificates(state); size > maxCertificateBytes || uris > maxCertificateURIs {
+		return fmt.Errorf("the peer's certificates have %d bytes and %d URIs, and the limits are %d and %d",
+			size, uris, maxCertificateBytes, maxCertificateURIs)
+	}
+	return nil
+}
+
+func measureCertificates(state tls.ConnectionState) (size, uris int) {
+	for _, cert := range state.PeerCertificates {
+		size, uris = size+len(cert.Raw), uris+len(cert.URIs)
+	}
+	return size, uris
+}
+
+// weighingCertificates returns a config that also charges the socket for its client's parsed certificates.
+func (s *socket) weighingCertificates(config *tls.Config) *tls.Config {
+	verify := config.VerifyConnection
+	config = config.Clone()
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		if err := CheckCertificateSize(state); err != nil {
+			return err
+		}
+		size, _ := measureCertificates(state)
+		s.port.lobby.charge(s, parsedGrowth*max(0, size-usualCertificateBytes))
+		if verify == nil {
+			return nil
+		}
+		return verify(state)
+	}
+	return config
+}
