@@ -5,6 +5,7 @@ package broker
 import (
 	"context"
 	"crypto/tls"
+	"log/slog"
 	"net"
 	"strconv"
 	"sync"
@@ -22,6 +23,8 @@ import (
 const (
 	// timeout is for the handshake, and again for the login. With the library's own, a crowd never gets in.
 	timeout = 10 * time.Second
+	// stopGrace is how long Close waits for connections to end.
+	stopGrace = 5 * time.Second
 	// envelope is room for the JSON around the largest policy.
 	envelope = 4 << 10
 )
@@ -136,8 +139,19 @@ func (b *Broker) shutDown() {
 	if b.own != nil {
 		b.own.Close()
 	}
-	b.server.Shutdown()
-	b.server.WaitForShutdown()
+	// Shutdown frees the ports, and then waits for every connection's reader. One that is
+	// writing TLS key updates to a peer that does not read may never return.
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		b.server.Shutdown()
+		b.server.WaitForShutdown()
+	}()
+	select {
+	case <-stopped:
+	case <-time.After(stopGrace):
+		slog.Warn("left stuck NATS connections behind to stop")
+	}
 }
 
 // Addr is where clients connect.

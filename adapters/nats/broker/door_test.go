@@ -12,6 +12,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -211,4 +212,21 @@ func TestAnOversizedCertificateIsRefusedInTheHandshake(t *testing.T) {
 	if !strings.Contains(small, "Authorization Violation") || large != "" {
 		t.Errorf("within the limit: %q; over it: %q", small, large)
 	}
+}
+
+// The blocked callback stands for a reader that is stuck answering a key update.
+func TestAStuckConnectionCannotHoldUpTheStop(t *testing.T) {
+	t.Parallel()
+	stuck := make(chan struct{})
+	b := rig.Must(broker.Listen(broker.Config{Addr: "127.0.0.1:0", Certificate: func(pki.Fingerprint) (*tls.Certificate, error) {
+		close(stuck)
+		<-t.Context().Done()
+		return nil, t.Context().Err()
+	}}))
+	plain, _ := greet(t, b.Addr())
+	go func() { _ = tls.Client(plain, clientTLS()).Handshake() }()
+	<-stuck
+	var stopped atomic.Bool
+	go func() { b.Close(); stopped.Store(true) }()
+	rig.Eventually(t, "the stop", stopped.Load)
 }
