@@ -103,17 +103,16 @@ func TestAGoodScoutEnrollsAmidIdleAndDrippingConnectionsOnEveryPort(t *testing.T
 func TestCertificatesThatGrowWhenParsedCannotFillMemory(t *testing.T) {
 	t.Parallel()
 	hub := startCapped(t)
-	for _, cert := range []tls.Certificate{forge.Crowded(t, 80_000, 0), forge.Crowded(t, 4000, 0), forge.Crowded(t, 16, 5000)} {
+	// Parsed, the first takes 12 MB, and is refused. The second is the largest that is let in.
+	for _, cert := range []tls.Certificate{forge.Crowded(t, 80_000, 0), forge.Crowded(t, 16, 5000)} {
 		config := hub.tls.Clone()
 		config.Certificates = []tls.Certificate{cert}
 		for range size(60, 2000) {
 			conn := must(net.Dial("tcp", hub.EnrollAddr))(t)
 			t.Cleanup(func() { _ = conn.Close() })
 			rig.OK(t, conn.SetDeadline(time.Now().Add(rig.Patience)))
-			// A request buys the connection its idle time. The Hub may refuse it, or hang up.
-			secure := tls.Client(conn, config)
-			_, _ = io.WriteString(secure, "GET / HTTP/1.1\r\nHost: h\r\n\r\n")
-			_, _ = secure.Read(make([]byte, 1))
+			// It sends no request, since the answer to one would end the connection.
+			_ = tls.Client(conn, config).Handshake()
 		}
 	}
 	hub.Connect()

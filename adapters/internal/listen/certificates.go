@@ -8,9 +8,11 @@ import (
 // TLS parses whatever certificates a stranger sends, and keeps them until the connection ends.
 const (
 	maxCertificateBytes = 16 << 10
+	// The smallest certificate takes about 2 KB to hold.
+	maxCertificates = 10
 	// A URI takes two bytes to send and about 150 to hold.
 	maxCertificateURIs = 16
-	// The other parts of a certificate grow by up to this factor.
+	// The other parts of a certificate grow by up to about this factor.
 	parsedGrowth = 16
 	// usualCertificateBytes is room for a Scout's certificate, which is part of any connection's cost.
 	usualCertificateBytes = 1 << 10
@@ -19,9 +21,10 @@ const (
 // CheckCertificateSize is for tls.Config.VerifyConnection, which runs before a peer can stall.
 // It refuses certificates that would take too much memory. Server applies it by itself.
 func CheckCertificateSize(state tls.ConnectionState) error {
-	if size, uris := measureCertificates(state); size > maxCertificateBytes || uris > maxCertificateURIs {
-		return fmt.Errorf("the peer's certificates have %d bytes and %d URIs, and the limits are %d and %d",
-			size, uris, maxCertificateBytes, maxCertificateURIs)
+	count := len(state.PeerCertificates)
+	if size, uris := measureCertificates(state); count > maxCertificates || size > maxCertificateBytes || uris > maxCertificateURIs {
+		return fmt.Errorf("the peer sent %d certificates with %d bytes and %d URIs, and the limits are %d, %d and %d",
+			count, size, uris, maxCertificates, maxCertificateBytes, maxCertificateURIs)
 	}
 	return nil
 }
@@ -29,6 +32,9 @@ func CheckCertificateSize(state tls.ConnectionState) error {
 func measureCertificates(state tls.ConnectionState) (size, uris int) {
 	for _, cert := range state.PeerCertificates {
 		size, uris = size+len(cert.Raw), uris+len(cert.URIs)
+	}
+	for _, timestamp := range state.SignedCertificateTimestamps {
+		size += 2 + len(timestamp) // with its length, as sent
 	}
 	return size, uris
 }

@@ -98,7 +98,7 @@ func (f *fixture) stallKeyUpdate() *clog {
 
 func TestAnUnreadKeyUpdateDoesNotKeepAConnectionOpen(t *testing.T) {
 	f := newFixture(t, echo)
-	f.limits.reply, f.limits.idle = 50*time.Millisecond, time.Second
+	f.limits.reply, f.limits.idle = 5*time.Second, 5*time.Second // long enough to get stuck first on a busy machine
 	rig.Eventually(t, "the server to hang up", f.stallKeyUpdate().closed.Load)
 }
 

@@ -131,7 +131,7 @@ func (b *Broker) Serve(ctx context.Context, service *fleet.Service) error {
 	return nil
 }
 
-// Close cuts every connection and frees the ports. It may be called again.
+// Close frees the ports, and waits up to stopGrace for every connection to end. It may be called again.
 func (b *Broker) Close() { b.close() }
 
 func (b *Broker) shutDown() {

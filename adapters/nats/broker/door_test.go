@@ -218,15 +218,19 @@ func TestAnOversizedCertificateIsRefusedInTheHandshake(t *testing.T) {
 func TestAStuckConnectionCannotHoldUpTheStop(t *testing.T) {
 	t.Parallel()
 	stuck := make(chan struct{})
-	b := rig.Must(broker.Listen(broker.Config{Addr: "127.0.0.1:0", Certificate: func(pki.Fingerprint) (*tls.Certificate, error) {
+	b := rig.Must(broker.Listen(broker.Config{Addr: rig.FreeAddr(t), Certificate: func(pki.Fingerprint) (*tls.Certificate, error) {
 		close(stuck)
 		<-t.Context().Done()
 		return nil, t.Context().Err()
 	}}))
-	plain, _ := greet(t, b.Addr())
+	addr := b.Addr()
+	plain, _ := greet(t, addr)
 	go func() { _ = tls.Client(plain, clientTLS()).Handshake() }()
 	<-stuck
 	var stopped atomic.Bool
 	go func() { b.Close(); stopped.Store(true) }()
 	rig.Eventually(t, "the stop", stopped.Load)
+	successor, err := net.Listen("tcp", addr.String())
+	rig.OK(t, err)
+	rig.OK(t, successor.Close())
 }

@@ -90,5 +90,5 @@ func Crowded(t testing.TB, uris, hosts int) tls.Certificate {
 	made := Holder{}.Issue(t, &x509.Certificate{
 		URIs: slices.Repeat([]*url.URL{{Path: "a"}}, uris), DNSNames: slices.Repeat([]string{"a"}, hosts),
 	})
-	return tls.Certificate{Certificate: [][]byte{made.Cert.Raw}, PrivateKey: made.Key}
+	return tls.Certificate{Certificate: [][]byte{made.Cert.Raw}, PrivateKey: made.Key, Leaf: made.Cert}
 }
