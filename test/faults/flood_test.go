@@ -1,7 +1,6 @@
 package faults
 
 import (
-	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -13,7 +12,6 @@ import (
 	"time"
 
 	"cyphers.example/scout/test/rig"
-	"cyphers.example/scout/test/rig/forge"
 )
 
 // What a dripping client sends, a byte at a time. Neither ever ends.
@@ -97,23 +95,5 @@ func TestAGoodScoutEnrollsAmidIdleAndDrippingConnectionsOnEveryPort(t *testing.T
 
 	rig.Eventually(t, "the Hub to close every one of them", func() bool { return c.ousted.Load() == all })
 	t.Logf("all were closed %s after the first arrived", time.Since(start).Round(time.Second))
-	hub.Connect()
-}
-
-func TestCertificatesThatGrowWhenParsedCannotFillMemory(t *testing.T) {
-	t.Parallel()
-	hub := startCapped(t)
-	// Parsed, the first takes 12 MB, and is refused. The second is the largest that is let in.
-	for _, cert := range []tls.Certificate{forge.Crowded(t, 80_000, 0), forge.Crowded(t, 16, 5000)} {
-		config := hub.tls.Clone()
-		config.Certificates = []tls.Certificate{cert}
-		for range size(60, 2000) {
-			conn := must(net.Dial("tcp", hub.EnrollAddr))(t)
-			t.Cleanup(func() { _ = conn.Close() })
-			rig.OK(t, conn.SetDeadline(time.Now().Add(rig.Patience)))
-			// It sends no request, since the answer to one would end the connection.
-			_ = tls.Client(conn, config).Handshake()
-		}
-	}
 	hub.Connect()
 }

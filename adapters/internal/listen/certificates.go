@@ -19,7 +19,7 @@ const (
 )
 
 // CheckCertificateSize is for tls.Config.VerifyConnection, which runs before a peer can stall.
-// It refuses certificates that would take too much memory. Server applies it by itself.
+// It refuses certificates that would take too much memory. Server and Handshake apply it.
 func CheckCertificateSize(state tls.ConnectionState) error {
 	count := len(state.PeerCertificates)
 	if size, uris := measureCertificates(state); count > maxCertificates || size > maxCertificateBytes || uris > maxCertificateURIs {
@@ -47,6 +47,7 @@ func (s *socket) weighingCertificates(config *tls.Config) *tls.Config {
 		if err := CheckCertificateSize(state); err != nil {
 			return err
 		}
+		s.ration = nil // no more certificates can come
 		size, _ := measureCertificates(state)
 		s.port.lobby.charge(s, parsedGrowth*max(0, size-usualCertificateBytes))
 		if verify == nil {

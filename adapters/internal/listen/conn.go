@@ -72,6 +72,7 @@ func (c *conn) open() error {
 	}
 	_ = c.SetWriteDeadline(time.Now().Add(c.port.limits.header)) // net/http has set the one for reading
 	defer c.endTurn()                                            // also if a callback panics
+	c.ration = &ration{left: maxHelloBytes}
 	err = c.tls.Handshake()
 	c.computing.Store(false)
 	if err != nil {
@@ -93,6 +94,7 @@ func gated(config *tls.Config) *tls.Config {
 			return nil, errBusy
 		}
 		s.computing.Store(true)
+		s.ration = nil // the turn bounds what is parsed from here on
 		if choose == nil {
 			return s.weighingCertificates(config), nil
 		}

@@ -1,5 +1,5 @@
-// Package listen serves HTTP on ports that anyone can reach. It spends CPU on a bounded
-// number of clients at a time, and lets no slow or silent client hold up another.
+// Package listen serves HTTP on ports that anyone can reach, and guards the one for NATS. It spends
+// CPU on a bounded number of clients at a time, and lets no slow or silent client hold up another.
 package listen
 
 import (
@@ -12,6 +12,8 @@ import (
 	"net/http"
 	"runtime"
 	"time"
+
+	"golang.org/x/time/rate"
 )
 
 // Server serves one handler over HTTP/1.1.
@@ -116,6 +118,7 @@ type port struct {
 
 	lobby                *lobby
 	handshakes, handlers *gate
+	spareBytes           *rate.Limiter // only under Guard
 }
 
 // Accept reads nothing, so a silent client costs the next one no time.

@@ -5,8 +5,8 @@ import (
 	"sync"
 )
 
-// lobby holds every connection that is not in a handler. When it has too many, or they
-// have sent too much, it closes those that have waited longest. Refusing newcomers
+// lobby holds every connection that is neither in a handler nor admitted. When it has too many,
+// or they have sent too much, it closes those that have waited longest. Refusing newcomers
 // instead would let idle connections lock everyone out.
 type lobby struct {
 	maxSockets, maxBytes int

@@ -5,6 +5,7 @@ package broker
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"log/slog"
 	"net"
 	"strconv"
@@ -14,6 +15,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"cyphers.example/scout/adapters/internal/listen"
 	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/message"
@@ -58,6 +60,13 @@ func Listen(config Config) (*Broker, error) {
 	if err != nil {
 		return nil, fault.Usage.Errorf("cannot set up NATS: %w", err).Hint("check --nats-addr and the --cluster flags")
 	}
+	listener, err := listenGuarded(config.Addr)
+	if err != nil {
+		return nil, cannotStart(err.Error())
+	}
+	if err := handOver(listener, door.server); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
 	b := &Broker{server: door.server, door: door}
 	b.close = sync.OnceFunc(b.shutDown)
 	if err := b.start(); err != nil {
@@ -77,10 +86,10 @@ func (c Config) options(door *door) (*server.Options, error) {
 		// Headers would let a client have the server itself publish traces. Nothing here uses them.
 		NoHeaderSupport:            true,
 		CustomClientAuthentication: door,
-		TLSConfig:                  &tls.Config{MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true, GetConfigForClient: door.configFor},
+		TLSConfig:                  &tls.Config{MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true, GetConfigForClient: listen.Handshake(door.configFor)},
 		TLSTimeout:                 timeout.Seconds(), AuthTimeout: timeout.Seconds(), WriteDeadline: timeout,
 		MaxPayload: message.MaxSize + envelope, MaxPending: 16 << 20, MaxSubs: 16,
-		// A low limit would let idle connections keep everyone else out. They time out instead.
+		// A low limit would let idle connections keep everyone else out. The listener drops the oldest instead.
 		MaxConn:      1 << 20,
 		PingInterval: 30 * time.Second,
 		// The usual first ping, after 2 s, would reach a client that still waits to be admitted, and nats.go then gives up.
@@ -110,7 +119,7 @@ func (b *Broker) start() (err error) {
 	for !b.server.ReadyForConnections(50 * time.Millisecond) {
 		select {
 		case problem := <-log.fatal:
-			return fault.LocalState.Errorf("cannot start NATS: %s", problem).Hint("stop what holds the port, or change --nats-addr or --cluster-addr")
+			return cannotStart(problem)
 		default:
 		}
 	}
@@ -118,6 +127,10 @@ func (b *Broker) start() (err error) {
 		nats.MaxReconnects(-1), nats.ReconnectWait(10*time.Millisecond), nats.ReconnectJitter(0, 0),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warnf("the Hub's own connection: %v", err) }))
 	return err
+}
+
+func cannotStart(problem string) error {
+	return fault.LocalState.Errorf("cannot start NATS: %s", problem).Hint("stop what holds the port, or change --nats-addr or --cluster-addr")
 }
 
 // Serve lets clients in until ctx ends, and then closes the broker.

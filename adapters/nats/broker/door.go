@@ -31,9 +31,14 @@ type door struct {
 	opened   chan struct{}
 	service  *fleet.Service // set before opened is closed
 
-	// served has the Hub's serial for each handshake whose login is still to come. The key is
-	// the connection's remote net.Addr, a pointer that package net shares between calls.
-	served sync.Map
+	// handshakes has each handshake whose login is still to come. The key is the
+	// connection's remote net.Addr, a pointer that package net shares between calls.
+	handshakes sync.Map
+}
+
+type handshake struct {
+	conn   net.Conn
+	served pki.Serial // of the Hub's certificate
 }
 
 func newDoor(certificate func(pki.Fingerprint) (*tls.Certificate, error)) *door {
@@ -56,18 +61,15 @@ func (d *door) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	from := hello.Conn.RemoteAddr()
+	conn, from := hello.Conn, hello.Conn.RemoteAddr()
 	return &tls.Config{
 		MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
 		Certificates: []tls.Certificate{*cert},
 		ClientAuth:   tls.RequestClientCert, // judged by Check
-		VerifyConnection: func(state tls.ConnectionState) error {
+		VerifyConnection: func(tls.ConnectionState) error {
 			d.pace.finish()
-			if err := listen.CheckCertificateSize(state); err != nil {
-				return err
-			}
-			d.served.Store(from, pki.SerialOf(cert.Leaf))
-			time.AfterFunc(2*timeout, func() { d.served.Delete(from) })
+			d.handshakes.Store(from, handshake{conn, pki.SerialOf(cert.Leaf)})
+			time.AfterFunc(2*timeout, func() { d.handshakes.Delete(from) })
 			return nil
 		},
 	}, nil
@@ -82,7 +84,7 @@ func (d *door) Check(client server.ClientAuthentication) bool {
 		return remote != nil && remote.Network() == "pipe"
 	}
 	state := client.GetTLSConnectionState()
-	served, first := d.served.LoadAndDelete(remote)
+	found, first := d.handshakes.LoadAndDelete(remote)
 	if state == nil || !first { // NATS would allow any number of logins on one connection
 		return false
 	}
@@ -91,9 +93,11 @@ func (d *door) Check(client server.ClientAuthentication) bool {
 	case <-d.lifetime.Done():
 		return false
 	}
-	arrival := fleet.Arrival{Connection: connection{d.server, client.GetID()}, From: from.AddrPort().Addr().Unmap(), Served: served.(pki.Serial)}
+	shaken := found.(handshake)
+	arrival := fleet.Arrival{Connection: connection{d.server, client.GetID()}, From: from.AddrPort().Addr().Unmap(), Served: shaken.served}
 	user, err := d.admit(arrival, state, client.GetOpts())
 	if err == nil {
+		listen.Admit(shaken.conn)
 		client.RegisterUser(user)
 	} else if fault.KindOf(err) != fault.Denied {
 		arrival.Connection.Cut() // without the words that would tell a good client that it was refused

@@ -151,6 +151,23 @@ func TestIdleAndStalledClientsKeepNoScoutOut(t *testing.T) {
 	beat(h.connect(a), a, message.Heartbeat{})
 }
 
+func TestAFloodOfStrangersDropsNoScoutThatIsIn(t *testing.T) {
+	h := newHub(t)
+	connected := h.connect(h.enroll("a"))
+	// Each sends 8,000 bytes of a hello: 35 MB in all, against a limit of 32 MiB.
+	partial := "\x16\x03\x01\x3f\xff" + strings.Repeat("a", 8000)
+	oldest, _ := greet(t, h.broker.Addr())
+	for range 4400 {
+		conn, _ := greet(t, h.broker.Addr())
+		rig.Must(io.WriteString(conn, partial))
+	}
+	_, _ = io.ReadAll(oldest) // until it is dropped
+	if !alive(connected) {
+		t.Error("the Scout was dropped")
+	}
+	h.connect(h.enroll("b"))
+}
+
 type lockedBuffer struct {
 	sync.Mutex
 	bytes.Buffer

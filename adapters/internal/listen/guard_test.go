@@ -1,0 +1,129 @@
+package listen
+
+import (
+	"crypto/tls"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+
+	"cyphers.example/scout/test/rig"
+	"cyphers.example/scout/test/rig/forge"
+)
+
+// startGuarded serves as NATS does. A client is admitted with its first line, and then hears its own words.
+func (f *fixture) startGuarded(onHello func()) guarded {
+	listener := guard(rig.Must(net.Listen("tcp", "127.0.0.1:0")), &lobby{maxSockets: f.limits.waiting, maxBytes: f.limits.waitingBytes})
+	f.t.Cleanup(func() { _ = listener.Close() })
+	f.addr, f.server.ClientAuth = listener.Addr().String(), tls.RequestClientCert
+	config := &tls.Config{GetConfigForClient: Handshake(func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		onHello()
+		return f.server, nil
+	})}
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go func() {
+				defer conn.Close()
+				secure := tls.Server(conn, config)
+				if _, err := io.ReadFull(secure, make([]byte, len(loginLine))); err == nil {
+					Admit(conn)
+					_, _ = io.Copy(secure, secure)
+				}
+			}()
+		}
+	}()
+	return listener
+}
+
+const loginLine = "it is me\n"
+
+func wantEcho(t *testing.T, conn net.Conn) {
+	t.Helper()
+	_, err := io.WriteString(conn, "x")
+	rig.OK(t, err)
+	_, err = io.ReadFull(conn, make([]byte, 1))
+	rig.OK(t, err)
+}
+
+func TestAGuardDropsTheOldestStrangerAndSparesTheAdmitted(t *testing.T) {
+	f := newFixture(t, nil)
+	f.limits.waiting = 8
+	f.startGuarded(func() {})
+	admitted := f.connectTLS(loginLine)
+	wantEcho(t, admitted)
+	oldest := f.connectTLS("it is")
+	for range 20 {
+		f.connect("")
+	}
+	wantHungUp(t, oldest)
+	wantEcho(t, admitted)
+	wantEcho(t, f.connectTLS(loginLine))
+}
+
+func TestAGuardSparesAClientThatWaitsForTheServer(t *testing.T) {
+	f := newFixture(t, nil)
+	f.limits.waiting = 8
+	hold, held, release := holdFirst(t)
+	f.startGuarded(hold)
+	config := f.client.Clone()
+	config.ServerName = "hub.test"
+	queued, done := tls.Client(f.connect(""), config), make(chan error, 1)
+	go func() { done <- queued.Handshake() }()
+	<-held
+	next := f.connect("")
+	for range 20 {
+		f.connect("")
+	}
+	wantHungUp(t, next)
+	release()
+	rig.OK(t, <-done)
+}
+
+func TestLargeCertificatesShareABudgetThatUsualOnesDoNotNeed(t *testing.T) {
+	f := newFixture(t, nil)
+	spare := f.startGuarded(func() {}).spareBytes
+	spare.SetLimit(0)
+	f.client.ServerName = "hub.test"
+	getsIn := func(cert tls.Certificate) bool {
+		f.client.Certificates = []tls.Certificate{cert}
+		conn := tls.Client(f.connect(""), f.client)
+		_, _ = io.WriteString(conn, loginLine+"x") // the read sees any failure too
+		_, err := conn.Read(make([]byte, 1))
+		return err == nil
+	}
+	large, in := forge.Crowded(t, 16, 5000), 0
+	for range 30 {
+		if getsIn(large) {
+			in++
+		}
+	}
+	if in < 16 || in > 19 {
+		t.Errorf("%d certificates of 15 KiB got in on a budget of 256 KiB", in)
+	}
+	if !getsIn(forge.Crowded(t, 1, 200)) {
+		t.Error("a usual certificate was refused")
+	}
+}
+
+func TestAnAdmittedClientMaySendAnyAmount(t *testing.T) {
+	f := newFixture(t, nil)
+	f.startGuarded(func() {}).spareBytes.SetBurst(0)
+	wantEcho(t, f.connectTLS(loginLine+strings.Repeat("x", 8<<10)))
+}
+
+func TestAnOversizedHelloIsRefused(t *testing.T) {
+	for kind, start := range map[string]func(*fixture){
+		"HTTP":    func(f *fixture) { f.start() },
+		"guarded": func(f *fixture) { f.startGuarded(func() {}) },
+	} {
+		for names, served := range map[int]bool{3000: true, 4100: false} {
+			f := newFixture(t, echo)
+			start(f)
+			f.client.ServerName, f.client.NextProtos = "hub.test", slices.Repeat([]string{"a"}, names)
+			if err := tls.Client(f.connect(""), f.client).Handshake(); (err == nil) != served {
+				t.Errorf("%s port, %d bytes of names: got %v", kind, 2*names, err)
+			}
+		}
+	}
+}
