@@ -12,7 +12,7 @@ const (
 	maxCertificates = 10
 	// A URI takes two bytes to send and about 150 to hold.
 	maxCertificateURIs = 16
-	// The other parts of a certificate grow by up to about this factor.
+	// The other parts of a handshake grow by up to about this factor.
 	parsedGrowth = 16
 	// usualCertificateBytes is room for a Scout's certificate, which is part of any connection's cost.
 	usualCertificateBytes = 1 << 10
@@ -39,15 +39,16 @@ func measureCertificates(state tls.ConnectionState) (size, uris int) {
 	return size, uris
 }
 
-// weighingCertificates returns a config that also charges the socket for its client's parsed certificates.
-func (s *socket) weighingCertificates(config *tls.Config) *tls.Config {
+// weighingCertificates returns a config that also charges the socket for its client's parsed certificates,
+// and then moves it to its next ration.
+func (s *socket) weighingCertificates(config *tls.Config, next *ration) *tls.Config {
 	verify := config.VerifyConnection
 	config = config.Clone()
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		if err := CheckCertificateSize(state); err != nil {
 			return err
 		}
-		s.ration = nil // no more certificates can come
+		s.ration = next
 		size, _ := measureCertificates(state)
 		s.port.lobby.charge(s, parsedGrowth*max(0, size-usualCertificateBytes))
 		if verify == nil {

@@ -72,7 +72,7 @@ func (c *conn) open() error {
 	}
 	_ = c.SetWriteDeadline(time.Now().Add(c.port.limits.header)) // net/http has set the one for reading
 	defer c.endTurn()                                            // also if a callback panics
-	c.ration = &ration{left: maxHelloBytes}
+	c.ration = newRation(maxHelloBytes, nil)
 	err = c.tls.Handshake()
 	c.computing.Store(false)
 	if err != nil {
@@ -94,15 +94,15 @@ func gated(config *tls.Config) *tls.Config {
 			return nil, errBusy
 		}
 		s.computing.Store(true)
-		s.ration = nil // the turn bounds what is parsed from here on
+		s.ration = newRation(maxFlightBytes, nil)
 		if choose == nil {
-			return s.weighingCertificates(config), nil
+			return s.weighingCertificates(config, nil), nil
 		}
 		chosen, err := choose(hello)
 		if err != nil {
 			return nil, err
 		}
-		return s.weighingCertificates(cmp.Or(withoutHTTP2(chosen), config)), nil
+		return s.weighingCertificates(cmp.Or(withoutHTTP2(chosen), config), nil), nil
 	}
 	return config
 }

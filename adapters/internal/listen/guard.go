@@ -9,13 +9,15 @@ import (
 )
 
 // A parsed certificate can take 75 times its size, and outlives its connection by seconds where a
-// stopped timer refers to it, as in nats-server. So each client may send enough for a Scout's
-// certificate, and all share a budget for larger ones.
+// stopped timer refers to it, as in nats-server. So all clients share one budget
+// for what they send beyond the usual.
 const (
-	freeHandshakeBytes  = usualCertificateBytes + portion
 	spareBytesPerSecond = 64 << 10
 	spareBytesAtOnce    = 256 << 10
 )
+
+// loginBytes holds the end of the handshake, a login of 4 KiB, and the rest of the TLS record that it ends in.
+const loginBytes = 24 << 10
 
 // Guard bounds what strangers can cost a server that shakes hands by itself. That server
 // passes each handshake through Handshake, and calls Admit once it knows the client.
@@ -39,7 +41,7 @@ func (g guarded) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	s := g.newSocket(raw)
-	s.ration = &ration{left: maxHelloBytes}
+	s.ration = newRation(maxHelloBytes, nil)
 	return s, nil
 }
 
@@ -54,13 +56,14 @@ func Handshake(choose func(*tls.ClientHelloInfo) (*tls.Config, error)) func(*tls
 			return nil, err
 		}
 		s.port.lobby.enter(s)
-		s.ration = &ration{left: freeHandshakeBytes, spare: s.port.spareBytes}
-		return s.weighingCertificates(config), nil
+		s.ration = newRation(maxFlightBytes, s.port.spareBytes)
+		return s.weighingCertificates(config, &ration{left: loginBytes}), nil
 	}
 }
 
-// Admit frees a connection from Guard of the limits on strangers.
+// Admit frees a connection from Guard of the limits on strangers. Call it between reads.
 func Admit(conn net.Conn) {
 	s := conn.(*socket)
+	s.ration = nil
 	s.port.lobby.forget(s)
 }

@@ -1,6 +1,7 @@
 package listen
 
 import (
+	"bufio"
 	"crypto/tls"
 	"io"
 	"net"
@@ -26,9 +27,10 @@ func (f *fixture) startGuarded(onHello func()) guarded {
 			go func() {
 				defer conn.Close()
 				secure := tls.Server(conn, config)
-				if _, err := io.ReadFull(secure, make([]byte, len(loginLine))); err == nil {
+				lines := bufio.NewReader(secure)
+				if _, err := lines.ReadString('\n'); err == nil {
 					Admit(conn)
-					_, _ = io.Copy(secure, secure)
+					_, _ = io.Copy(secure, lines)
 				}
 			}()
 		}
@@ -37,6 +39,11 @@ func (f *fixture) startGuarded(onHello func()) guarded {
 }
 
 const loginLine = "it is me\n"
+
+var portKinds = map[string]func(*fixture){
+	"HTTP":    func(f *fixture) { f.start() },
+	"guarded": func(f *fixture) { f.startGuarded(func() {}) },
+}
 
 func wantEcho(t *testing.T, conn net.Conn) {
 	t.Helper()
@@ -98,25 +105,45 @@ func TestLargeCertificatesShareABudgetThatUsualOnesDoNotNeed(t *testing.T) {
 			in++
 		}
 	}
-	if in < 16 || in > 19 {
+	if in < 18 || in > 21 {
 		t.Errorf("%d certificates of 15 KiB got in on a budget of 256 KiB", in)
 	}
-	if !getsIn(forge.Crowded(t, 1, 200)) {
-		t.Error("a usual certificate was refused")
+	if !getsIn(forge.Crowded(t, 1, 650)) {
+		t.Error("a certificate of 2.3 KB was refused")
 	}
 }
 
-func TestAnAdmittedClientMaySendAnyAmount(t *testing.T) {
+func TestOnlyAnAdmittedClientMaySendAnyAmount(t *testing.T) {
 	f := newFixture(t, nil)
-	f.startGuarded(func() {}).spareBytes.SetBurst(0)
-	wantEcho(t, f.connectTLS(loginLine+strings.Repeat("x", 8<<10)))
+	f.startGuarded(func() {})
+	much := strings.Repeat("x", 32<<10)
+	_, err := io.ReadFull(f.connectTLS(loginLine+much), make([]byte, len(much)))
+	rig.OK(t, err)
+
+	stranger := f.connectTLS("x")
+	_, _ = io.WriteString(stranger, much) // the server may hang up first
+	wantHungUp(t, stranger)
+}
+
+func TestAnUnusuallyLargeHelloCountsAsParsed(t *testing.T) {
+	for kind, start := range portKinds {
+		f := newFixture(t, echo)
+		f.limits.waitingBytes = 256 << 10
+		start(f)
+		f.client.ServerName, f.client.NextProtos = "hub.test", slices.Repeat([]string{"a"}, 3000)
+		// Five of these are 40 KB as sent.
+		oldest := f.connect("")
+		for range 5 {
+			if err := tls.Client(f.connect(""), f.client).Handshake(); err != nil {
+				t.Errorf("%s port: %v", kind, err)
+			}
+		}
+		wantHungUp(t, oldest)
+	}
 }
 
 func TestAnOversizedHelloIsRefused(t *testing.T) {
-	for kind, start := range map[string]func(*fixture){
-		"HTTP":    func(f *fixture) { f.start() },
-		"guarded": func(f *fixture) { f.startGuarded(func() {}) },
-	} {
+	for kind, start := range portKinds {
 		for names, served := range map[int]bool{3000: true, 4100: false} {
 			f := newFixture(t, echo)
 			start(f)

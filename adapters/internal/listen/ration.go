@@ -2,16 +2,18 @@ package listen
 
 import (
 	"errors"
-	"io"
 	"time"
 
 	"golang.org/x/time/rate"
 )
 
 const (
-	// maxHelloBytes is four times a browser's hello. Parsed, one can take ten times its size.
-	maxHelloBytes = 8 << 10
-	// portion is how much more a ration gets at a time.
+	// usualFlightBytes holds a browser's hello, or a Scout's certificate from a CA with a long name and an RSA key.
+	usualFlightBytes = 2560
+	maxHelloBytes    = 8 << 10
+	// maxFlightBytes holds a client's certificates, after a second hello if TLS asks for one.
+	maxFlightBytes = maxHelloBytes + maxCertificateBytes
+	// portion is how much more than is usual TLS may read at a time.
 	portion = 512
 )
 
@@ -19,21 +21,28 @@ var errTooMuch = errors.New("the client's handshake is too large")
 
 // ration limits what TLS may read of a handshake, since no callback runs before it parses that.
 type ration struct {
-	left  int
-	spare *rate.Limiter // of bytes, shared by a port; nil if there is no more to be had
+	left, reserve int
+	shared        *rate.Limiter // if not nil, the reserve also comes out of this
 }
 
-func (r *ration) read(from io.Reader, p []byte) (int, error) {
+func newRation(limit int, shared *rate.Limiter) *ration {
+	return &ration{left: usualFlightBytes, reserve: limit - usualFlightBytes, shared: shared}
+}
+
+// receive reads within the socket's ration. What comes from the reserve is charged as if it were parsed.
+func (s *socket) receive(p []byte) (int, error) {
+	r := s.ration
 	if r == nil {
-		return from.Read(p)
+		return s.Conn.Read(p)
 	}
 	if r.left == 0 {
-		if r.spare == nil || !r.spare.AllowN(time.Now(), portion) {
+		if r.reserve < portion || r.shared != nil && !r.shared.AllowN(time.Now(), portion) {
 			return 0, errTooMuch
 		}
-		r.left = portion
+		r.left, r.reserve = portion, r.reserve-portion
+		s.port.lobby.charge(s, parsedGrowth*portion)
 	}
-	n, err := from.Read(p[:min(len(p), r.left)])
+	n, err := s.Conn.Read(p[:min(len(p), r.left)])
 	r.left -= n
 	return n, err
 }

@@ -15,7 +15,7 @@ type socket struct {
 	port *port
 
 	peeked    []byte
-	ration    *ration     // nil for no limit; changed only during the handshake
+	ration    *ration     // nil for no limit; used only by whoever reads
 	computing atomic.Bool // in the handshake, past the hello: what is read next costs CPU
 	turn      atomic.Pointer[gate]
 	served    atomic.Bool
@@ -51,7 +51,7 @@ func (s *socket) Read(p []byte) (int, error) {
 	if s.computing.Load() {
 		s.endTurn()
 	}
-	n, err := s.ration.read(s.Conn, p)
+	n, err := s.receive(p)
 	s.port.lobby.charge(s, n)
 	if s.computing.Load() && err == nil {
 		// A handshake that was begun is not shed: half its cost is already paid.
