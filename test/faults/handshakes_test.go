@@ -122,7 +122,7 @@ func (r *recorder) Write(p []byte) (int, error) {
 
 func TestHellosThatGrowWhenParsedCannotFillMemory(t *testing.T) {
 	t.Parallel()
-	onEachPort(t, func(t *testing.T, config *tls.Config, dial func() net.Conn) {
+	onEachPort(t, func(_ *testing.T, config *tls.Config, dial func() net.Conn) {
 		// The first is as large as TLS allows, and the second as the Hub does.
 		for _, names := range []int{30_000, 3200} {
 			config.NextProtos = slices.Repeat([]string{"a"}, names)

@@ -154,3 +154,23 @@ func TestAnOversizedHelloIsRefused(t *testing.T) {
 		}
 	}
 }
+
+// unfinished keeps back the end of any large write.
+type unfinished struct{ net.Conn }
+
+func (u unfinished) Write(p []byte) (int, error) {
+	_, err := u.Conn.Write(p[:min(len(p), 26<<10)])
+	return len(p), err
+}
+
+func TestAnOversizedCertificateIsRefusedBeforeItHasArrived(t *testing.T) {
+	for _, start := range portKinds {
+		f := newFixture(t, echo)
+		f.server.ClientAuth = tls.RequestClientCert
+		start(f)
+		f.client.ServerName, f.client.Certificates = "hub.test", []tls.Certificate{forge.Crowded(t, 1, 10_000)}
+		conn := f.connect("")
+		_ = tls.Client(unfinished{conn}, f.client).Handshake() // the server may hang up first
+		wantHungUp(t, conn)
+	}
+}
