@@ -17,11 +17,11 @@ import (
 
 // onEachPort runs a test on a new Hub for each public port that asks for a client's certificate.
 // What dial returns is ready for a TLS hello.
-func onEachPort(t *testing.T, test func(t *testing.T, config *tls.Config, dial func() net.Conn)) {
+func onEachPort(t *testing.T, test func(t *testing.T, hub cappedHub, dial func() net.Conn)) {
 	for _, port := range []string{"enrollment", "NATS"} {
 		t.Run(port, func(t *testing.T) {
 			hub := startCapped(t)
-			test(t, hub.tls.Clone(), func() net.Conn {
+			test(t, hub, func() net.Conn {
 				conn := must(net.Dial("tcp", map[string]string{"enrollment": hub.EnrollAddr, "NATS": hub.NATSAddr}[port]))(t)
 				t.Cleanup(func() { _ = conn.Close() })
 				rig.OK(t, conn.SetDeadline(time.Now().Add(rig.Patience)))
@@ -37,7 +37,8 @@ func onEachPort(t *testing.T, test func(t *testing.T, config *tls.Config, dial f
 
 func TestCertificatesThatGrowWhenParsedCannotFillMemory(t *testing.T) {
 	t.Parallel()
-	onEachPort(t, func(t *testing.T, config *tls.Config, dial func() net.Conn) {
+	onEachPort(t, func(t *testing.T, hub cappedHub, dial func() net.Conn) {
+		config := hub.tls.Clone()
 		// Parsed, the first takes 12 MB. The second is as large as the limits allow.
 		for _, cert := range []tls.Certificate{forge.Crowded(t, 80_000, 0), forge.Crowded(t, 16, 5000)} {
 			config.Certificates = []tls.Certificate{cert}
@@ -72,7 +73,8 @@ func (w withheld) Write(p []byte) (int, error) {
 
 func TestCertificatesThatArriveTogetherCannotFillMemory(t *testing.T) {
 	t.Parallel()
-	onEachPort(t, func(t *testing.T, config *tls.Config, dial func() net.Conn) {
+	onEachPort(t, func(t *testing.T, hub cappedHub, dial func() net.Conn) {
+		config := hub.tls.Clone()
 		config.Certificates = []tls.Certificate{forge.Crowded(t, 80_000, 0)}
 		var ready, done sync.WaitGroup
 		release := make(chan struct{})
@@ -93,7 +95,8 @@ func TestCertificatesThatArriveTogetherCannotFillMemory(t *testing.T) {
 // TLS refuses a key of an unknown type before any callback runs, but after it has kept the certificate.
 func TestRefusedCertificatesCannotFillMemory(t *testing.T) {
 	t.Parallel()
-	onEachPort(t, func(t *testing.T, config *tls.Config, dial func() net.Conn) {
+	onEachPort(t, func(t *testing.T, hub cappedHub, dial func() net.Conn) {
+		config := hub.tls.Clone()
 		// Among many live timers, Go is slow to drop the stopped one that holds a refused connection.
 		for range 2000 {
 			dial()
@@ -102,8 +105,14 @@ func TestRefusedCertificatesCannotFillMemory(t *testing.T) {
 		ecPublicKey := []byte{0x2a, 0x86, 0x48, 0xce, 0x3d, 0x02, 0x01}
 		cert.Certificate[0][bytes.Index(cert.Certificate[0], ecPublicKey)+len(ecPublicKey)-1] = 9
 		config.Certificates = []tls.Certificate{cert}
+		before := hub.peakMiB(t)
 		for range size(100, 1000) {
 			_, _ = io.Copy(io.Discard, tls.Client(dial(), config))
+		}
+		// Go drops those timers often enough that the cap alone would not show the fault.
+		added := hub.peakMiB(t) - before
+		if t.Logf("the certificates added %.0f MiB", added); added > 64 {
+			t.Error("the Hub kept refused certificates")
 		}
 	})
 }
@@ -122,7 +131,8 @@ func (r *recorder) Write(p []byte) (int, error) {
 
 func TestHellosThatGrowWhenParsedCannotFillMemory(t *testing.T) {
 	t.Parallel()
-	onEachPort(t, func(_ *testing.T, config *tls.Config, dial func() net.Conn) {
+	onEachPort(t, func(_ *testing.T, hub cappedHub, dial func() net.Conn) {
+		config := hub.tls.Clone()
 		// The first is as large as TLS allows, and the second as the Hub does.
 		for _, names := range []int{30_000, 3200} {
 			config.NextProtos = slices.Repeat([]string{"a"}, names)

@@ -75,14 +75,18 @@ func startCapped(t *testing.T) cappedHub {
 			t.Error("the Hub ended")
 			return
 		}
-		status := string(must(os.ReadFile("/proc/" + strconv.Itoa(h.PID()) + "/status"))(t))
-		peak := numberAfter(t, status, "VmHWM:") / 1024
+		peak := h.peakMiB(t)
 		t.Logf("the Hub's peak resident memory: %.0f MiB", peak)
 		if peak > memoryCap>>20 {
 			t.Errorf("that is over the cap of %d MiB", memoryCap>>20)
 		}
 	})
 	return h
+}
+
+func (h cappedHub) peakMiB(t *testing.T) float64 {
+	status := string(must(os.ReadFile("/proc/" + strconv.Itoa(h.PID()) + "/status"))(t))
+	return numberAfter(t, status, "VmHWM:") / 1024
 }
 
 func (h cappedHub) client() *http.Client {
