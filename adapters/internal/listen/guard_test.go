@@ -78,11 +78,7 @@ func TestAGuardSparesAClientThatWaitsForTheServer(t *testing.T) {
 	queued, done := tls.Client(f.connect(""), config), make(chan error, 1)
 	go func() { done <- queued.Handshake() }()
 	<-held
-	next := f.connect("")
-	for range 20 {
-		f.connect("")
-	}
-	wantHungUp(t, next)
+	f.overfill(t)
 	release()
 	rig.OK(t, <-done)
 }

@@ -140,16 +140,24 @@ func holdFirst(t *testing.T) (hold func(), held <-chan struct{}, release func())
 	}, entered, release
 }
 
+// overfill pushes everyone out of the lobby. It opens just one connection too many, so that
+// none is still to be accepted when it returns.
+func (f *fixture) overfill(t *testing.T) {
+	t.Helper()
+	first := f.connect("")
+	for range f.limits.waiting {
+		f.connect("")
+	}
+	wantHungUp(t, first)
+}
+
 func TestAFullPortSparesARunningRequest(t *testing.T) {
 	hold, held, release := holdFirst(t)
 	f := newFixture(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { hold() }))
 	f.limits.waiting = 2
 	running := f.start().connectTLS(aRequest)
 	<-held
-	oldest := f.connect("")
-	f.connect("")
-	f.connect("")
-	wantHungUp(t, oldest)
+	f.overfill(t)
 	release()
 	if status, err := bufio.NewReader(running).ReadString('\n'); !strings.Contains(status, "200") {
 		t.Errorf("got %q, %v", status, err)
