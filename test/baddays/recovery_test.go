@@ -51,6 +51,7 @@ func TestRecoveryEndsTheOldCertificatesAtOnceEvenIfTheirKeyTurnsUp(t *testing.T)
 	programs.Command{Args: []string{"sh", "-c", line}, Env: []string{"SCOUT_DATA_DIR=" + rebuilt.Dir}}.Run(t).OK()
 	stolen.Do("rotate").Fails(fault.Denied, "was revoked")
 	hub.AwaitConnected(id, false)
+	stolen.AwaitConnected(false)
 
 	answers(hub, rebuilt.Run())
 	if now := rebuilt.Status(); now.AgentID != id || stolen.Status().Connected || hub.Agent(id).Serial != now.Serial {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"testing"
 
-	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 	"cyphers.example/scout/test/rig/relay"
 )
@@ -44,7 +43,7 @@ func TestAPolicyThatShutsTheHubOutEndsTheConnectionAndCanBeUndone(t *testing.T) 
 	scout.Run()
 
 	hub.Do("policy", "apply", rules(t, hubURI, "required")).OK()
-	rig.Eventually(t, "the host to fetch the policy and return", func() bool { return scout.Status().Connected })
+	scout.AwaitConnected(true) // it has fetched the policy
 	if after := scout.Status(); after.Serial != before.Serial || after.PolicyVersion <= before.PolicyVersion {
 		t.Errorf("it went from %+v to %+v", before, after)
 	}

@@ -104,7 +104,7 @@ func TestARunningScoutWaitsOutAFullDisk(t *testing.T) {
 
 		d.fill(0)
 		scout.Run()
-		hub.AwaitConnected(before.AgentID, true)
+		hub.AwaitConnected(scout.AwaitConnected(true).AgentID, true)
 		scout.Do("rotate").Fails(fault.LocalState, "no space")
 		if now := scout.Status(); now.Serial != before.Serial || !now.Connected {
 			t.Errorf("after the failed rotation: %+v", now)

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"syscall"
 	"testing"
 )
 
@@ -28,7 +29,7 @@ func FreeAddr(t testing.TB) string {
 		if err != nil {
 			continue
 		}
-		if probe, err := net.Listen("tcp", addr); err == nil && probe.Close() == nil {
+		if bindable(addr) {
 			t.Cleanup(func() { _ = claim.Close() })
 			return addr
 		}
@@ -36,6 +37,14 @@ func FreeAddr(t testing.TB) string {
 	}
 	t.Fatalf("no free loopback port from %d up, outside the ephemeral range %d-%d", lowestPort, first, last)
 	return ""
+}
+
+func bindable(addr string) bool {
+	// A child that was forked meanwhile would keep the probe listening until its exec.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	probe, err := net.Listen("tcp", addr)
+	return err == nil && probe.Close() == nil
 }
 
 func ephemeralPorts() (first, last int) {

@@ -99,7 +99,7 @@ func commandsToMany(t *testing.T, page *manual.Page) {
 func commandThatFails(t *testing.T, page *manual.Page) {
 	hub, chip := programs.StartHub(t), swtpm.StartBlank(t)
 	scout := hub.Connect("--segment", "web", "--label", "site=berlin", "--key-store", string(chip.Store()))
-	rig.Eventually(t, "the handshakes to be over", func() bool { return scout.Status().Connected })
+	scout.AwaitConnected(true) // so the handshakes are over
 	chip.Kill()
 	page.Step(onHub(t, hub, nil), commands, 1).Fails(fault.Internal, "1 failed", "failed: "+scout.Status().AgentID)
 }

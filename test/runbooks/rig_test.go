@@ -52,7 +52,7 @@ func reenroll(t *testing.T, page *manual.Page, heading string, scout *programs.S
 		return strings.Contains(block.Output(), "Enrolled as")
 	})
 	scout.Process = block
-	rig.Eventually(t, "the service to connect", func() bool { return scout.Status().Connected })
+	scout.AwaitConnected(true)
 }
 
 // runLine runs the `scout enroll` line that `token create` printed.

@@ -1,14 +1,12 @@
 package programs
 
 import (
-	"bytes"
 	"encoding/json"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -29,7 +27,7 @@ type Command struct {
 type Process struct {
 	t              testing.TB
 	cmd            *exec.Cmd
-	stdout, stderr buffer
+	stdout, stderr *transcript
 	done           chan struct{}
 }
 
@@ -40,22 +38,24 @@ func (c Command) Start(t testing.TB) *Process {
 	if path == "scout" || path == "scout-hub" {
 		path = filepath.Join(Dir(t), path)
 	}
-	p := &Process{t: t, cmd: exec.Command(path, c.Args[1:]...), done: make(chan struct{})}
+	p := &Process{t: t, cmd: exec.Command(path, c.Args[1:]...), stdout: newTranscript(), stderr: newTranscript(), done: make(chan struct{})}
 	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(entry), "=")
 		return strings.HasPrefix(name, "SCOUT_") || strings.HasSuffix(name, "_PROXY")
 	})
 	p.cmd.Env = slices.Concat(inherited, []string{"PATH=" + Dir(t) + ":" + os.Getenv("PATH")}, c.Env)
-	p.cmd.Dir, p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = c.Dir, strings.NewReader(c.Stdin), &p.stdout, &p.stderr
+	p.cmd.Dir, p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = c.Dir, strings.NewReader(c.Stdin), p.stdout.file, p.stderr.file
 	// Its own group, so that what a script leaves in the background ends with it.
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	p.cmd.WaitDelay = time.Second
+	p.cmd.WaitDelay = time.Second // for input that it leaves unread
 	if err := p.cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
 	go func() {
 		_ = p.cmd.Wait() // the exit code is read from the process state
 		_ = syscall.Kill(-p.PID(), syscall.SIGKILL)
+		p.stdout.end()
+		p.stderr.end()
 		close(p.done)
 	}()
 	t.Cleanup(func() {
@@ -154,23 +154,6 @@ func JSON[T any](r Result) T {
 		r.t.Fatalf("%s: %v:\n%s", r.command, err, r.Stdout)
 	}
 	return value
-}
-
-type buffer struct {
-	mu    sync.Mutex
-	bytes bytes.Buffer
-}
-
-func (b *buffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.bytes.Write(p)
-}
-
-func (b *buffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.bytes.String()
 }
 
 func logOnFailure(t testing.TB, name string, p *Process) {

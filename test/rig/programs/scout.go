@@ -37,7 +37,7 @@ func (h *Hub) Enroll(args ...string) *Scout {
 func (h *Hub) Connect(enrollArgs ...string) *Scout {
 	h.t.Helper()
 	s := h.Enroll(enrollArgs...).Run()
-	h.AwaitConnected(s.Status().AgentID, true)
+	h.AwaitConnected(s.AwaitConnected(true).AgentID, true)
 	return s
 }
 
@@ -87,4 +87,14 @@ type Status struct {
 func (s *Scout) Status() Status {
 	s.t.Helper()
 	return JSON[Status](s.Do("status", "--json"))
+}
+
+// AwaitConnected waits until Scout shows itself as connected, or as not. The Hub may know sooner or later.
+func (s *Scout) AwaitConnected(connected bool) (status Status) {
+	s.t.Helper()
+	rig.Eventually(s.t, "Scout to see the connection change", func() bool {
+		status = s.Status()
+		return status.Connected == connected
+	})
+	return status
 }

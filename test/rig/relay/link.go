@@ -13,6 +13,7 @@ import (
 // link is one relayed connection. The relay's lock guards it.
 type link struct {
 	cut         context.CancelFunc
+	number      int // counted from 1
 	bytesLeft   int
 	clientSpoke bool
 	silent      bool
@@ -45,6 +46,7 @@ func (r *Relay) admit(l *link) (target string, admitted bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.accepted++
+	l.number = r.accepted
 	if r.faults.blocked {
 		return "", false
 	}
@@ -88,7 +90,7 @@ func (r *Relay) judge(l *link, size int, fromClient bool) (pass int, delay time.
 	}
 	isReply := l.clientSpoke && !fromClient
 	l.clientSpoke = fromClient
-	if isReply && r.faults.swallowIn > 0 {
+	if isReply && r.faults.swallowIn > 0 && l.number > r.faults.swallowAfter {
 		if r.faults.swallowIn--; r.faults.swallowIn == 0 {
 			l.bytesLeft = 0
 		}

@@ -32,6 +32,7 @@ type faults struct {
 	cuts            *rand.Rand
 	cutWithin       int
 	swallowIn       int // replies to go until the one to swallow
+	swallowAfter    int // connections whose replies do not count
 }
 
 // New starts a relay to target, which need not listen yet.
@@ -82,10 +83,12 @@ func (r *Relay) CutAtRandom(seed uint64, within int) {
 	r.locked(func() { r.faults.cuts, r.faults.cutWithin = rand.New(rand.NewPCG(seed, 0)), within })
 }
 
-// Swallow cuts a connection in place of the nth reply from now, counted from 1 over all
-// connections. A reply is what the server sends after the client has spoken, so the server
-// has acted by then. Its half of a TLS handshake is one too.
-func (r *Relay) Swallow(n int) { r.locked(func() { r.faults.swallowIn = n }) }
+// Swallow cuts a connection in place of the nth reply from now, counted from 1 over all new
+// connections: an earlier one may yet carry its server's goodbye. A reply is what the server sends
+// after the client has spoken, so the server has acted by then. Its half of a TLS handshake is one too.
+func (r *Relay) Swallow(n int) {
+	r.locked(func() { r.faults.swallowIn, r.faults.swallowAfter = n, r.accepted })
+}
 
 // Heal ends every fault.
 func (r *Relay) Heal() { r.locked(func() { r.faults = faults{} }) }

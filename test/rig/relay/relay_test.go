@@ -1,7 +1,9 @@
 package relay_test
 
 import (
+	"crypto/tls"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -10,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/relay"
 )
 
@@ -39,6 +42,19 @@ func TestASwallowedReplyWasActedOn(t *testing.T) {
 	}
 	if err := get(); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestAReplyOnAnEarlierConnectionIsNotSwallowed(t *testing.T) {
+	r, get, _ := front(t)
+	earlier := rig.Must(tls.Dial("tcp", r.Addr, &tls.Config{InsecureSkipVerify: true}))
+	defer earlier.Close()
+	r.Swallow(1)
+	rig.Must(io.WriteString(earlier, "GET / HTTP/1.0\r\n\r\n"))
+	_, err := earlier.Read(make([]byte, 1))
+	rig.OK(t, err)
+	if get() == nil {
+		t.Error("a new connection got its reply")
 	}
 }
 
