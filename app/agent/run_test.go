@@ -12,10 +12,12 @@ import (
 
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/ports"
 	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 )
@@ -219,6 +221,31 @@ func TestARejectedPINIsTriedOnceAndEndsTheRun(t *testing.T) {
 			fails(t, stop(), fault.KeyStore, "wrong PIN")
 		})
 	}
+}
+
+// slowBroker takes a while to judge a login.
+type slowBroker struct{ *hub }
+
+func (b slowBroker) Connect(ctx context.Context, url string, id identity.AgentID, handshake ports.Handshake) (ports.BrokerLink, error) {
+	time.Sleep(time.Second)
+	return b.hub.Connect(ctx, url, id, handshake)
+}
+
+func TestALoginThatARotationOvertakesIsRepeatedAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hub := newHub(t)
+		h := newHost(t, hub)
+		h.cfg.Broker = slowBroker{hub}
+		rig.OK(t, h.restart().enroll())
+		h.run()
+		pass(0)
+		rig.OK(t, h.Rotate(t.Context(), ""))
+		pass(2 * time.Second)
+		h.healthy()
+		if logins := hub.count("connect"); logins != 2 || !hub.live().cert.Equal(h.stored().Cert) {
+			t.Errorf("after %d logins, NATS uses %s", logins, pki.SerialOf(hub.live().cert))
+		}
+	})
 }
 
 func TestABrokerThatRefusesIsTriedUntilItIsPutRight(t *testing.T) {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"crypto/tls"
 	"flag"
 	"fmt"
 	"net/http"
@@ -151,10 +152,15 @@ func TestAFleetOutlivesTheDeathOfEachHubAndOfPostgreSQL(t *testing.T) {
 func (c *cluster) awaitBalanced(h *hub) {
 	c.t.Helper()
 	own, _ := served(h.EnrollAddr)
+	var probes []*tls.Conn
 	rig.Eventually(c.t, "the balancer to take a Hub back", func() bool {
-		cert, _ := served(c.front("7443"))
-		return cert.Equal(own)
+		// They stay open, or all could go to some other Hub that has the fewest.
+		probes = append(probes, rig.Must(tls.Dial("tcp", c.front("7443"), trustAny())))
+		return probes[len(probes)-1].ConnectionState().PeerCertificates[0].Equal(own)
 	})
+	for _, probe := range probes {
+		probe.Close()
+	}
 }
 
 // audit holds what the hosts were told against what the Hubs know.

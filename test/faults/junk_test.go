@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/crypto/ocsp"
 
@@ -79,14 +80,17 @@ func TestJunkMakesTheHubNeitherSignNorStoreWithoutBound(t *testing.T) {
 		}
 		return counted == sources
 	})
+	rows := map[time.Time]int{} // the run may cross the top of an hour
 	for _, e := range stored {
 		if e.Action != "agent.refuse" {
 			t.Errorf("junk led to %+v", e)
 		}
+		rows[e.At.UTC().Truncate(time.Hour)]++
 	}
-	// The run may cross the top of an hour.
-	if len(stored) >= sources || len(stored) > 2*refusalRows {
-		t.Errorf("%d refusals took %d rows", sources, len(stored))
+	for hour, n := range rows {
+		if n > refusalRows {
+			t.Errorf("the refusals of %s took %d rows", hour, n)
+		}
 	}
 	t.Logf("%d refusals from as many addresses took %d rows", sources, len(stored))
 	hub.Connect()

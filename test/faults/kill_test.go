@@ -3,6 +3,7 @@ package faults
 import (
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -87,18 +88,27 @@ func (c *campaign) host(most int) {
 		c.noteCertificate(scout)
 	}
 
-	scout.Run()
-	rig.Eventually(c.t, "the host to connect unaided", func() bool {
+	// Away from NATS at first. A login that the rotation overtook would be refused, and look like a copy's.
+	settled := func() bool { return len(must(filepath.Glob(scout.File(".pending-*")))(c.t)) == 0 }
+	if !settled() {
+		c.await(scout.Run("--nats-url", "tls://"+rig.FreeAddr(c.t)), "the host to finish its rotation unaided", settled)
+	}
+	c.await(scout.Run(), "the host to connect unaided", func() bool { return strings.Contains(scout.Log(), "msg=connected ") })
+	c.undisturbed(scout, []string{"rotate"})
+	scout.Do("reset", "--yes").OK() // or the token would fill up
+}
+
+// await kills a running Scout once it is done.
+func (c *campaign) await(scout *programs.Scout, what string, done func() bool) {
+	rig.Eventually(c.t, what, func() bool {
 		if scout.Exited() {
 			c.t.Fatalf("the host is stranded:\n%s", scout.Log())
 		}
-		return strings.Contains(scout.Log(), "msg=connected ")
+		return done()
 	})
 	c.noteCertificate(scout)
 	scout.Kill()
 	c.mend()
-	c.undisturbed(scout, []string{"rotate"})
-	scout.Do("reset", "--yes").OK() // or the token would fill up
 }
 
 func (c *campaign) undisturbed(scout *programs.Scout, args []string) {

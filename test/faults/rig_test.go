@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -117,9 +118,10 @@ func numberAfter(t *testing.T, lines, name string) float64 {
 }
 
 type event struct {
-	Action string `json:"action"`
-	Detail string `json:"detail"`
-	Count  int    `json:"count"`
+	At     time.Time `json:"time"`
+	Action string    `json:"action"`
+	Detail string    `json:"detail"`
+	Count  int       `json:"count"`
 }
 
 func events(hub *programs.Hub) []event {
