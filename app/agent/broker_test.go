@@ -60,6 +60,7 @@ func startBroker(t *testing.T) *broker {
 	}}
 	b.Server = value(natsserver.NewServer(&natsserver.Options{
 		Host: "127.0.0.1", Port: -1, NoLog: true, NoSigs: true, TLSConfig: config, TLSTimeout: rig.Patience.Seconds(),
+		DisableShortFirstPing: true,
 	}))(t)
 	b.Start()
 	t.Cleanup(b.Shutdown)
@@ -181,7 +182,12 @@ func TestTheCRLIsKeptUntilItsNextUpdate(t *testing.T) {
 func TestACRLOverTheLimitIsNotRead(t *testing.T) {
 	b := startBroker(t)
 	b.show(nil, make([]byte, 32<<20+1))
-	fails(t, b.host(t, policy.Required).connects(), fault.Trust, "larger than")
+	h := b.host(t, policy.Required)
+	rig.Eventually(t, "a fetch that ends at the limit, not for lack of time", func() bool {
+		err := h.connects()
+		fails(t, err, fault.Trust, "")
+		return strings.Contains(err.Error(), "larger than")
+	})
 }
 
 func TestAnImpostorOnNATSIsRefusedEvenWithoutARevocationCheck(t *testing.T) {

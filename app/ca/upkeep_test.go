@@ -15,7 +15,12 @@ import (
 func (h *hub) current() bool {
 	leaf, staple := h.served(h.Pins().CA)
 	policy := rig.Must(h.Policy().Policy.Verify(rig.Must(pki.ParsePublicKey([]byte(h.Policy().Signer)))))
-	return pki.ValidityOf(leaf).Covers(h.now()) && staple == pki.Good && policy.Current(h.now()) && h.listed(leaf) == pki.Good
+	if !pki.ValidityOf(leaf).Covers(h.now()) || staple != pki.Good || !policy.Current(h.now()) {
+		return false
+	}
+	// Run may still be signing one, and a request does not wait long for that.
+	rig.Eventually(h.t, "a CRL", func() bool { _, err := h.CRL(h.t.Context(), h.Pins().CA); return err == nil })
+	return h.listed(leaf) == pki.Good
 }
 
 func TestJumpsOfTheHubsClockHealInOneRound(t *testing.T) {

@@ -62,6 +62,7 @@ func TestDoctorNamesARevocationEvenFromTheCRLAlone(t *testing.T) {
 
 	firewall["enroll_port"].Heal()
 	awaitWarning(t, scout.Run(), "not_connected")
+	awaitWarning(t, scout, "hub_unavailable") // NATS refuses without saying why
 	wantOnly(t, doctor(t, scout), "admission", fault.Denied, "revoked", "enroll --replace")
 	scout.Do("status", "--check").Fails(fault.Denied, "revoked")
 }

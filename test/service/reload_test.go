@@ -14,7 +14,8 @@ import (
 
 func TestAFailingReloadIsReportedAndRetriedAndKeepsBothTheRotationAndTheOldKey(t *testing.T) {
 	t.Parallel()
-	hub, token, work := programs.StartHub(t), softhsm.New(t), t.TempDir()
+	// While the test waits for a heartbeat, the pauses between retries double.
+	hub, token, work := programs.StartHub(t, "--heartbeat-interval", "1s"), softhsm.New(t), t.TempDir()
 	script := write(work+"/reload", `cd "$(dirname "$0")"; echo run >>runs; cp "$SCOUT_EXPORT_DIR/cert.pem" seen.pem
 		if [ -e broken ]; then printf 'no such \033[1munit\n' >&2; exit 5; fi`)
 	runs := func() int { return strings.Count(read(work+"/runs"), "run") }

@@ -46,7 +46,9 @@ func TestFiftyScoutsMoveWhileAnsweringAndTheAbsentCatchUp(t *testing.T) {
 	hub.Do("ca", "retire").Fails(fault.Usage, running.CA, "still has agents on it: 1")
 	fleet = append(fleet, off, longOff.Run(), fresh.Run("--token", others.Token))
 	awaitMoved(t, longOff, third)
+	rig.Eventually(t, "the new host to enroll", func() bool { return fresh.Do("status").Exit == 0 })
 	awaitMoved(t, fresh, third)
+	awaitVacated(t, hub)
 	hub.Do("ca", "retire").OK()
 	stopPinging()
 

@@ -42,6 +42,14 @@ func authorityOf(hub *programs.Hub) authority {
 	return programs.JSON[authority](hub.Do("ca", "status", "--json"))
 }
 
+// awaitVacated waits until no agent is on a former CA. A host has moved before the Hub sees it do so.
+func awaitVacated(t *testing.T, hub *programs.Hub) {
+	t.Helper()
+	rig.Eventually(t, "the former CAs to be unused", func() bool {
+		return !slices.ContainsFunc(authorityOf(hub).CAs, func(ca holder) bool { return ca.Stage == "former" && ca.Agents > 0 })
+	})
+}
+
 func rootKey(hub *programs.Hub) string { return filepath.Join(hub.Dir, "root.key") }
 
 // backUp returns the backup's path.

@@ -61,6 +61,7 @@ func TestTheRunbookReplacesTheSignerAndTheCA(t *testing.T) {
 	remotely(first.CA).OK()
 	page.Step(shell, wait, 2).OK()
 	awaitMoved(t, host, second)
+	awaitVacated(t, hub)
 	page.Step(shell, retire, 1).OK()
 	remotely(first.CA).Fails(fault.Trust, second.CA)
 	remotely(second.CA).OK()

@@ -35,6 +35,7 @@ func TestTheBackupThatASwitchWaitsForTakesBackHostsThatMoved(t *testing.T) {
 	moved.Do("rotate").OK()
 	awaitMoved(t, moved, next)
 	awaitMoved(t, off.Run(), next)
+	awaitVacated(t, hub)
 	hub.Do("ca", "retire").OK()
 }
 

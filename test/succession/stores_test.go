@@ -99,6 +99,7 @@ func TestEveryKindOfCAAndSignerTakesOver(t *testing.T) {
 			}
 			awaitMoved(t, running, next)
 			awaitMoved(t, off.Run(), next)
+			awaitVacated(t, hub)
 			status := programs.JSON[authority](hub.Do("ca", "retire", "--json"))
 			for _, line := range [][]holder{status.CAs, status.Signers} {
 				if !strings.HasPrefix(read(filepath.Join(hub.Dir, line[1].KeyFile)), c.keyFilesStart) {

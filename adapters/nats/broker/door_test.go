@@ -135,19 +135,17 @@ func TestIdleAndStalledClientsKeepNoScoutOut(t *testing.T) {
 	for range 2000 {
 		greet(t, h.broker.Addr())
 	}
-	var stalled sync.WaitGroup
 	for range 50 {
 		plain, _ := greet(t, h.broker.Addr())
-		config := clientTLS()
+		config, stalled := clientTLS(), make(chan error, 1)
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			stalled.Done()
+			stalled <- nil
 			<-t.Context().Done()
 			return nil, t.Context().Err()
 		}
-		stalled.Add(1)
-		go func() { _ = tls.Client(plain, config).Handshake() }()
+		go func() { stalled <- tls.Client(plain, config).Handshake() }()
+		rig.OK(t, <-stalled)
 	}
-	stalled.Wait()
 	beat(h.connect(a), a, message.Heartbeat{})
 }
 
