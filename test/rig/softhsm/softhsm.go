@@ -150,10 +150,13 @@ type Object struct {
 // when a process dies before a new object has a name or a key.
 func (k *Token) Objects() (objects []Object) {
 	k.t.Helper()
+	inKey := false // a blank that has no class yet is listed as a "Data object"
 	for line := range strings.Lines(k.Tool("--list-objects")) {
-		if strings.Contains(line, " Key Object;") {
-			objects = append(objects, Object{Private: strings.HasPrefix(line, "Private")})
-		} else if name, value, _ := strings.Cut(strings.TrimSpace(line), ":"); len(objects) > 0 {
+		if !strings.HasPrefix(line, " ") {
+			if inKey = strings.Contains(line, " Key Object;"); inKey {
+				objects = append(objects, Object{Private: strings.HasPrefix(line, "Private")})
+			}
+		} else if name, value, _ := strings.Cut(strings.TrimSpace(line), ":"); inKey {
 			last := &objects[len(objects)-1]
 			if field := (map[string]*string{"label": &last.Label, "ID": &last.ID, "Usage": &last.Usage, "Access": &last.Access})[name]; field != nil {
 				*field = strings.TrimSpace(value)
@@ -169,9 +172,11 @@ func (k *Token) run(program string, args ...string) string {
 	k.t.Helper()
 	command := exec.Command(program, args...)
 	command.Env = append(os.Environ(), k.Env())
-	out, err := command.CombinedOutput()
+	var warnings strings.Builder // apart, or they land in the middle of a line
+	command.Stderr = &warnings
+	out, err := command.Output()
 	if err != nil {
-		k.t.Fatalf("%s %q: %v\n%s", program, args, err, out)
+		k.t.Fatalf("%s %q: %v\n%s%s", program, args, err, out, &warnings)
 	}
 	return string(out)
 }
