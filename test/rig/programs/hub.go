@@ -17,6 +17,8 @@ type Hub struct {
 	EnrollAddr, NATSAddr, PKIAddr, AdminAddr string
 	// Env is given to each of its commands.
 	Env []string
+	// Bin is a folder of programs to run in place of this tree's.
+	Bin string
 
 	t testing.TB
 }
@@ -38,7 +40,7 @@ func StartHub(t testing.TB, serveArgs ...string) *Hub {
 
 // Command is a scout-hub command on this Hub's directory.
 func (h *Hub) Command(args ...string) Command {
-	return Command{Args: slices.Concat([]string{"scout-hub"}, args, []string{"--data-dir", h.Dir}), Env: h.Env}
+	return Command{Args: slices.Concat([]string{"scout-hub"}, args, []string{"--data-dir", h.Dir}), Env: h.Env, Bin: h.Bin}
 }
 
 // Do runs a scout-hub command on this Hub's directory.

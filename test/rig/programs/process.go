@@ -21,6 +21,8 @@ type Command struct {
 	Env   []string
 	Stdin string
 	Dir   string
+	// Bin is a folder of programs to run in place of this tree's.
+	Bin string
 }
 
 // Process is a started command. It is killed when the test ends.
@@ -34,16 +36,19 @@ type Process struct {
 // Start starts the command.
 func (c Command) Start(t testing.TB) *Process {
 	t.Helper()
-	path := c.Args[0]
+	path, bin := c.Args[0], c.Bin
+	if bin == "" {
+		bin = Dir(t)
+	}
 	if path == "scout" || path == "scout-hub" {
-		path = filepath.Join(Dir(t), path)
+		path = filepath.Join(bin, path)
 	}
 	p := &Process{t: t, cmd: exec.Command(path, c.Args[1:]...), stdout: newTranscript(), stderr: newTranscript(), done: make(chan struct{})}
 	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(entry), "=")
 		return strings.HasPrefix(name, "SCOUT_") || strings.HasSuffix(name, "_PROXY")
 	})
-	p.cmd.Env = slices.Concat(inherited, []string{"PATH=" + Dir(t) + ":" + os.Getenv("PATH")}, c.Env)
+	p.cmd.Env = slices.Concat(inherited, []string{"PATH=" + bin + ":" + os.Getenv("PATH")}, c.Env)
 	p.cmd.Dir, p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = c.Dir, strings.NewReader(c.Stdin), p.stdout.file, p.stderr.file
 	// Its own group, so that what a script leaves in the background ends with it.
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}

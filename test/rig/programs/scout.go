@@ -15,6 +15,8 @@ type Scout struct {
 	Dir string
 	// Env is given to each of its commands.
 	Env []string
+	// Bin is a folder of programs to run in place of this tree's.
+	Bin string
 
 	t testing.TB
 }
@@ -43,7 +45,7 @@ func (h *Hub) Connect(enrollArgs ...string) *Scout {
 
 // Command is a scout command on this host's directory.
 func (s *Scout) Command(args ...string) Command {
-	return Command{Args: slices.Concat([]string{"scout"}, args, []string{"--data-dir", s.Dir}), Env: s.Env}
+	return Command{Args: slices.Concat([]string{"scout"}, args, []string{"--data-dir", s.Dir}), Env: s.Env, Bin: s.Bin}
 }
 
 // Do runs a scout command on this host's directory.
