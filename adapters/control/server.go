@@ -70,7 +70,7 @@ func listen(dir string) (net.Listener, error) {
 		return nil, durable.Explain("listen on", path, err)
 	}
 	listener.SetUnlinkOnClose(false) // the short name is stale by then
-	if err := durable.InheritOwner(path); err != nil {
+	if err := durable.InheritOwnerAt(path); err != nil {
 		_ = listener.Close()
 		return nil, err
 	}

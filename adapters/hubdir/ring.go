@@ -41,7 +41,7 @@ func (r *Ring) Load(key pki.Fingerprint) (ports.KeyRef, error) { return r.dir.re
 func (r *Ring) Save(key pki.Fingerprint, ref ports.KeyRef) error {
 	made, err := makeDir(r.dir.file(keysDir))
 	if made && err == nil {
-		err = durable.InheritOwner(r.dir.file(keysDir))
+		err = durable.InheritOwnerAt(r.dir.file(keysDir))
 	}
 	if err != nil {
 		return err

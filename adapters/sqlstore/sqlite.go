@@ -52,7 +52,7 @@ func makePrivate(path string) error {
 	defer creating.Unlock()
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
 	if err == nil {
-		return cmp.Or(file.Close(), durable.InheritOwner(path), durable.SyncDir(filepath.Dir(path)))
+		return cmp.Or(file.Close(), durable.InheritOwnerAt(path), durable.SyncDir(filepath.Dir(path)))
 	}
 	if !errors.Is(err, fs.ErrExist) {
 		return err

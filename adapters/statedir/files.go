@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 
 	"cyphers.example/scout/adapters/internal/durable"
 )
@@ -35,19 +34,7 @@ func (d disk) Write(name string, content []byte, mode fs.FileMode) error {
 		return err
 	}
 	_, err = file.Write(content)
-	return errors.Join(err, file.Chmod(mode), d.inheritOwner(file), file.Close())
-}
-
-// inheritOwner goes by handles, since a path may lead elsewhere by now.
-func (d disk) inheritOwner(file *os.File) error {
-	info, err := d.root.Stat(".")
-	if err != nil || os.Geteuid() != 0 {
-		return err
-	}
-	if owner := info.Sys().(*syscall.Stat_t); owner.Uid != 0 {
-		return file.Chown(int(owner.Uid), int(owner.Gid))
-	}
-	return nil
+	return errors.Join(err, file.Chmod(mode), durable.InheritOwner(d.root, file.Chown), file.Close())
 }
 
 func (d disk) Sync(name string) error {

@@ -25,13 +25,12 @@ func WriteFile(path string, content []byte, mode fs.FileMode) error {
 }
 
 func replace(path string, content []byte, mode fs.FileMode) error {
-	dir := filepath.Dir(path)
-	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(mode))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Cleanup() }()
-	if err := inheritOwner(dir, file.Chown); err != nil {
+	if err := inParent(path, func(dir *os.Root) error { return InheritOwner(dir, file.Chown) }); err != nil {
 		return err
 	}
 	if _, err := file.Write(content); err != nil {
@@ -40,26 +39,33 @@ func replace(path string, content []byte, mode fs.FileMode) error {
 	return file.CloseAtomicallyReplace()
 }
 
-// InheritOwner gives a file that root made, such as a lock or a socket, to the owner of
-// its directory. For other users it does nothing.
-func InheritOwner(path string) error {
-	err := inheritOwner(filepath.Dir(path), func(uid, gid int) error { return os.Lchown(path, uid, gid) })
-	return Explain("set the owner of", path, err)
+// InheritOwner gives a file that root made to the owner of dir, so that a service can go on
+// using it. Pass the Chown method of the open file: a path could be swapped for a symbolic link.
+// It does nothing unless this process is root and dir belongs to another user.
+func InheritOwner(dir *os.Root, chown func(uid, gid int) error) error {
+	info, err := dir.Stat(".")
+	if err != nil || os.Geteuid() != 0 {
+		return err
+	}
+	if owner := info.Sys().(*syscall.Stat_t); owner.Uid != 0 {
+		return chown(int(owner.Uid), int(owner.Gid))
+	}
+	return nil
 }
 
-func inheritOwner(dir string, chown func(uid, gid int) error) error {
-	if os.Geteuid() != 0 {
-		return nil
-	}
-	info, err := os.Stat(dir)
+// InheritOwnerAt is InheritOwner for a file that is not open, such as a socket. It follows no link.
+func InheritOwnerAt(path string) error {
+	return Explain("set the owner of", path, inParent(path, func(dir *os.Root) error {
+		return InheritOwner(dir, func(uid, gid int) error { return dir.Lchown(filepath.Base(path), uid, gid) })
+	}))
+}
+
+func inParent(path string, do func(*os.Root) error) error {
+	dir, err := os.OpenRoot(filepath.Dir(path))
 	if err != nil {
 		return err
 	}
-	owner, ok := info.Sys().(*syscall.Stat_t)
-	if !ok || owner.Uid == 0 {
-		return nil
-	}
-	return chown(int(owner.Uid), int(owner.Gid))
+	return errors.Join(do(dir), dir.Close())
 }
 
 // SyncDir makes the renames and removals in a directory durable.

@@ -42,7 +42,7 @@ func TestFilesBelongToTheDirectorysOwner(t *testing.T) {
 		check(t, os.Chown(dir, owner, owner))
 	}
 	written, lock := filepath.Join(dir, "written"), filepath.Join(dir, "lock")
-	check(t, WriteFile(written, nil, 0o600), os.WriteFile(lock, nil, 0o600), InheritOwner(lock))
+	check(t, WriteFile(written, nil, 0o600), os.WriteFile(lock, nil, 0o600), InheritOwnerAt(lock))
 	for _, path := range []string{written, lock} {
 		var stat syscall.Stat_t
 		check(t, syscall.Stat(path, &stat))
