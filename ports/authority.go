@@ -9,8 +9,8 @@ import (
 	"cyphers.example/scout/domain/pki"
 )
 
-// Standing is what OCSP needs to know of a certificate, a Scout's or a Hub's.
-type Standing struct {
+// RevocationStatus is what OCSP needs to know of a certificate, a Scout's or a Hub's.
+type RevocationStatus struct {
 	CA pki.Fingerprint
 	// RevokedAt is zero unless it is revoked. A retired certificate is not.
 	RevokedAt time.Time
@@ -23,7 +23,7 @@ type Revocations interface {
 	// RevokeHubCertificate fails with ErrNotFound. It goes by the event's time, and keeps an earlier one.
 	RevokeHubCertificate(ctx context.Context, serial pki.Serial, event audit.Event) error
 	// Standing fails with ErrNotFound.
-	Standing(ctx context.Context, serial pki.Serial) (Standing, error)
+	Standing(ctx context.Context, serial pki.Serial) (RevocationStatus, error)
 	// Revoked lists a CA's revoked certificates, of both sorts, that have not expired by a time.
 	Revoked(ctx context.Context, ca pki.Fingerprint, now time.Time) ([]pki.Revocation, error)
 }

@@ -15,22 +15,22 @@ type Attempt struct {
 	AdminHash account.Hash `json:"admin_hash,omitempty"`
 }
 
-// Belongings are what a setup leaves in the data directory besides the key ring. Any may be empty.
-type Belongings struct {
+// SetupFiles are what a setup leaves in the data directory besides the key ring. Any may be empty.
+type SetupFiles struct {
 	Hosts         []string
 	Database      string
 	ClusterSecret string
 	RootKey       []byte
 }
 
-// HubHome is the data directory as setup sees it. Each change is durable when it returns.
-type HubHome interface {
+// HubDir is the data directory as setup sees it. Each change is durable when it returns.
+type HubDir interface {
 	Path() string
 	RootKeyPath() string
 	// IsSetUp reports whether Finish was ever called.
 	IsSetUp() (bool, error)
 	// Begin notes an attempt and then writes its files, in place of those of an unfinished one.
-	Begin(attempt Attempt, files Belongings) error
+	Begin(attempt Attempt, files SetupFiles) error
 	// Attempt fails with ErrNotFound.
 	Attempt() (Attempt, error)
 	// Abandon removes an unfinished attempt and its files, if there is one.

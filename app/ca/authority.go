@@ -1,4 +1,4 @@
-// Package ca is the Hub's authority: its CAs and its policy signer, from their founding to
+// Package ca is the Hub's authority: its CAs and its policy signer, from their deployment to
 // their replacement. It keeps everything that they sign current, and answers from memory, so
 // that no handshake waits for a database or a device.
 package ca

@@ -126,7 +126,7 @@ func (a *Authority) issueLeaf(ca *issuing, now time.Time) (leaf, error) {
 
 // staple puts a leaf in force, with a fresh staple if one can be signed.
 func (ca *issuing) staple(own leaf, now time.Time) {
-	if staple, err := ca.SignAnswer(pki.Question{Serial: own.serial()}, time.Time{}, now); ca.key.signed(err) {
+	if staple, err := ca.SignOCSP(pki.OCSPRequest{Serial: own.serial()}, time.Time{}, now); ca.key.signed(err) {
 		own.staple = staple
 	}
 	ca.leaf.Store(&own)

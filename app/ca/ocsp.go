@@ -41,7 +41,7 @@ type responder struct {
 
 type subject struct {
 	ca pki.Fingerprint
-	pki.Question
+	pki.OCSPRequest
 }
 
 type answer struct {
@@ -82,7 +82,7 @@ func (a *Authority) OCSP(ctx context.Context, pin pki.Fingerprint, request []byt
 	if ca == nil {
 		return nil, errNoSuchCA
 	}
-	question, err := pki.ParseQuestion(request, ca.Chain.CA())
+	question, err := pki.ParseOCSPRequest(request, ca.Chain.CA())
 	if err != nil {
 		return nil, err
 	}
@@ -111,24 +111,24 @@ func (a *Authority) OCSP(ctx context.Context, pin pki.Fingerprint, request []byt
 	return nil, err
 }
 
-func (a *Authority) lookUp(ctx context.Context, serial pki.Serial) (ports.Standing, error) {
+func (a *Authority) lookUp(ctx context.Context, serial pki.Serial) (ports.RevocationStatus, error) {
 	ctx, cancel := context.WithTimeout(ctx, publicPatience)
 	defer cancel()
 	if err := a.responder.lookups.Acquire(ctx, 1); err != nil {
-		return ports.Standing{}, err
+		return ports.RevocationStatus{}, err
 	}
 	defer a.responder.lookups.Release(1)
 	return a.config.Store.Standing(ctx, serial)
 }
 
-func (a *Authority) signAnswer(ca *issuing, question pki.Question, revokedAt, now time.Time) (pki.Status, error) {
+func (a *Authority) signAnswer(ca *issuing, question pki.OCSPRequest, revokedAt, now time.Time) (pki.Status, error) {
 	if !ca.key.works() {
 		return pki.Status{}, errCannotSign
 	}
 	if !a.responder.signing.Allow() {
 		return pki.Status{}, errTooManyAsked
 	}
-	signed, err := ca.SignAnswer(question, revokedAt, now)
+	signed, err := ca.SignOCSP(question, revokedAt, now)
 	if !ca.key.signed(err) {
 		return pki.Status{}, errCannotSign
 	}

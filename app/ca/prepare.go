@@ -54,7 +54,7 @@ func (a *Authority) PrepareSigner(ctx context.Context, by audit.Origin, store po
 	if err != nil {
 		return err
 	}
-	if _, err := policy.SucceedSigner(key.Public(), key); fault.KindOf(err) == fault.KeyStore {
+	if _, err := policy.NewSignerSuccession(key.Public(), key); fault.KindOf(err) == fault.KeyStore {
 		return err
 	} else if err != nil {
 		return fault.Usage.Errorf("the key cannot sign a policy: %w", err).Code(fault.Malformed).Hint("a policy signer's key is P-384")

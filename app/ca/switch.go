@@ -23,7 +23,7 @@ func (a *Authority) SwitchCA(ctx context.Context, by audit.Origin) error {
 		if err := v.ca(next.pin()).TryOut(r.TrustDomain, a.hosts, a.config.Now()); err != nil {
 			return nil, err
 		}
-		succession, err := policy.SucceedCA(old.pin(), next.pin(), v.signer)
+		succession, err := policy.NewCASuccession(old.pin(), next.pin(), v.signer)
 		if err != nil {
 			return nil, err
 		}
@@ -52,13 +52,13 @@ func (a *Authority) SwitchSigner(ctx context.Context, by audit.Origin) error {
 // handOver keeps the signers' successions first, and the CAs' after them under the latest
 // signer. So one pass leads to today's pins from any CA together with any signer.
 func (r *record) handOver(signer, heir *key) error {
-	succession, err := policy.SucceedSigner(heir.public, signer)
+	succession, err := policy.NewSignerSuccession(heir.public, signer)
 	if err != nil {
 		return err
 	}
 	r.Successions = append(r.Successions[:len(r.Signers.used())-1], succession)
 	for cas := r.CAs.used(); len(cas) > 1; cas = cas[1:] {
-		if succession, err = policy.SucceedCA(cas[0].pin(), cas[1].pin(), heir); err != nil {
+		if succession, err = policy.NewCASuccession(cas[0].pin(), cas[1].pin(), heir); err != nil {
 			return err
 		}
 		r.Successions = append(r.Successions, succession)

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/app/periodic"
 	"cyphers.example/scout/ports"
 )
 
@@ -31,7 +31,7 @@ func aged(then, now time.Time, interval time.Duration) bool {
 // Run keeps everything current until ctx ends, and then leaves.
 func (a *Authority) Run(ctx context.Context) {
 	lastRound, failed := a.config.Now().Round(0), false
-	state.Every(ctx, glanceInterval, func() {
+	periodic.Every(ctx, glanceInterval, func() {
 		now, v := a.config.Now().Round(0), a.view.Load()
 		if !failed && !aged(lastRound, now, roundInterval) && !v.amiss(now) {
 			return

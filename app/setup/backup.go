@@ -61,13 +61,13 @@ func (b Backups) manifest(ctx context.Context) (manifest Manifest, err error) {
 
 // Stored records that a backup with these keys is safely on disk, which a switch of CA or signer waits for.
 func (b Backups) Stored(ctx context.Context, by audit.Origin, keys []pki.Fingerprint) error {
-	return ca.NoteBackup(ctx, b.Store, keys, by.Did("backup.store", b.Now(), "checked and on disk, with %d key files", len(keys)))
+	return ca.RecordBackup(ctx, b.Store, keys, by.Did("backup.store", b.Now(), "checked and on disk, with %d key files", len(keys)))
 }
 
 // Restore loads a backup into an empty site. Unless it reports that it loaded it, the
 // database is as it was, and the caller empties the directory.
 func (s Site) Restore(ctx context.Context, archive *Archive) (loaded bool, err error) {
-	if err := s.Home.Begin(ports.Attempt{Pins: archive.Pins}, ports.Belongings{Database: s.Database}); err != nil {
+	if err := s.Home.Begin(ports.Attempt{Pins: archive.Pins}, ports.SetupFiles{Database: s.Database}); err != nil {
 		return false, err
 	}
 	for key, ref := range archive.Keys {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"cyphers.example/scout/app/periodic"
 	"cyphers.example/scout/ports"
 )
 
@@ -46,8 +47,8 @@ func (w *Watch) Follow(steps ...func(context.Context) error) {
 	w.followers = append(w.followers, &follower{steps: steps, seen: never, wake: make(chan mark, 1)})
 }
 
-// Away reports whether the last poll failed.
-func (w *Watch) Away() bool { return w.away.Load() }
+// Unreachable reports whether the last poll failed.
+func (w *Watch) Unreachable() bool { return w.away.Load() }
 
 // Polling reports whether polls still come to an end, well or badly. If not, the process is stuck.
 func (w *Watch) Polling() bool {
@@ -63,7 +64,7 @@ func (w *Watch) Run(ctx context.Context) {
 		followers.Go(func() { f.run(ctx) })
 	}
 	var outages int64
-	Every(ctx, pollInterval, func() {
+	periodic.Every(ctx, pollInterval, func() {
 		w.polled.Store(new(time.Now()))
 		poll, cancel := context.WithTimeout(ctx, pollTimeout)
 		defer cancel()
@@ -119,17 +120,4 @@ func (f *follower) catchUp(ctx context.Context, latest mark) error {
 		f.seen = latest
 	}
 	return err
-}
-
-// Every calls work at once, and then at each interval until ctx ends.
-func Every(ctx context.Context, interval time.Duration, work func()) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for ctx.Err() == nil {
-		work()
-		select {
-		case <-ctx.Done():
-		case <-ticker.C:
-		}
-	}
 }

@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"time"
 
-	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/app/periodic"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/span"
@@ -31,7 +31,7 @@ func (s *Service) Run(ctx context.Context) {
 		last  time.Time
 		swept span.Span
 	)
-	state.Every(ctx, time.Second, func() {
+	periodic.Every(ctx, time.Second, func() {
 		retention := s.Settings().AuditRetention
 		if retention == swept && time.Since(last) < min(sweepInterval, retention.Duration()) {
 			return

@@ -27,9 +27,9 @@ type Revocation struct {
 	At     time.Time
 }
 
-// JudgeStaple reads an OCSP response. It counts only if the CA itself signed it, it is
+// StapleVerdict reads an OCSP response. It counts only if the CA itself signed it, it is
 // about this certificate, and it is current.
-func JudgeStaple(staple []byte, leaf, ca *x509.Certificate, now time.Time) Verdict {
+func StapleVerdict(staple []byte, leaf, ca *x509.Certificate, now time.Time) Verdict {
 	// The parser's own check would accept any certificate that the CA issued as a responder, a Scout's too.
 	response, err := ocsp.ParseResponseForCert(staple, leaf, nil)
 	if err != nil || response.CheckSignatureFrom(ca) != nil || !current(response.ThisUpdate, response.NextUpdate, now) {
@@ -71,8 +71,8 @@ func ParseCRL(der []byte, ca *x509.Certificate) (CRL, error) {
 	return crl, nil
 }
 
-// Judge looks up a certificate of the CA. Another CA's list, or one that is not current, gives Undetermined.
-func (c CRL) Judge(leaf, ca *x509.Certificate, now time.Time) Verdict {
+// Verdict looks up a certificate of the CA. Another CA's list, or one that is not current, gives Undetermined.
+func (c CRL) Verdict(leaf, ca *x509.Certificate, now time.Time) Verdict {
 	switch {
 	case c.issuer != CertificateFingerprint(ca) || !current(c.thisUpdate, c.nextUpdate, now):
 		return Undetermined

@@ -41,7 +41,7 @@ func TestAStapleCountsOnlyIfCurrentOwnAndFromTheCAItself(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := pki.JudgeStaple(staple, hub.Cert, ca.Cert, now); got != c.want {
+		if got := pki.StapleVerdict(staple, hub.Cert, ca.Cert, now); got != c.want {
 			t.Errorf("%s: verdict %d, want %d", name, got, c.want)
 		}
 	}
@@ -66,11 +66,11 @@ func TestACRLCountsOnlyIfCurrentAndFromTheCAItself(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, c := range map[string]struct{ got, want pki.Verdict }{
-		"not listed":      {crl.Judge(good.Cert, ca.Cert, now), pki.Good},
-		"listed":          {crl.Judge(revoked.Cert, ca.Cert, now), pki.Revoked},
-		"stale":           {crl.Judge(good.Cert, ca.Cert, now.Add(2*time.Hour)), pki.Undetermined},
-		"from the future": {crl.Judge(good.Cert, ca.Cert, now.Add(-2*time.Hour)), pki.Undetermined},
-		"after a new pin": {crl.Judge(good.Cert, foreign.Cert, now), pki.Undetermined},
+		"not listed":      {crl.Verdict(good.Cert, ca.Cert, now), pki.Good},
+		"listed":          {crl.Verdict(revoked.Cert, ca.Cert, now), pki.Revoked},
+		"stale":           {crl.Verdict(good.Cert, ca.Cert, now.Add(2*time.Hour)), pki.Undetermined},
+		"from the future": {crl.Verdict(good.Cert, ca.Cert, now.Add(-2*time.Hour)), pki.Undetermined},
+		"after a new pin": {crl.Verdict(good.Cert, foreign.Cert, now), pki.Undetermined},
 	} {
 		if c.got != c.want {
 			t.Errorf("%s: verdict %d, want %d", name, c.got, c.want)

@@ -46,26 +46,26 @@ func (s Status) dateOf(revokedAt time.Time) time.Time {
 	return Backdate(revokedAt, statusLife)
 }
 
-// Question is what an OCSP request asks of one CA.
-type Question struct {
+// OCSPRequest is what an OCSP request asks of one CA.
+type OCSPRequest struct {
 	Serial Serial
 	// Hash names the CA in the request. The answer must use the same; zero means SHA-1.
 	Hash crypto.Hash
 }
 
-// ParseQuestion reads a DER OCSP request. One that is about another CA's certificate fails
+// ParseOCSPRequest reads a DER OCSP request. One that is about another CA's certificate fails
 // with the code fault.NotFound.
-func ParseQuestion(der []byte, ca *x509.Certificate) (Question, error) {
+func ParseOCSPRequest(der []byte, ca *x509.Certificate) (OCSPRequest, error) {
 	request, err := ocsp.ParseRequest(der)
 	if err != nil {
-		return Question{}, fault.Usage.Errorf("the OCSP request is damaged: %w", err).Code(fault.Malformed)
+		return OCSPRequest{}, fault.Usage.Errorf("the OCSP request is damaged: %w", err).Code(fault.Malformed)
 	}
 	var key struct {
 		Algorithm pkix.AlgorithmIdentifier
 		Bits      asn1.BitString
 	}
 	if _, err := asn1.Unmarshal(ca.RawSubjectPublicKeyInfo, &key); err != nil {
-		return Question{}, err
+		return OCSPRequest{}, err
 	}
 	sum := func(content []byte) []byte {
 		hash := request.HashAlgorithm.New()
@@ -73,13 +73,13 @@ func ParseQuestion(der []byte, ca *x509.Certificate) (Question, error) {
 		return hash.Sum(nil)
 	}
 	if !bytes.Equal(request.IssuerNameHash, sum(ca.RawSubject)) || !bytes.Equal(request.IssuerKeyHash, sum(key.Bits.RightAlign())) {
-		return Question{}, fault.Usage.Errorf("the OCSP request is for another CA").Code(fault.NotFound)
+		return OCSPRequest{}, fault.Usage.Errorf("the OCSP request is for another CA").Code(fault.NotFound)
 	}
-	return Question{Serial: serialFromInt(request.SerialNumber), Hash: request.HashAlgorithm}, nil
+	return OCSPRequest{Serial: serialFromInt(request.SerialNumber), Hash: request.HashAlgorithm}, nil
 }
 
-// SignAnswer signs an OCSP answer with the CA's own key. A zero revokedAt means good.
-func (i Issuer) SignAnswer(question Question, revokedAt, now time.Time) (Status, error) {
+// SignOCSP signs an OCSP answer with the CA's own key. A zero revokedAt means good.
+func (i Issuer) SignOCSP(question OCSPRequest, revokedAt, now time.Time) (Status, error) {
 	status := Status{SignedAt: now.Round(0)}
 	answer := ocsp.Response{SerialNumber: question.Serial.Int(), IssuerHash: question.Hash, Status: ocsp.Good}
 	answer.ThisUpdate, answer.NextUpdate = status.times()

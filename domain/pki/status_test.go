@@ -19,7 +19,7 @@ func TestARevocationIsNeverDatedAfterTheStatusThatTellsOfIt(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		signedAnswer, err := issuer.SignAnswer(pki.Question{Serial: serial}, now.Add(-age), now)
+		signedAnswer, err := issuer.SignOCSP(pki.OCSPRequest{Serial: serial}, now.Add(-age), now)
 		if err != nil {
 			t.Fatal(err)
 		}

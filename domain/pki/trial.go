@@ -90,9 +90,9 @@ func (c Chain) checkSound(now time.Time) error {
 	return nil
 }
 
-// CheckWhole fails if the chain stops short of a certificate that was given as its next
+// CheckComplete fails if the chain stops short of a certificate that was given as its next
 // issuer. Leaving that one out in silence would hide a chain that nobody else accepts.
-func (c Chain) CheckWhole(given []*x509.Certificate) error {
+func (c Chain) CheckComplete(given []*x509.Certificate) error {
 	top := c[len(c)-1]
 	if bytes.Equal(top.RawIssuer, top.RawSubject) {
 		return nil

@@ -13,8 +13,8 @@ type Pins struct {
 	Signer pki.Fingerprint `json:"policy_signer_fp"`
 }
 
-// Course is where successions lead.
-type Course struct {
+// Progress is where successions lead.
+type Progress struct {
 	Pins Pins
 	// Successions are the stored ones, then those newly taken.
 	Successions []Succession
@@ -23,8 +23,8 @@ type Course struct {
 // Follow walks the Hub's successions from these pins, and skips those that start elsewhere
 // or are from another signer. One that returns to a pin already left fails the whole list,
 // since a CA or signer may have been replaced because it was stolen.
-func (p Pins) Follow(stored, offered []Succession) (Course, error) {
-	course := Course{Pins: p, Successions: slices.Clone(stored)}
+func (p Pins) Follow(stored, offered []Succession) (Progress, error) {
+	progress := Progress{Pins: p, Successions: slices.Clone(stored)}
 	taken := openAll(stored)
 	left := map[pki.Fingerprint]bool{}
 	for _, earlier := range taken {
@@ -36,29 +36,29 @@ func (p Pins) Follow(stored, offered []Succession) (Course, error) {
 			continue
 		}
 		left[next.old] = true
-		if next.signer != course.Pins.Signer {
+		if next.signer != progress.Pins.Signer {
 			continue
 		}
-		starts := next.of == ofSigner || next.old == course.Pins.CA
+		starts := next.of == ofSigner || next.old == progress.Pins.CA
 		// A CA pin lags behind the stored steps until its rotation commits, so they are walked again.
 		known := slices.ContainsFunc(taken, next.sameMove)
 		if starts && !known && left[next.new] {
-			return Course{}, fault.Trust.Errorf("the Hub sent a succession that leads back to the replaced %s %s", next.of, next.new).
+			return Progress{}, fault.Trust.Errorf("the Hub sent a succession that leads back to the replaced %s %s", next.of, next.new).
 				Hint("nothing was changed; check `scout-hub ca status`, and who holds the Hub's keys")
 		}
 		// A step signed again by a new signer is kept too, for a config that names only that signer.
 		if (starts || known) && !slices.ContainsFunc(taken, next.same) {
 			taken = append(taken, next)
-			course.Successions = append(course.Successions, succession)
+			progress.Successions = append(progress.Successions, succession)
 		}
 		switch {
 		case next.of == ofSigner:
-			course.Pins.Signer = next.new
+			progress.Pins.Signer = next.new
 		case starts:
-			course.Pins.CA = next.new
+			progress.Pins.CA = next.new
 		}
 	}
-	return course, nil
+	return progress, nil
 }
 
 // LeadTo reports whether successions lead from these pins, as a config gives them, to

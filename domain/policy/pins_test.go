@@ -31,13 +31,13 @@ func newHistory(t testing.TB) history {
 		h.cas[i] = pki.KeyFingerprint(forge.Key(t).Public())
 	}
 	h.list = []policy.Succession{
-		h.move(0, 1, 0), rig.Must(policy.SucceedSigner(h.signers[1].Public(), h.signers[0])), h.move(0, 1, 1), h.move(1, 2, 1),
+		h.move(0, 1, 0), rig.Must(policy.NewSignerSuccession(h.signers[1].Public(), h.signers[0])), h.move(0, 1, 1), h.move(1, 2, 1),
 	}
 	return h
 }
 
 func (h history) move(from, to, signer int) policy.Succession {
-	return rig.Must(policy.SucceedCA(h.cas[from], h.cas[to], h.signers[signer]))
+	return rig.Must(policy.NewCASuccession(h.cas[from], h.cas[to], h.signers[signer]))
 }
 
 func (h history) pins(ca, signer int) policy.Pins {
@@ -47,15 +47,15 @@ func (h history) pins(ca, signer int) policy.Pins {
 func TestEveryEarlierPairOfPinsCatchesUp(t *testing.T) {
 	h := newHistory(t)
 	for _, from := range []policy.Pins{h.pins(0, 0), h.pins(1, 0), h.pins(0, 1), h.pins(1, 1), h.pins(2, 1)} {
-		course, err := from.Follow(nil, h.list)
-		if err != nil || course.Pins != h.pins(2, 1) {
-			t.Fatalf("from %v: reached %v, %v", from, course.Pins, err)
+		progress, err := from.Follow(nil, h.list)
+		if err != nil || progress.Pins != h.pins(2, 1) {
+			t.Fatalf("from %v: reached %v, %v", from, progress.Pins, err)
 		}
-		if !from.LeadTo(course.Pins, course.Successions) {
+		if !from.LeadTo(progress.Pins, progress.Successions) {
 			t.Errorf("from %v: what was stored does not lead to today's pins", from)
 		}
-		again, err := course.Pins.Follow(course.Successions, h.list)
-		if err != nil || again.Pins != course.Pins || !slices.Equal(again.Successions, course.Successions) {
+		again, err := progress.Pins.Follow(progress.Successions, h.list)
+		if err != nil || again.Pins != progress.Pins || !slices.Equal(again.Successions, progress.Successions) {
 			t.Errorf("from %v: the same list again changed something: %v", from, err)
 		}
 	}
@@ -64,8 +64,8 @@ func TestEveryEarlierPairOfPinsCatchesUp(t *testing.T) {
 func TestAHostWhoseRotationFailedFollowsTheSameStepsAgain(t *testing.T) {
 	h := newHistory(t)
 	stored := rig.Must(h.pins(0, 0).Follow(nil, h.list)).Successions
-	if course, err := h.pins(0, 1).Follow(stored, h.list); err != nil || course.Pins != h.pins(2, 1) {
-		t.Errorf("reached %v, %v", course.Pins, err)
+	if progress, err := h.pins(0, 1).Follow(stored, h.list); err != nil || progress.Pins != h.pins(2, 1) {
+		t.Errorf("reached %v, %v", progress.Pins, err)
 	}
 }
 
@@ -84,17 +84,17 @@ func TestASuccessionThatIsNotTheSignersIsSkipped(t *testing.T) {
 	stranger := forge.Key(t)
 	genuine, foreign := strings.Split(string(h.list[0]), "."), strings.Split(string(h.move(0, 1, 1)), ".")
 	for name, succession := range map[string]policy.Succession{
-		"from another signer":    rig.Must(policy.SucceedCA(h.cas[0], h.cas[1], stranger)),
-		"a stranger's successor": rig.Must(policy.SucceedSigner(h.signers[1].Public(), stranger)),
+		"from another signer":    rig.Must(policy.NewCASuccession(h.cas[0], h.cas[1], stranger)),
+		"a stranger's successor": rig.Must(policy.NewSignerSuccession(h.signers[1].Public(), stranger)),
 		"a swapped signature":    policy.Succession(genuine[0] + "." + genuine[1] + "." + foreign[2]),
 		"for another's place":    signedAs(h.signers[0], `"old": "`+h.pins(0, 1).Signer.String()+`", "new": "`+pki.KeyFingerprint(stranger.Public()).String()+`"`, stranger),
 		"with another's key":     signedAs(h.signers[0], `"old": "`+h.pins(0, 0).Signer.String()+`", "new": "`+h.pins(0, 1).Signer.String()+`"`, stranger),
 		"starting elsewhere":     h.move(1, 2, 0),
 		"a policy":               policy.Succession(rig.Must(issued(today).Sign(h.signers[0]))),
 	} {
-		course, err := h.pins(0, 0).Follow(nil, []policy.Succession{succession})
-		if err != nil || course.Pins != h.pins(0, 0) || len(course.Successions) > 0 {
-			t.Errorf("%s: reached %v with %d stored, %v", name, course.Pins, len(course.Successions), err)
+		progress, err := h.pins(0, 0).Follow(nil, []policy.Succession{succession})
+		if err != nil || progress.Pins != h.pins(0, 0) || len(progress.Successions) > 0 {
+			t.Errorf("%s: reached %v with %d stored, %v", name, progress.Pins, len(progress.Successions), err)
 		}
 	}
 }
@@ -103,7 +103,7 @@ func TestASuccessionThatLeadsBackwardsIsRefused(t *testing.T) {
 	h := newHistory(t)
 	for name, back := range map[string]policy.Succession{
 		"CA":     h.move(2, 0, 1),
-		"signer": rig.Must(policy.SucceedSigner(h.signers[0].Public(), h.signers[1])),
+		"signer": rig.Must(policy.NewSignerSuccession(h.signers[0].Public(), h.signers[1])),
 	} {
 		_, byStored := h.pins(2, 1).Follow(h.list, []policy.Succession{back})
 		_, byOffered := h.pins(2, 1).Follow(nil, append(slices.Clone(h.list), back))
@@ -115,7 +115,7 @@ func TestASuccessionThatLeadsBackwardsIsRefused(t *testing.T) {
 
 func TestStoredPinsNeedAPathFromTheConfigs(t *testing.T) {
 	h := newHistory(t)
-	forged := []policy.Succession{rig.Must(policy.SucceedCA(h.cas[0], h.cas[1], forge.Key(t)))}
+	forged := []policy.Succession{rig.Must(policy.NewCASuccession(h.cas[0], h.cas[1], forge.Key(t)))}
 	for name, c := range map[string]struct{ got, want bool }{
 		"the same":             {h.pins(0, 0).LeadTo(h.pins(0, 0), nil), true},
 		"only the CA given":    {policy.Pins{CA: h.cas[0]}.LeadTo(h.pins(2, 1), h.list), true},
@@ -136,9 +136,9 @@ func FuzzSuccession(f *testing.F) {
 	f.Add(string(h.list[0]))
 	f.Add(string(h.list[1]))
 	f.Fuzz(func(t *testing.T, compact string) {
-		course, err := h.pins(0, 0).Follow(nil, []policy.Succession{policy.Succession(compact)})
-		if err == nil && !slices.Contains([]policy.Pins{h.pins(0, 0), h.pins(1, 0), h.pins(0, 1)}, course.Pins) {
-			t.Errorf("reached %v, which the signer never named", course.Pins)
+		progress, err := h.pins(0, 0).Follow(nil, []policy.Succession{policy.Succession(compact)})
+		if err == nil && !slices.Contains([]policy.Pins{h.pins(0, 0), h.pins(1, 0), h.pins(0, 1)}, progress.Pins) {
+			t.Errorf("reached %v, which the signer never named", progress.Pins)
 		}
 	})
 }

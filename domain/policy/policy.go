@@ -52,7 +52,7 @@ func (p Policy) Sign(key crypto.Signer) (Signed, error) {
 	return Signed(compact), Signed(compact).checkSize()
 }
 
-// Verify returns the content of a policy that the signer signed. Whether it may be used is for Admit to say.
+// Verify returns the content of a policy that the signer signed. Whether it may be used is for CheckUpdate to say.
 func (s Signed) Verify(signer crypto.PublicKey) (Policy, error) {
 	if err := s.checkSize(); err != nil {
 		return Policy{}, fault.Protocol.Errorf("%w", err)
@@ -90,9 +90,9 @@ func (p Policy) Current(now time.Time) bool {
 	return !now.Before(p.IssuedAt) && now.Before(p.ExpiresAt)
 }
 
-// Admit says whether a verified policy may replace the one held from the same signer. With
+// CheckUpdate says whether a verified policy may replace the one held from the same signer. With
 // none held, or one from an earlier signer, held is the zero Policy. The held one itself passes.
-func Admit(held, offered Policy, domain spiffeid.TrustDomain, now time.Time) error {
+func CheckUpdate(held, offered Policy, domain spiffeid.TrustDomain, now time.Time) error {
 	// A version from a Hub whose clock ran ahead would otherwise block all later ones for good.
 	outlived := !now.Before(held.ExpiresAt) && offered.IssuedAt.After(held.IssuedAt)
 	switch {

@@ -84,7 +84,7 @@ func TestOnlyTheSignersES384SignatureVerifies(t *testing.T) {
 		"another signer":  rig.Must(issued(today).Sign(forge.Key(t))),
 		"another payload": policy.Signed(parts[0] + "." + later[1] + "." + parts[2]),
 		"alg none":        policy.Signed(base64.RawURLEncoding.EncodeToString([]byte(`{"alg":"none"}`)) + "." + parts[1] + "."),
-		"a succession":    policy.Signed(rig.Must(policy.SucceedSigner(forge.Key(t).Public(), signer))),
+		"a succession":    policy.Signed(rig.Must(policy.NewSignerSuccession(forge.Key(t).Public(), signer))),
 		"too large":       large,
 	} {
 		if _, err := forged.Verify(signer.Public()); err == nil {
@@ -116,7 +116,7 @@ func TestAPolicyNeverRollsBack(t *testing.T) {
 		"by a clock 50 min behind":   {policy.Policy{}, held, today.Add(-50 * time.Minute), true, false},
 		"for another trust domain":   {held, policy.Next(held.Version, spiffeid.RequireTrustDomainFromString("other.org"), nil, today), today, false, false},
 	} {
-		err := policy.Admit(c.held, c.offered, domain, c.now)
+		err := policy.CheckUpdate(c.held, c.offered, domain, c.now)
 		if (err == nil) != c.taken || strings.Contains(fmt.Sprint(err), "not newer") != c.older {
 			t.Errorf("%s: %v", name, err)
 		}

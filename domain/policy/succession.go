@@ -36,13 +36,13 @@ type step struct {
 	signer   pki.Fingerprint
 }
 
-// SucceedCA states that one CA follows another.
-func SucceedCA(old, next pki.Fingerprint, signer crypto.Signer) (Succession, error) {
+// NewCASuccession states that one CA follows another.
+func NewCASuccession(old, next pki.Fingerprint, signer crypto.Signer) (Succession, error) {
 	return statement{Of: ofCA, Old: old, New: next}.sign(signer)
 }
 
-// SucceedSigner states that a key follows the signer.
-func SucceedSigner(next crypto.PublicKey, signer crypto.Signer) (Succession, error) {
+// NewSignerSuccession states that a key follows the signer.
+func NewSignerSuccession(next crypto.PublicKey, signer crypto.Signer) (Succession, error) {
 	der, err := x509.MarshalPKIXPublicKey(next)
 	if err != nil {
 		return "", err

@@ -32,68 +32,68 @@ func (p Plan) complete() (_ Plan, err error) {
 	return p, err
 }
 
-// Founding is a deployment whose keys are in the ring, and which Found has yet to commit.
-type Founding struct {
+// NewDeployment is a deployment whose keys are in the ring, and which Bootstrap has yet to commit.
+type NewDeployment struct {
 	// RootKey is the PEM key of a generated root. Nothing else keeps it.
 	RootKey []byte
 	record  record
 }
 
 // Pins are those that the deployment will have.
-func (f Founding) Pins() policy.Pins { return f.record.pins() }
+func (f NewDeployment) Pins() policy.Pins { return f.record.pins() }
 
 // Generate makes a root, an issuing CA under it and a policy signer.
-func Generate(ctx context.Context, keys ports.Keys, ring ports.KeyRing, plan Plan, now time.Time) (Founding, error) {
+func Generate(ctx context.Context, keys ports.Keys, ring ports.KeyRing, plan Plan, now time.Time) (NewDeployment, error) {
 	plan, err := plan.complete()
 	if err != nil {
-		return Founding{}, err
+		return NewDeployment{}, err
 	}
 	root, err := pki.NewRoot(now)
 	if err != nil {
-		return Founding{}, err
+		return NewDeployment{}, err
 	}
 	rootKey, err := pki.EncodePrivateKey(root.Key)
 	if err != nil {
-		return Founding{}, err
+		return NewDeployment{}, err
 	}
 	key, err := keys.Create(ctx, plan.CAStore, ring.Owner())
 	if err != nil {
-		return Founding{}, err
+		return NewDeployment{}, err
 	}
 	chain, err := root.IssueCA(key.Public(), now)
 	if err != nil {
-		return Founding{}, err
+		return NewDeployment{}, err
 	}
-	founding, err := plan.found(ctx, keys, ring, chain, key, now)
-	founding.RootKey = rootKey
-	return founding, err
+	deployment, err := plan.found(ctx, keys, ring, chain, key, now)
+	deployment.RootKey = rootKey
+	return deployment, err
 }
 
 // Supply takes an operator's issuing CA, and makes a policy signer. With no key given it looks
 // in the ring, where Request leaves one. A CA that fails its trial is refused before anything is saved.
-func Supply(ctx context.Context, keys ports.Keys, ring ports.KeyRing, plan Plan, certs []*x509.Certificate, ref ports.KeyRef, now time.Time) (Founding, error) {
+func Supply(ctx context.Context, keys ports.Keys, ring ports.KeyRing, plan Plan, certs []*x509.Certificate, ref ports.KeyRef, now time.Time) (NewDeployment, error) {
 	plan, err := plan.complete()
 	if err != nil {
-		return Founding{}, err
+		return NewDeployment{}, err
 	}
 	chain, key, err := openSupplied(ctx, keys, ring, certs, ref)
 	if err != nil {
-		return Founding{}, err
+		return NewDeployment{}, err
 	}
 	return plan.found(ctx, keys, ring, chain, key, now)
 }
 
-func (p Plan) found(ctx context.Context, keys ports.Keys, ring ports.KeyRing, chain pki.Chain, key ports.Key, now time.Time) (Founding, error) {
+func (p Plan) found(ctx context.Context, keys ports.Keys, ring ports.KeyRing, chain pki.Chain, key ports.Key, now time.Time) (NewDeployment, error) {
 	if err := (pki.Issuer{Chain: chain, Key: key}).TryOut(p.TrustDomain, p.Hosts, now); err != nil {
-		return Founding{}, err
+		return NewDeployment{}, err
 	}
 	signer, err := createKey(ctx, keys, ring, p.SignerStore)
 	if err != nil {
-		return Founding{}, err
+		return NewDeployment{}, err
 	}
 	secret := make([]byte, 32)
 	_, _ = rand.Read(secret) // never fails
-	return Founding{record: record{
+	return NewDeployment{record: record{
 		TrustDomain: p.TrustDomain, Secret: secret, Hosts: p.Hosts,
 		CAs: line{caHolder(chain, Current)}, Signers: line{{Key: publicKey{signer.Public()}, Stage: Current}},
 	}}, saveKey(ring, key)
@@ -113,7 +113,7 @@ func openSupplied(ctx context.Context, keys ports.Keys, ring ports.KeyRing, cert
 	if err != nil {
 		return nil, nil, err
 	}
-	return chain, key, chain.CheckWhole(certs)
+	return chain, key, chain.CheckComplete(certs)
 }
 
 func findInRing(ring ports.KeyRing, certs []*x509.Certificate) (ports.KeyRef, error) {
@@ -148,14 +148,14 @@ func saveKey(ring ports.KeyRing, key ports.Key) error {
 	return ring.Save(pki.KeyFingerprint(key.Public()), key.Ref())
 }
 
-// Found commits a deployment, and reports false if the database already has one.
-func Found(ctx context.Context, docs ports.Documents, founding Founding, now time.Time) (founded bool, err error) {
+// Bootstrap commits a deployment, and reports false if the database already has one.
+func Bootstrap(ctx context.Context, docs ports.Documents, deployment NewDeployment, now time.Time) (created bool, err error) {
 	doc, err := openDocument[record](ctx, docs, authorityDocument)
 	if err != nil {
 		return false, err
 	}
-	pins := founding.Pins()
-	return doc.Seed(ctx, founding.record,
+	pins := deployment.Pins()
+	return doc.Seed(ctx, deployment.record,
 		audit.Origin{Actor: audit.Hub}.Did("ca.found", now, "CA %s, policy signer %s", pins.CA, pins.Signer))
 }
 
@@ -168,9 +168,9 @@ func ReadPins(ctx context.Context, docs ports.Documents) (policy.Pins, error) {
 	return doc.Get().pins(), nil
 }
 
-// NoteBackup records that a backup holds these keys, which a switch waits for. A key whose CA
+// RecordBackup records that a backup holds these keys, which a switch waits for. A key whose CA
 // is not yet prepared does not count: that backup lacks the certificate.
-func NoteBackup(ctx context.Context, docs ports.Documents, keys []pki.Fingerprint, event audit.Event) error {
+func RecordBackup(ctx context.Context, docs ports.Documents, keys []pki.Fingerprint, event audit.Event) error {
 	doc, err := openRecord(ctx, docs)
 	if err != nil {
 		return err

@@ -28,7 +28,7 @@ type Store interface {
 
 // Site is a data directory and a database. Its user holds the directory's lock.
 type Site struct {
-	Home  ports.HubHome
+	Home  ports.HubDir
 	Ring  ports.SetupRing
 	Keys  ports.Keys
 	Store Store
@@ -77,19 +77,19 @@ func (e BadCA) Unwrap() error { return e.error }
 // Operator is whoever works on the data directory itself, with no Hub to log in to.
 var Operator = audit.Origin{Actor: audit.Actor(account.Node)}
 
-// Found makes a deployment, unless there is one.
-func (s Site) Found(ctx context.Context, choice Choice) (Outcome, error) {
+// Bootstrap makes a deployment, unless there is one.
+func (s Site) Bootstrap(ctx context.Context, choice Choice) (Outcome, error) {
 	if err := s.checkVacant(ctx); err != nil {
 		return Outcome{}, err
 	}
 	keys := &watchedKeys{Keys: s.Keys}
-	founding, outcome, err := s.prepare(ctx, keys, choice)
+	deployment, outcome, err := s.prepare(ctx, keys, choice)
 	if err == nil {
-		var founded bool
-		if founded, err = ca.Found(ctx, s.Store, founding, s.Now()); err != nil {
+		var created bool
+		if created, err = ca.Bootstrap(ctx, s.Store, deployment, s.Now()); err != nil {
 			// The commit may have gone through all the same, so everything stays for the next start to judge.
 			return Outcome{}, err
-		} else if founded {
+		} else if created {
 			_, err = s.settle(ctx)
 			return outcome, err
 		}
@@ -102,29 +102,29 @@ func (s Site) Found(ctx context.Context, choice Choice) (Outcome, error) {
 }
 
 // prepare does all that comes before the commit.
-func (s Site) prepare(ctx context.Context, keys *watchedKeys, choice Choice) (founding ca.Founding, _ Outcome, err error) {
+func (s Site) prepare(ctx context.Context, keys *watchedKeys, choice Choice) (deployment ca.NewDeployment, _ Outcome, err error) {
 	attempt := ports.Attempt{Admin: choice.Admin}
 	if choice.Admin != "" {
 		if attempt.AdminHash, err = account.HashPassword(choice.AdminPassword); err != nil {
-			return founding, Outcome{}, err
+			return deployment, Outcome{}, err
 		}
 	}
 	if choice.Hosts, err = ca.ParseHosts(choice.Hosts); err != nil {
-		return founding, Outcome{}, err
+		return deployment, Outcome{}, err
 	}
 	outcome := Outcome{Hosts: choice.Hosts, Admin: choice.Admin}
 	if len(choice.Certs) == 0 {
-		founding, err = ca.Generate(ctx, keys, s.Ring, choice.Plan, s.Now())
+		deployment, err = ca.Generate(ctx, keys, s.Ring, choice.Plan, s.Now())
 		outcome.RootKey = s.Home.RootKeyPath()
-	} else if founding, err = ca.Supply(ctx, keys, s.Ring, choice.Plan, choice.Certs, choice.Key, s.Now()); err != nil {
+	} else if deployment, err = ca.Supply(ctx, keys, s.Ring, choice.Plan, choice.Certs, choice.Key, s.Now()); err != nil {
 		err = keys.blame(err, choice.Certs)
 	}
 	if err != nil {
-		return founding, Outcome{}, err
+		return deployment, Outcome{}, err
 	}
-	attempt.Pins, outcome.Pins = founding.Pins(), founding.Pins()
-	return founding, outcome, s.Home.Begin(attempt, ports.Belongings{
-		Hosts: choice.Hosts, Database: s.Database, ClusterSecret: choice.ClusterSecret, RootKey: founding.RootKey,
+	attempt.Pins, outcome.Pins = deployment.Pins(), deployment.Pins()
+	return deployment, outcome, s.Home.Begin(attempt, ports.SetupFiles{
+		Hosts: choice.Hosts, Database: s.Database, ClusterSecret: choice.ClusterSecret, RootKey: deployment.RootKey,
 	})
 }
 
@@ -136,17 +136,17 @@ func (s Site) checkVacant(ctx context.Context) error {
 	case err != nil:
 		return err
 	}
-	return Refuse(pins)
+	return AlreadyExists(pins)
 }
 
-// Refuse is the error for a database that has a deployment. It wraps Exists.
-func Refuse(pins policy.Pins) error {
+// AlreadyExists is the error for a database that has a deployment. It wraps Exists.
+func AlreadyExists(pins policy.Pins) error {
 	return fault.LocalState.Errorf("%w", Exists{pins}).Code(fault.Conflict).
 		Hint("nothing was changed. `scout-hub serve` runs it; a new one needs its own --data-dir and database")
 }
 
 // Join readies the directory to serve the database's deployment, and returns its pins.
-// It fails with ports.ErrNotFound if one may be founded.
+// It fails with ports.ErrNotFound if one may be created.
 func (s Site) Join(ctx context.Context) (policy.Pins, error) {
 	pins, err := s.settle(ctx)
 	if err != nil {
@@ -154,7 +154,7 @@ func (s Site) Join(ctx context.Context) (policy.Pins, error) {
 	}
 	if _, err = s.Home.Attempt(); err == nil {
 		// Another Hub came first, so the files of this one's attempt must go.
-		err = s.Home.Begin(ports.Attempt{Pins: pins}, ports.Belongings{Database: s.Database})
+		err = s.Home.Begin(ports.Attempt{Pins: pins}, ports.SetupFiles{Database: s.Database})
 	}
 	if err != nil && !errors.Is(err, ports.ErrNotFound) {
 		return pins, err
@@ -166,7 +166,7 @@ func (s Site) Join(ctx context.Context) (policy.Pins, error) {
 func (s Site) settle(ctx context.Context) (policy.Pins, error) {
 	pins, err := ca.ReadPins(ctx, s.Store)
 	if errors.Is(err, ports.ErrNotFound) {
-		return pins, Vacant(s.Home)
+		return pins, NoDeployment(s.Home)
 	} else if err != nil {
 		return pins, err
 	}
@@ -186,9 +186,9 @@ func (s Site) settle(ctx context.Context) (policy.Pins, error) {
 	return pins, s.Home.Finish()
 }
 
-// Vacant is the error for a database with no deployment. It wraps ports.ErrNotFound unless the
+// NoDeployment is the error for a database with no deployment. It wraps ports.ErrNotFound unless the
 // directory once had one: a new CA in answer to a lost or mistyped database would strand its fleet.
-func Vacant(home ports.HubHome) error {
+func NoDeployment(home ports.HubDir) error {
 	setUp, err := home.IsSetUp()
 	switch {
 	case err != nil:
