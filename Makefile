@@ -25,7 +25,7 @@ SIZES ?=
 # Debian keeps haproxy and nginx off an ordinary user's path.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build test faults bench lint demo man install dist clean
+.PHONY: build test compat faults bench lint demo man install dist clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -33,6 +33,11 @@ build:
 test:
 	@test/install-tools.sh
 	go run ./test/run -race -count=1 -tags man -timeout 30m $(TESTS)
+
+# It needs the git history, from which it builds each commit in test/compat/releases.txt.
+compat:
+	@test/install-tools.sh
+	go run ./test/run -count=1 -tags compat -timeout 30m ./test/compat
 
 # `make faults SEED=7` makes other random choices.
 SEED ?= 1
