@@ -34,7 +34,7 @@ import (
 type broker struct {
 	*natsserver.Server
 	t       *testing.T
-	hub     *hub
+	hub     *lyingHub
 	leaf    forge.Holder
 	shows   atomic.Pointer[tls.Certificate]
 	named   atomic.Pointer[pki.Fingerprint]
@@ -78,10 +78,10 @@ func (b *broker) show(staple, crl []byte) {
 	b.crl.Store(&crl)
 }
 
-func (b *broker) host(t *testing.T, check policy.RevocationCheck) *host {
+func (b *broker) host(t *testing.T, check policy.RevocationCheck) *scout {
 	b.hub.do(func() { b.hub.setRules(ruleOf(check)) })
 	h := newHost(t, b.hub)
-	h.cfg.Broker, h.cfg.CRLs = natsclient.Dialer{}, pkiclient.CRLs{}
+	h.Config.Broker, h.Config.CRLs = natsclient.Dialer{}, pkiclient.CRLs{}
 	rig.OK(t, h.restart().enroll())
 	return h
 }
@@ -104,7 +104,7 @@ func (b *broker) list(by forge.Holder, age time.Duration, revoked ...*x509.Certi
 	return value(x509.CreateRevocationList(rand.Reader, list, by.Cert, by.Key))(b.t)
 }
 
-func (h *host) connects() error {
+func (h *scout) connects() error {
 	link, err := h.Connect(h.t.Context())
 	if err == nil {
 		link.Close()
@@ -142,7 +142,7 @@ func TestEachRevocationCheckAgainstEachKindOfEvidence(t *testing.T) {
 		h := b.host(t, check)
 		for name, e := range evidence {
 			b.show(e.staple, e.crl)
-			stop := h.restart().run()
+			stop := h.restart().Start()
 			var status agent.Status
 			rig.Eventually(t, "an outcome", func() bool {
 				status = h.Status()
@@ -175,7 +175,7 @@ func TestTheCRLIsKeptUntilItsNextUpdate(t *testing.T) {
 	if n := b.fetches.Load(); n != 1 {
 		t.Errorf("%d fetches", n)
 	}
-	h.skew.Store(int64(span.Day))
+	h.Skew.Store(int64(span.Day))
 	fails(t, h.connects(), fault.Trust, "no CRL")
 }
 
@@ -194,7 +194,7 @@ func TestAnImpostorOnNATSIsRefusedEvenWithoutARevocationCheck(t *testing.T) {
 	b := startBroker(t)
 	h := b.host(t, policy.NoCheck)
 	all := impostors(t)
-	all["a Hub that the policy does not name"] = func(h *hub) *tls.Certificate {
+	all["a Hub that the policy does not name"] = func(h *lyingHub) *tls.Certificate {
 		return chainOf(h.ca().Leaf(t, "spiffe://other.internal/hub", x509.ExtKeyUsageServerAuth), h.ca())
 	}
 	for name, impostor := range all {
@@ -203,14 +203,14 @@ func TestAnImpostorOnNATSIsRefusedEvenWithoutARevocationCheck(t *testing.T) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
-	if named := *b.named.Load(); named != h.cfg.Pins.CA {
+	if named := *b.named.Load(); named != h.Config.Pins.CA {
 		t.Errorf("the handshake named %q", named)
 	}
 }
 
 func TestAKeyThatFailsOnNATSIsAKeyStoreError(t *testing.T) {
 	h := startBroker(t).host(t, policy.NoCheck)
-	h.device.trouble.Store(errAway)
+	h.device.Trouble.Store(errAway)
 	fails(t, h.connects(), fault.KeyStore, "away")
 }
 
@@ -221,6 +221,7 @@ func TestAScoutListensBeforeItsFirstHeartbeatAndKeepsToItsSubjects(t *testing.T)
 	defer conn.Close()
 	heard := value(conn.SubscribeSync("scout.*.>"))(t)
 	rig.OK(t, conn.Flush())
+	own := "scout." + string(h.Status().AgentID) + "."
 	next := func(subject string) *nats.Msg {
 		t.Helper()
 		for {
@@ -228,20 +229,20 @@ func TestAScoutListensBeforeItsFirstHeartbeatAndKeepsToItsSubjects(t *testing.T)
 			if msg.Subject == subject {
 				return msg
 			}
-			if msg.Subject != "scout.a1.command" && msg.Subject != "scout.a1.heartbeat" {
+			if msg.Subject != own+"command" && msg.Subject != own+"heartbeat" {
 				t.Fatalf("got %s while waiting for %s", msg.Subject, subject)
 			}
 		}
 	}
-	h.run()
-	if beat := next("scout.a1.heartbeat"); !strings.HasPrefix(beat.Reply, "scout.a1.inbox.") {
+	h.Start()
+	if beat := next(own + "heartbeat"); !strings.HasPrefix(beat.Reply, own+"inbox.") {
 		t.Errorf("the heartbeat asks for its reply on %q", beat.Reply)
 	}
 	for _, id := range []message.CommandID{"x.y", "x y", "", "c1"} {
 		command := message.Command{ID: id, Name: message.Ping, Remaining: span.Span(time.Minute)}
-		rig.OK(t, conn.Publish("scout.a1.command", value(json.Marshal(command))(t)))
+		rig.OK(t, conn.Publish(own+"command", value(json.Marshal(command))(t)))
 	}
-	if result := next("scout.a1.result.c1"); string(result.Data) != `{"output":"pong"}` {
+	if result := next(own + "result.c1"); string(result.Data) != `{"output":"pong"}` {
 		t.Errorf("the result is %s", result.Data)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"cyphers.example/scout/app/agent"
+	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
@@ -17,13 +18,15 @@ import (
 	"cyphers.example/scout/ports"
 	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/faulty"
+	"cyphers.example/scout/test/rig/forge"
+	"cyphers.example/scout/test/rig/hubtest"
 	"cyphers.example/scout/test/rig/softhsm"
 )
 
 func TestAllThatIsMissingIsNamedAtOnce(t *testing.T) {
 	hub := newHub(t)
 	h := newHost(t, hub)
-	h.cfg.Settings = agent.Settings{DataDir: h.cfg.DataDir}
+	h.Config.Settings = agent.Settings{DataDir: h.Config.DataDir}
 	defer h.unchanged(true)()
 	fails(t, h.restart().enroll(), fault.Usage, "a token (--token or --token-file), --ca-fingerprint, --policy-signer-fp, --hub-url")
 	if hub.count("info") > 0 {
@@ -39,13 +42,14 @@ func TestALostReplyCostsNoToken(t *testing.T) {
 	hub.loseReply = false
 
 	// Not even a try with a token that someone else has spent may cost the pending key.
-	right := h.cfg.Token
-	hub.spentOn["other"] = pki.Fingerprint{}
-	h.cfg.Settings = agent.Settings{DataDir: h.cfg.DataDir, Token: "other"}
+	right := h.Config.Token
+	spent := hub.token()
+	rig.Must(hub.real.Ask(enrollment.Peer{}, hubtest.Request(spent, "other", forge.Key(t))))
+	h.Config.Settings = agent.Settings{DataDir: h.Config.DataDir, Token: spent}
 	fails(t, h.restart().enroll(), fault.Denied, "spent")
-	h.cfg.Token = right
+	h.Config.Token = right
 	rig.OK(t, h.restart().enroll())
-	if hub.count("issued") != 1 || len(h.files()) != 4 || !hub.active.Equal(h.stored().Cert) {
+	if hub.count("issued") != 1 || len(h.files()) != 4 || !hub.isActive(h.Stored()) {
 		t.Errorf("%d certificates, %d files", hub.count("issued"), len(h.files()))
 	}
 }
@@ -63,7 +67,7 @@ func TestAnEnrolledHostSpendsNoToken(t *testing.T) {
 func TestAFailedEnrollmentSparesAnIdentityThatLacksOnlyItsCertificate(t *testing.T) {
 	h := enrolledHost(t, newHub(t))
 	cert := h.files()["agent.crt"]
-	rig.OK(t, os.Remove(h.cfg.DataDir+"/agent.crt"))
+	rig.OK(t, os.Remove(h.Config.DataDir+"/agent.crt"))
 	fails(t, h.restart().enroll(), fault.Denied, "spent")
 	h.write("agent.crt", []byte(cert))
 	rig.OK(t, cmp.Or(h.restart().open(), h.rotate()))
@@ -75,19 +79,19 @@ func TestAPendingKeyThatACopyHasUsedIsNoDeadEnd(t *testing.T) {
 	hub.refusal = errDown
 	fails(t, h.enroll(), fault.Unreachable, "down")
 	hub.refusal = nil
-	cloned := value(h.dir.Pending("key"))(t)
-	h.cfg.Hub = refusingKey{hub, value(h.device.Open(t.Context(), cloned.Ref))(t)}
+	cloned := value(h.Dir.Pending("key"))(t)
+	h.Config.Hub = refusingKey{hub, value(h.device.Open(t.Context(), cloned.Ref))(t)}
 	rig.OK(t, h.restart().enroll())
 }
 
 // refusingKey is a Hub on which one key's request can never succeed again.
 type refusingKey struct {
-	*hub
+	*lyingHub
 	key ports.Key
 }
 
 func (r refusingKey) Dial(url string, handshake ports.Handshake) ports.HubLine {
-	return refusingLine{r.hub.Dial(url, handshake), r.key}
+	return refusingLine{r.lyingHub.Dial(url, handshake), r.key}
 }
 
 type refusingLine struct {
@@ -104,12 +108,12 @@ func (r refusingLine) Enroll(ctx context.Context, request message.EnrollRequest)
 
 func TestAPendingKeyIsReplacedOnlyIfItsDeviceIsThere(t *testing.T) {
 	h := newHost(t, newHub(t))
-	rig.OK(t, h.dir.SavePending("key", ports.PendingKey{Store: "file", Ref: []byte("damaged")}))
-	h.device.trouble.Store(errAway)
+	rig.OK(t, h.Dir.SavePending("key", ports.PendingKey{Store: "file", Ref: []byte("damaged")}))
+	h.device.Trouble.Store(errAway)
 	unchanged := h.unchanged(true)
 	fails(t, h.enroll(), fault.KeyStore, "away")
 	unchanged()
-	h.device.trouble.Store(nil)
+	h.device.Trouble.Store(nil)
 	rig.OK(t, h.enroll())
 }
 
@@ -118,8 +122,8 @@ func TestEveryStepOfEnrollmentAndRotationCanFail(t *testing.T) {
 		for _, rotating := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s, rotating %t", manner, rotating), func(t *testing.T) {
 				t.Parallel()
-				at := 1
-				for failStep(t, manner, at, rotating) {
+				at, hub := 1, newHub(t)
+				for failStep(t, hub, manner, at, rotating) {
 					at++
 				}
 				if at < 20 {
@@ -130,8 +134,9 @@ func TestEveryStepOfEnrollmentAndRotationCanFail(t *testing.T) {
 	}
 }
 
-func failStep(t *testing.T, manner faulty.Manner, at int, rotating bool) (struck bool) {
-	hub := newHub(t)
+func failStep(t *testing.T, hub *lyingHub, manner faulty.Manner, at int, rotating bool) (struck bool) {
+	hub.setRules(ruleOf(policy.NoCheck))
+	hub.brokerDown = nil
 	h := newHost(t, hub)
 	act := h.enroll
 	if rotating {
@@ -139,7 +144,7 @@ func failStep(t *testing.T, manner faulty.Manner, at int, rotating bool) (struck
 		rig.OK(t, h.restart().open())
 		act = h.rotate
 	}
-	disk := h.disk
+	disk := h.Disk
 	disk.FailAt, disk.Manner = at, manner
 	if err := act(); !disk.Struck() {
 		rig.OK(t, err)
@@ -160,7 +165,7 @@ func TestReplaceEnrollsOverDamageAndKeepsTheOldFilesUntilThen(t *testing.T) {
 	hub := newHub(t)
 	h := enrolledHost(t, hub)
 	h.write("agent.crt", []byte("damaged"))
-	h.cfg.Token = "recovery token"
+	h.Config.Token = hub.token()
 	fails(t, h.restart().enroll(), fault.LocalState, "--replace")
 
 	hub.loseReply = true
@@ -190,9 +195,9 @@ func TestATokenEndsUpWithOnlyTheKeysThatAreNeeded(t *testing.T) {
 	// An earlier try with a file key must not decide the store.
 	hub.refusal = errDown
 	fails(t, h.enroll(), fault.Unreachable, "down")
-	hub.refusal, h.cfg.KeyStore = nil, token.Store()
+	hub.refusal, h.Config.KeyStore = nil, token.Store()
 	var hookErr error
-	h.cfg.Installed = func(context.Context, ports.HostIdentity) error { return hookErr }
+	h.Config.Installed = func(context.Context, ports.HostIdentity) error { return hookErr }
 	rig.OK(t, cmp.Or(h.restart().enroll(), h.rotate()))
 	holds(1)
 
@@ -211,7 +216,7 @@ func TestATokenEndsUpWithOnlyTheKeysThatAreNeeded(t *testing.T) {
 	holds(1)
 
 	clone := newHost(t, hub)
-	rig.OK(t, os.CopyFS(clone.cfg.DataDir, os.DirFS(h.cfg.DataDir)))
+	rig.OK(t, os.CopyFS(clone.Config.DataDir, os.DirFS(h.Config.DataDir)))
 	rig.OK(t, clone.Reset(t.Context()))
 	holds(1)
 
@@ -224,9 +229,9 @@ func TestATokenEndsUpWithOnlyTheKeysThatAreNeeded(t *testing.T) {
 func TestCleanUpSparesTheKeyInUseWhileItsFileIsGone(t *testing.T) {
 	token, h := softhsm.InProcess(t), newHost(t, newHub(t))
 	hookErr := errors.New("the reload failed")
-	h.cfg.KeyStore, h.cfg.Installed = token.Store(), func(context.Context, ports.HostIdentity) error { return hookErr }
+	h.Config.KeyStore, h.Config.Installed = token.Store(), func(context.Context, ports.HostIdentity) error { return hookErr }
 	rig.OK(t, h.restart().enroll())
-	rig.OK(t, os.Remove(h.cfg.DataDir+"/agent.key"))
+	rig.OK(t, os.Remove(h.Config.DataDir+"/agent.key"))
 	hookErr = nil
 	rig.OK(t, h.check())
 	rig.OK(t, h.rotate())
@@ -236,22 +241,23 @@ func TestCleanUpSparesTheKeyInUseWhileItsFileIsGone(t *testing.T) {
 func TestACloneThatEnrollsSparesTheOriginalsKeyInASharedToken(t *testing.T) {
 	for _, replace := range []bool{true, false} {
 		t.Run(fmt.Sprint("replace ", replace), func(t *testing.T) {
-			token, h := softhsm.InProcess(t), enrolledHost(t, newHub(t))
+			token, hub := softhsm.InProcess(t), newHub(t)
+			h := enrolledHost(t, hub)
 			h.write(".owner", []byte("ID the-original"))
 			rig.OK(t, h.Rotate(t.Context(), token.Store()))
-			original := h.stored().Key
+			original := h.Stored().Key
 
-			h.cfg.Token, h.cfg.KeyStore = "the clone's token", token.Store()
+			h.Config.Token, h.Config.KeyStore = hub.token(), token.Store()
 			if replace {
 				rig.OK(t, h.restart().Replace(t.Context()))
 			} else {
-				rig.OK(t, h.dir.Erase())
+				rig.OK(t, h.Dir.Erase())
 				rig.OK(t, h.restart().enroll())
 			}
 			rig.OK(t, h.rotate())
 			value(h.device.Open(t.Context(), original))(t)
 
-			h.cfg.Token = "its next token"
+			h.Config.Token = hub.token()
 			rig.OK(t, h.restart().Replace(t.Context()))
 			if objects := token.Objects(); len(objects) != 4 {
 				t.Errorf("the token holds %v, want the original's pair and the clone's", objects)

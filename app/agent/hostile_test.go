@@ -8,6 +8,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -31,7 +32,7 @@ import (
 // server is a real TLS listener in front of a hub.
 type server struct {
 	*httptest.Server
-	hub      *hub
+	hub      *lyingHub
 	shows    atomic.Pointer[tls.Certificate]
 	requests atomic.Int64
 	offered  atomic.Pointer[[]string]
@@ -50,9 +51,9 @@ func chainOf(leaf forge.Holder, rest ...forge.Holder) *tls.Certificate {
 	return cert
 }
 
-func (h *hub) leaf() forge.Holder { return h.leaves[pinOf(h.ca())] }
+func (h *lyingHub) leaf() forge.Holder { return h.leaves[pinOf(h.ca())] }
 
-func listen(t *testing.T, hub *hub) (*server, *host) {
+func listen(t *testing.T, hub *lyingHub) (*server, *scout) {
 	s := &server{hub: hub, rewrite: func(body string) string { return body }}
 	s.shows.Store(chainOf(hub.leaf(), hub.ca(), hub.root))
 	s.Server = httptest.NewUnstartedServer(s)
@@ -66,7 +67,7 @@ func listen(t *testing.T, hub *hub) (*server, *host) {
 	s.StartTLS()
 	t.Cleanup(s.Close)
 	h := newHost(t, hub)
-	h.cfg.Hub, h.cfg.HubURL = client.Dialer{}, s.URL
+	h.Config.Hub, h.Config.HubURL = client.Dialer{}, s.URL
 	return s, h.restart()
 }
 
@@ -89,7 +90,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // atEnrollmentAndRotation runs a test on a new host, and on an enrolled one.
-func atEnrollmentAndRotation(t *testing.T, name string, test func(t *testing.T, s *server, h *host, act func() error)) {
+func atEnrollmentAndRotation(t *testing.T, name string, test func(t *testing.T, s *server, h *scout, act func() error)) {
 	t.Run(name+"/enrollment", func(t *testing.T) {
 		s, h := listen(t, newHub(t))
 		test(t, s, h, h.enroll)
@@ -102,19 +103,19 @@ func atEnrollmentAndRotation(t *testing.T, name string, test func(t *testing.T, 
 	})
 }
 
-func impostors(t *testing.T) map[string]func(*hub) *tls.Certificate {
+func impostors(t *testing.T) map[string]func(*lyingHub) *tls.Certificate {
 	other := forge.Root(t, "issuing")
 	const server, client = x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth
-	return map[string]func(*hub) *tls.Certificate{
-		"another Hub": func(*hub) *tls.Certificate { return chainOf(other.Leaf(t, hubURI, server), other) },
-		"a foreign leaf with the real CA appended": func(h *hub) *tls.Certificate {
+	return map[string]func(*lyingHub) *tls.Certificate{
+		"another Hub": func(*lyingHub) *tls.Certificate { return chainOf(other.Leaf(t, hubURI, server), other) },
+		"a foreign leaf with the real CA appended": func(h *lyingHub) *tls.Certificate {
 			return chainOf(other.Leaf(t, hubURI, server), other, h.ca(), h.root)
 		},
-		"a Scout":                        func(h *hub) *tls.Certificate { return chainOf(h.ca().Leaf(t, agentURI, client), h.ca()) },
-		"a client with the Hub's name":   func(h *hub) *tls.Certificate { return chainOf(h.ca().Leaf(t, hubURI, client), h.ca()) },
-		"another server under the CA":    func(h *hub) *tls.Certificate { return chainOf(h.ca().Leaf(t, hubURI+"/web", server), h.ca()) },
-		"a server straight off the root": func(h *hub) *tls.Certificate { return chainOf(h.root.Leaf(t, hubURI, server), h.ca(), h.root) },
-		"an expired Hub": func(h *hub) *tls.Certificate {
+		"a Scout":                        func(h *lyingHub) *tls.Certificate { return chainOf(h.ca().Leaf(t, agentURI, client), h.ca()) },
+		"a client with the Hub's name":   func(h *lyingHub) *tls.Certificate { return chainOf(h.ca().Leaf(t, hubURI, client), h.ca()) },
+		"another server under the CA":    func(h *lyingHub) *tls.Certificate { return chainOf(h.ca().Leaf(t, hubURI+"/web", server), h.ca()) },
+		"a server straight off the root": func(h *lyingHub) *tls.Certificate { return chainOf(h.root.Leaf(t, hubURI, server), h.ca(), h.root) },
+		"an expired Hub": func(h *lyingHub) *tls.Certificate {
 			return chainOf(h.ca().Leaf(t, hubURI, server, func(c *x509.Certificate) { c.NotAfter = time.Now().Add(-time.Hour) }), h.ca())
 		},
 	}
@@ -122,7 +123,7 @@ func impostors(t *testing.T) map[string]func(*hub) *tls.Certificate {
 
 func TestAnImpostorIsSentNothingAndNothingIsWritten(t *testing.T) {
 	for name, impostor := range impostors(t) {
-		atEnrollmentAndRotation(t, name, func(t *testing.T, s *server, h *host, act func() error) {
+		atEnrollmentAndRotation(t, name, func(t *testing.T, s *server, h *scout, act func() error) {
 			s.shows.Store(impostor(s.hub))
 			defer h.unchanged(true)()
 			fails(t, act(), fault.Trust, "not trusted as your Hub")
@@ -134,7 +135,7 @@ func TestAnImpostorIsSentNothingAndNothingIsWritten(t *testing.T) {
 }
 
 func TestAnImpostorThatStepsInAfterTheLiveDialGetsNoToken(t *testing.T) {
-	atEnrollmentAndRotation(t, "swap", func(t *testing.T, s *server, _ *host, act func() error) {
+	atEnrollmentAndRotation(t, "swap", func(t *testing.T, s *server, _ *scout, act func() error) {
 		impostor := impostors(t)["a foreign leaf with the real CA appended"](s.hub)
 		s.intercept = func(w http.ResponseWriter, _ *http.Request) bool {
 			w.Header().Set("Connection", "close")
@@ -150,7 +151,7 @@ func TestAnImpostorThatStepsInAfterTheLiveDialGetsNoToken(t *testing.T) {
 
 func TestNoRedirectIsFollowed(t *testing.T) {
 	for _, path := range []string{wire.HubPath, wire.EnrollPath} {
-		atEnrollmentAndRotation(t, path, func(t *testing.T, s *server, _ *host, act func() error) {
+		atEnrollmentAndRotation(t, path, func(t *testing.T, s *server, _ *scout, act func() error) {
 			s.intercept = func(w http.ResponseWriter, r *http.Request) bool {
 				switch r.URL.Path {
 				case "/elsewhere":
@@ -166,49 +167,49 @@ func TestNoRedirectIsFollowed(t *testing.T) {
 }
 
 func TestABadReplyLeavesTheIdentityAsItWas(t *testing.T) {
-	type lie func(*hub, *message.EnrollReply, pki.Request)
+	type lie func(*lyingHub, *message.EnrollReply, pki.Request)
 	pemOf := func(certs ...*x509.Certificate) string { return string(pki.EncodeCertificates(certs...)) }
 	for text, tell := range map[string]lie{
-		"for another key": func(h *hub, r *message.EnrollReply, _ pki.Request) {
-			r.Certificate = pemOf(h.issue(h.ca(), pki.ScoutProfile{Key: forge.Key(t).Public()}))
+		"for another key": func(h *lyingHub, r *message.EnrollReply, _ pki.Request) {
+			r.Certificate = pemOf(h.forgeCertificate(h.ca(), r.URI, forge.Key(t).Public()))
 		},
-		"not from the CA": func(h *hub, r *message.EnrollReply, csr pki.Request) {
-			r.Certificate = pemOf(h.issue(h.root, pki.ScoutProfile{Key: csr.Key}))
+		"not from the CA": func(h *lyingHub, r *message.EnrollReply, csr pki.Request) {
+			r.Certificate = pemOf(h.forgeCertificate(h.root, r.URI, csr.Key))
 		},
-		"not one certificate": func(h *hub, r *message.EnrollReply, _ pki.Request) { r.Certificate += pemOf(h.ca().Cert) },
-		"for another name":    func(_ *hub, r *message.EnrollReply, _ pki.Request) { r.URI += "x" },
-		"NATS subject":        func(_ *hub, r *message.EnrollReply, _ pki.Request) { r.AgentID = "a1.>" },
-		"not the pinned one":  func(_ *hub, r *message.EnrollReply, _ pki.Request) { r.SignedPolicy = newHub(t).signedPolicy() },
-		"not signed by the":   func(_ *hub, r *message.EnrollReply, _ pki.Request) { r.Policy = newHub(t).policy },
-		"for the trust domain": func(h *hub, r *message.EnrollReply, _ pki.Request) {
+		"not one certificate": func(h *lyingHub, r *message.EnrollReply, _ pki.Request) { r.Certificate += pemOf(h.ca().Cert) },
+		"for another name":    func(_ *lyingHub, r *message.EnrollReply, _ pki.Request) { r.URI += "x" },
+		"NATS subject":        func(_ *lyingHub, r *message.EnrollReply, _ pki.Request) { r.AgentID += ".>" },
+		"not the pinned one":  func(_ *lyingHub, r *message.EnrollReply, _ pki.Request) { r.SignedPolicy = newHub(t).signedPolicy() },
+		"not signed by the":   func(_ *lyingHub, r *message.EnrollReply, _ pki.Request) { r.Policy = newHub(t).policy },
+		"for the trust domain": func(h *lyingHub, r *message.EnrollReply, _ pki.Request) {
 			r.Policy = value(policy.Next(h.version, spiffeid.RequireTrustDomainFromString("other"), nil, h.now()).Sign(h.signer))(t)
 		},
 	} {
-		atEnrollmentAndRotation(t, text, func(t *testing.T, s *server, h *host, act func() error) {
+		atEnrollmentAndRotation(t, text, func(t *testing.T, s *server, h *scout, act func() error) {
 			s.hub.tamper = func(reply *message.EnrollReply, csr pki.Request) { tell(s.hub, reply, csr) }
 			refusedThenRight(t, s, h, act, text)
 		})
 	}
 	for text, rewrite := range map[string]func(string) string{
 		"unknown field":       func(body string) string { return `{"ca_pem":"",` + body[1:] },
-		"lacks the field":     func(body string) string { return strings.Replace(body, `"agent_id":"a1",`, "", 1) },
+		"lacks the field":     func(body string) string { return regexp.MustCompile(`"agent_id":"[^"]*",`).ReplaceAllString(body, "") },
 		"not one JSON object": func(body string) string { return body + "{}" },
 		"larger than":         func(body string) string { return body + strings.Repeat(" ", wire.MaxReply) },
 	} {
-		atEnrollmentAndRotation(t, text, func(t *testing.T, s *server, h *host, act func() error) {
+		atEnrollmentAndRotation(t, text, func(t *testing.T, s *server, h *scout, act func() error) {
 			s.rewrite = rewrite
 			refusedThenRight(t, s, h, act, text)
 		})
 	}
 }
 
-func refusedThenRight(t *testing.T, s *server, h *host, act func() error, text string) {
-	before := h.stored().Cert
+func refusedThenRight(t *testing.T, s *server, h *scout, act func() error, text string) {
+	before := h.Stored().Cert
 	err := act()
 	if kind := fault.KindOf(err); kind != fault.Trust && kind != fault.Protocol || !strings.Contains(err.Error(), text) {
 		t.Errorf("got %v, of kind %d", err, kind)
 	}
-	if !h.stored().Cert.Equal(before) {
+	if !h.Stored().Cert.Equal(before) {
 		t.Error("the certificate changed")
 	}
 	s.hub.do(func() { s.hub.tamper, s.rewrite = nil, func(body string) string { return body } })
@@ -227,8 +228,8 @@ func TestARotationCannotTurnAHostIntoAnotherAgent(t *testing.T) {
 	s.hub.tamper = func(reply *message.EnrollReply, _ pki.Request) { reply.AgentID = "a2" }
 	fails(t, h.rotate(), fault.Trust, "another agent")
 	s.hub.tamper = func(reply *message.EnrollReply, csr pki.Request) {
-		reply.URI = "spiffe://scout.internal/agent/payroll/a1"
-		cert := s.hub.issue(s.hub.ca(), pki.ScoutProfile{Key: csr.Key, URI: spiffeid.RequireFromString(reply.URI)})
+		reply.URI = "spiffe://scout.internal/agent/payroll/" + string(reply.AgentID)
+		cert := s.hub.forgeCertificate(s.hub.ca(), reply.URI, csr.Key)
 		reply.Certificate = string(pki.EncodeCertificates(cert))
 	}
 	fails(t, h.rotate(), fault.Trust, "another agent")
@@ -245,7 +246,7 @@ func TestNothingIsSentWithoutTLS13(t *testing.T) {
 	defer old.Close()
 
 	h := newHost(t, hub)
-	h.cfg.Hub, h.cfg.HubURL = client.Dialer{}, old.URL
+	h.Config.Hub, h.Config.HubURL = client.Dialer{}, old.URL
 	fails(t, h.restart().enroll(), fault.Protocol, "TLS 1.3")
 	_, err := client.Dialer{}.Dial(plain.URL, ports.Handshake{}).Info(t.Context())
 	fails(t, err, fault.Usage, "https://")
@@ -255,7 +256,7 @@ func TestTheHandshakeNamesThePinAndCarriesTheLeafAlone(t *testing.T) {
 	s, h := listen(t, newHub(t))
 	s.shows.Store(chainOf(s.hub.leaf(), forge.Root(t, "stowaway"), s.hub.root, s.hub.ca()))
 	rig.OK(t, h.enroll())
-	if want := []string{pki.PinProtocol(h.cfg.Pins.CA), "http/1.1"}; !slices.Equal(*s.offered.Load(), want) || s.presented.Load() != 1 {
+	if want := []string{pki.PinProtocol(h.Config.Pins.CA), "http/1.1"}; !slices.Equal(*s.offered.Load(), want) || s.presented.Load() != 1 {
 		t.Errorf("it offered %q, and %d certificates", *s.offered.Load(), s.presented.Load())
 	}
 	if got := h.files()["ca.crt"]; got != string(pki.EncodeCertificates(s.hub.ca().Cert, s.hub.root.Cert)) {
@@ -266,7 +267,7 @@ func TestTheHandshakeNamesThePinAndCarriesTheLeafAlone(t *testing.T) {
 func TestAKeyThatFailsInAHandshakeIsAKeyStoreError(t *testing.T) {
 	_, h := listen(t, newHub(t))
 	rig.OK(t, h.enroll())
-	h.device.trouble.Store(errPIN)
+	h.device.Trouble.Store(errPIN)
 	err := h.rotate()
 	fails(t, err, fault.KeyStore, "wrong PIN")
 	if fault.CodeOf(err) != fault.PINRejected {

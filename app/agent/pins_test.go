@@ -17,32 +17,32 @@ import (
 
 func TestFilesThatDoNotBelongTogetherAreRefusedAtStart(t *testing.T) {
 	foreign := newHub(t)
-	stranger := enrolledHost(t, foreign).stored()
+	stranger := enrolledHost(t, foreign).Stored()
 	for name, c := range map[string]struct {
-		spoil func(*host)
+		spoil func(*scout)
 		kind  fault.Kind
 		text  string
 	}{
-		"swapped ca.crt": {func(h *host) { h.write("ca.crt", pki.EncodeCertificates(stranger.Chain...)) }, fault.Trust, "ca.crt is not the pinned CA"},
-		"a CA slipped into ca.crt": {func(h *host) {
-			h.write("ca.crt", pki.EncodeCertificates(append(h.stored().Chain, stranger.Chain.CA())...))
+		"swapped ca.crt": {func(h *scout) { h.write("ca.crt", pki.EncodeCertificates(stranger.Chain...)) }, fault.Trust, "ca.crt is not the pinned CA"},
+		"a CA slipped into ca.crt": {func(h *scout) {
+			h.write("ca.crt", pki.EncodeCertificates(append(h.Stored().Chain, stranger.Chain.CA())...))
 		}, fault.Trust, "no part of"},
-		"foreign agent.crt": {func(h *host) { h.write("agent.crt", pki.EncodeCertificates(stranger.Cert)) }, fault.Trust, "agent.crt"},
-		"another key":       {func(h *host) { h.write("agent.key", stranger.Key) }, fault.LocalState, "agent.key is not the key of"},
-		"damaged key":       {func(h *host) { h.write("agent.key", []byte("x")) }, fault.LocalState, "agent.key is damaged"},
-		"another name": {func(h *host) {
+		"foreign agent.crt": {func(h *scout) { h.write("agent.crt", pki.EncodeCertificates(stranger.Cert)) }, fault.Trust, "agent.crt"},
+		"another key":       {func(h *scout) { h.write("agent.key", stranger.Key) }, fault.LocalState, "agent.key is not the key of"},
+		"damaged key":       {func(h *scout) { h.write("agent.key", []byte("x")) }, fault.LocalState, "agent.key is damaged"},
+		"another name": {func(h *scout) {
 			h.editState(func(s *ports.HostState) { s.URI += "x" })
 		}, fault.LocalState, "state.json"},
-		"forged policy": {func(h *host) {
+		"forged policy": {func(h *scout) {
 			h.editState(func(s *ports.HostState) { s.Policy = foreign.policy })
 		}, fault.Trust, "not signed by the pinned signer"},
-		"forged policy with its key": {func(h *host) {
+		"forged policy with its key": {func(h *scout) {
 			h.editState(func(s *ports.HostState) { s.Policy, s.SignerKey = foreign.policy, stranger.State.SignerKey })
 		}, fault.Trust, "not the pinned one"},
-		"signer pin removed": {func(h *host) {
+		"signer pin removed": {func(h *scout) {
 			h.editState(func(s *ports.HostState) { s.Signer, s.Policy = pki.Fingerprint{}, "" })
 		}, fault.LocalState, "policy_signer_fp"},
-		"all four swapped": {func(h *host) { rig.OK(t, h.dir.Commit(stranger)) }, fault.Trust, "not the one that flags or config pin"},
+		"all four swapped": {func(h *scout) { rig.OK(t, h.Dir.Commit(stranger)) }, fault.Trust, "not the one that flags or config pin"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := enrolledHost(t, newHub(t))
@@ -55,11 +55,11 @@ func TestFilesThatDoNotBelongTogetherAreRefusedAtStart(t *testing.T) {
 
 func TestStatusWorksWithoutTheKey(t *testing.T) {
 	h := enrolledHost(t, newHub(t))
-	stored := h.stored()
+	stored := h.Stored()
 	stored.Key = nil
 	rig.OK(t, h.restart().Inspect(t.Context(), stored))
 	h.warns(agent.KeyStoreFailed)
-	if status := h.Status(); status.AgentID != "a1" || status.Running || status.PolicyVersion == 0 {
+	if status := h.Status(); status.AgentID == "" || status.AgentID != stored.State.AgentID || status.Running || status.PolicyVersion == 0 {
 		t.Errorf("got %+v", status)
 	}
 }
@@ -74,14 +74,14 @@ func TestAHostFollowsSuccessionsWithItsConfigUntouched(t *testing.T) {
 
 	hub.refusal = errDown
 	fails(t, h.check(), fault.Unreachable, "down")
-	if state := h.stored().State; state.Pins != (policy.Pins{CA: old.CA, Signer: hub.pins().Signer}) || state.Policy != hub.policy {
+	if state := h.Stored().State; state.Pins != (policy.Pins{CA: old.CA, Signer: hub.pins().Signer}) || state.Policy != hub.policy {
 		t.Errorf("the signer applies at once and the CA only with its certificate, but the pins are %v", state.Pins)
 	}
 	hub.refusal = nil
 	rig.OK(t, cmp.Or(h.restart().open(), h.check(), late.enroll()))
 
 	hub.down = errDown
-	for _, h := range []*host{h, late} {
+	for _, h := range []*scout{h, late} {
 		if err := h.restart().open(); err != nil || h.Status().Pins != hub.pins() {
 			t.Errorf("the pins are %v: %v", h.Status().Pins, err)
 		}
@@ -92,7 +92,7 @@ func TestOnlyThePinnedSignerMovesAHostAndOnlyForward(t *testing.T) {
 	hub := newHub(t)
 	h := enrolledHost(t, hub)
 	first := hub.ca()
-	hub.addCA()
+	hub.switchCA()
 	hub.info.Successions = []policy.Succession{value(policy.SucceedCA(pinOf(first), pinOf(hub.ca()), forge.Key(t)))(t)}
 	unchanged := h.unchanged(true)
 	rig.OK(t, h.check())
@@ -110,30 +110,30 @@ func TestAConfigThatIsAheadGetsOneRotation(t *testing.T) {
 	hub := newHub(t)
 	h := enrolledHost(t, hub)
 	hub.switchCA()
-	h.cfg.Pins = hub.pins()
+	h.Config.Pins = hub.pins()
 
 	unchanged := h.unchanged(true)
 	hub.down = errDown
 	fails(t, h.restart().open(), fault.Unreachable, "not the one that flags or config pin")
 	hub.down = nil
-	h.cfg.Pins.CA = pinOf(forge.Root(t, "wrong"))
+	h.Config.Pins.CA = pinOf(forge.Root(t, "wrong"))
 	fails(t, h.restart().open(), fault.Trust, "not the one that flags or config pin")
 	unchanged()
 
-	h.cfg.Pins = hub.pins()
+	h.Config.Pins = hub.pins()
 	rig.OK(t, h.restart().open())
-	if pins := h.stored().State.Pins; pins != hub.pins() {
+	if pins := h.Stored().State.Pins; pins != hub.pins() {
 		t.Errorf("the stored pins are %v", pins)
 	}
 }
 
-func legacyHost(t *testing.T, hub *hub) *host {
+func legacyHost(t *testing.T, hub *lyingHub) *scout {
 	h := enrolledHost(t, hub)
 	h.write("ca.crt", pki.EncodeCertificates([]*x509.Certificate{hub.root.Cert, hub.ca().Cert}...))
 	h.editState(func(s *ports.HostState) {
 		*s = ports.HostState{AgentID: s.AgentID, ReEnrollmentToken: s.ReEnrollmentToken, HubURL: s.HubURL}
 	})
-	h.cfg.Settings = agent.Settings{DataDir: h.cfg.DataDir}
+	h.Config.Settings = agent.Settings{DataDir: h.Config.DataDir}
 	return h
 }
 
@@ -143,7 +143,7 @@ func TestLegacyStateGetsItsPinsFromTheFirstRotation(t *testing.T) {
 	rig.OK(t, h.restart().open())
 	h.warns(agent.PinsNotStored)
 	rig.OK(t, h.check())
-	if state := h.stored().State; state.Pins != hub.pins() || state.Policy != hub.policy || state.Name != "web1" {
+	if state := h.Stored().State; state.Pins != hub.pins() || state.Policy != hub.policy || state.Name != "web1" {
 		t.Errorf("the state has the pins %v and the name %q", state.Pins, state.Name)
 	}
 	hub.signer = forge.Key(t)
@@ -153,7 +153,7 @@ func TestLegacyStateGetsItsPinsFromTheFirstRotation(t *testing.T) {
 
 func TestLegacyStateTrustsNoSignerAgainstTheConfig(t *testing.T) {
 	h := legacyHost(t, newHub(t))
-	h.cfg.Pins.Signer = pki.KeyFingerprint(forge.Key(t).Public())
+	h.Config.Pins.Signer = pki.KeyFingerprint(forge.Key(t).Public())
 	rig.OK(t, h.restart().open())
 	fails(t, h.check(), fault.Trust, "not the pinned one")
 }
@@ -165,7 +165,7 @@ func TestAnOlderPolicyDoesNotFailARotationOrReplaceTheHeldOne(t *testing.T) {
 	h := enrolledHost(t, hub)
 	hub.tamper = func(reply *message.EnrollReply, _ pki.Request) { reply.Policy = older }
 	rig.OK(t, cmp.Or(h.restart().open(), h.rotate()))
-	if stored := h.stored(); stored.State.Policy != hub.policy || generation(stored.Cert) != 2 {
-		t.Errorf("generation %d, policy version %d", generation(stored.Cert), h.Status().PolicyVersion)
+	if stored := h.Stored(); stored.State.Policy != hub.policy || pki.SerialOf(stored.Cert).Generation() != 2 {
+		t.Errorf("generation %d, policy version %d", pki.SerialOf(stored.Cert).Generation(), h.Status().PolicyVersion)
 	}
 }

@@ -28,19 +28,19 @@ func pass(d time.Duration) {
 }
 
 // running runs a test on fake time, with a host that is connected.
-func running(t *testing.T, life time.Duration, test func(*testing.T, *hub, *host)) {
+func running(t *testing.T, life time.Duration, test func(*testing.T, *lyingHub, *scout)) {
 	synctest.Test(t, func(t *testing.T) {
 		hub := newHub(t)
 		hub.life = life
 		h := newHost(t, hub)
-		h.run()
+		h.Start()
 		pass(0)
 		h.healthy()
 		test(t, hub, h)
 	})
 }
 
-func wantIssued(t *testing.T, hub *hub, least, most int) {
+func wantIssued(t *testing.T, hub *lyingHub, least, most int) {
 	t.Helper()
 	if n := hub.count("issued"); n < least || n > most {
 		t.Fatalf("%d certificates were issued, want %d to %d", n, least, most)
@@ -49,14 +49,14 @@ func wantIssued(t *testing.T, hub *hub, least, most int) {
 
 func TestRotationComesOnTimeAndReconnects(t *testing.T) {
 	for _, life := range []time.Duration{10 * time.Second, time.Hour, 14 * span.Day} {
-		running(t, life, func(t *testing.T, hub *hub, h *host) {
+		running(t, life, func(t *testing.T, hub *lyingHub, h *scout) {
 			for issued := 1; issued <= 2; issued++ {
 				pass(time.Until(h.Status().RotateAfter) - time.Millisecond)
 				wantIssued(t, hub, issued, issued)
 				pass(2 * time.Millisecond)
 				wantIssued(t, hub, issued+1, issued+1)
 				h.healthy()
-				if !hub.live().cert.Equal(h.stored().Cert) {
+				if !hub.live().cert.Equal(h.Stored().Cert) {
 					t.Error("NATS still uses the old certificate")
 				}
 			}
@@ -65,12 +65,12 @@ func TestRotationComesOnTimeAndReconnects(t *testing.T) {
 }
 
 func TestAHostThatSleptRotatesWithinAMinuteOfWaking(t *testing.T) {
-	running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
+	running(t, 47*span.Day, func(t *testing.T, hub *lyingHub, h *scout) {
 		hub.do(func() {
 			hub.skew = 40 * span.Day
 			hub.setRules(ruleOf(policy.NoCheck))
 		})
-		h.slept.Store(int64(40 * span.Day))
+		h.Slept.Store(int64(40 * span.Day))
 		pass(time.Minute)
 		wantIssued(t, hub, 2, 2)
 		h.healthy()
@@ -80,13 +80,13 @@ func TestAHostThatSleptRotatesWithinAMinuteOfWaking(t *testing.T) {
 func TestAWrongClockMakesNoRotationLoop(t *testing.T) {
 	const life, interval = time.Hour, 450 * time.Second
 	for _, skew := range []time.Duration{50 * time.Minute, -50 * time.Minute, 20 * span.Day, -span.Day} {
-		running(t, life, func(t *testing.T, hub *hub, h *host) {
-			h.skew.Store(int64(skew))
+		running(t, life, func(t *testing.T, hub *lyingHub, h *scout) {
+			h.Skew.Store(int64(skew))
 			pass(time.Minute)
 			wantIssued(t, hub, 2, 2)
 			pass(4 * interval)
 			wantIssued(t, hub, 2, 6)
-			h.skew.Store(0)
+			h.Skew.Store(0)
 			pass(2 * time.Minute)
 			h.healthy()
 		})
@@ -95,8 +95,8 @@ func TestAWrongClockMakesNoRotationLoop(t *testing.T) {
 
 func TestAClockThatIsALittleOffChangesNothing(t *testing.T) {
 	for _, skew := range []time.Duration{50 * time.Minute, -50 * time.Minute} {
-		running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
-			h.skew.Store(int64(skew))
+		running(t, 47*span.Day, func(t *testing.T, hub *lyingHub, h *scout) {
+			h.Skew.Store(int64(skew))
 			pass(time.Minute)
 			rig.OK(t, h.rotate())
 			pass(7 * time.Hour)
@@ -107,7 +107,7 @@ func TestAClockThatIsALittleOffChangesNothing(t *testing.T) {
 }
 
 func TestAHostOutlastsAnOutageThatOutlastsItsCertificate(t *testing.T) {
-	running(t, time.Hour, func(t *testing.T, hub *hub, h *host) {
+	running(t, time.Hour, func(t *testing.T, hub *lyingHub, h *scout) {
 		hub.outage(errDown)
 		pass(2 * time.Hour)
 		h.warns(agent.CertificateExpired)
@@ -131,7 +131,7 @@ func TestAHostOutlastsAnOutageThatOutlastsItsCertificate(t *testing.T) {
 }
 
 func TestADeniedRotationIsRetriedWithTheOldCertificateInUse(t *testing.T) {
-	running(t, time.Hour, func(t *testing.T, hub *hub, h *host) {
+	running(t, time.Hour, func(t *testing.T, hub *lyingHub, h *scout) {
 		hub.do(func() { hub.refusal = fault.Denied.Errorf("no") })
 		pass(50 * time.Minute)
 		h.warns(agent.RotationFailed)
@@ -151,7 +151,7 @@ func TestRunWaitsForTheHubAsLongAsItIsToldTo(t *testing.T) {
 		hub.down = errDown.RetryAfter(10 * time.Minute)
 		h := newHost(t, hub)
 		unchanged := h.unchanged(true)
-		h.run()
+		h.Start()
 		pass(time.Second)
 		h.warns(agent.NotEnrolled)
 		unchanged()
@@ -170,8 +170,8 @@ func TestRunDoesNotWaitForATokenThatIsRefused(t *testing.T) {
 }
 
 func TestAFullDiskIsWaitedOut(t *testing.T) {
-	running(t, time.Hour, func(t *testing.T, hub *hub, h *host) {
-		h.disk.SetFull(true)
+	running(t, time.Hour, func(t *testing.T, hub *lyingHub, h *scout) {
+		h.Disk.SetFull(true)
 		unchanged := h.unchanged(true)
 		hub.do(func() { hub.setRules(ruleOf(policy.NoCheck)) })
 		hub.live().onPolicy(hub.policy)
@@ -181,7 +181,7 @@ func TestAFullDiskIsWaitedOut(t *testing.T) {
 		if status := h.Status(); status.PolicyVersion != hub.version || !status.Connected {
 			t.Errorf("got %+v", status)
 		}
-		h.disk.SetFull(false)
+		h.Disk.SetFull(false)
 		pass(5 * time.Minute)
 		wantIssued(t, hub, 2, 2)
 		h.healthy()
@@ -191,11 +191,11 @@ func TestAFullDiskIsWaitedOut(t *testing.T) {
 func TestADeviceThatIsAwayAtStartIsWaitedFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := enrolledHost(t, newHub(t))
-		h.device.trouble.Store(errAway)
-		h.restart().run()
+		h.device.Trouble.Store(errAway)
+		h.restart().Start()
 		pass(time.Hour)
 		h.warns(agent.KeyStoreFailed)
-		h.device.trouble.Store(nil)
+		h.device.Trouble.Store(nil)
 		pass(5 * time.Minute)
 		h.healthy()
 	})
@@ -207,15 +207,15 @@ func TestARejectedPINIsTriedOnceAndEndsTheRun(t *testing.T) {
 			hub := newHub(t)
 			h := enrolledHost(t, hub)
 			if atStart {
-				h.device.trouble.Store(errPIN)
+				h.device.Trouble.Store(errPIN)
 			}
-			stop := h.restart().run()
+			stop := h.restart().Start()
 			pass(time.Second)
-			h.device.trouble.Store(errPIN)
+			h.device.Trouble.Store(errPIN)
 			hub.outage(errDown)
 			hub.outage(nil)
 			pass(span.Day)
-			if tries := h.device.tries.Load(); tries != 1 || h.Status().Running {
+			if tries := h.device.Tries.Load(); tries != 1 || h.Status().Running {
 				t.Errorf("%d tries, running: %t", tries, h.Status().Running)
 			}
 			fails(t, stop(), fault.KeyStore, "wrong PIN")
@@ -224,37 +224,37 @@ func TestARejectedPINIsTriedOnceAndEndsTheRun(t *testing.T) {
 }
 
 // slowBroker takes a while to judge a login.
-type slowBroker struct{ *hub }
+type slowBroker struct{ *lyingHub }
 
 func (b slowBroker) Connect(ctx context.Context, url string, id identity.AgentID, handshake ports.Handshake) (ports.BrokerLink, error) {
 	time.Sleep(time.Second)
-	return b.hub.Connect(ctx, url, id, handshake)
+	return b.lyingHub.Connect(ctx, url, id, handshake)
 }
 
 func TestALoginThatARotationOvertakesIsRepeatedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hub := newHub(t)
 		h := newHost(t, hub)
-		h.cfg.Broker = slowBroker{hub}
+		h.Config.Broker = slowBroker{hub}
 		rig.OK(t, h.restart().enroll())
-		h.run()
+		h.Start()
 		pass(0)
 		rig.OK(t, h.Rotate(t.Context(), ""))
 		pass(2 * time.Second)
 		h.healthy()
-		if logins := hub.count("connect"); logins != 2 || !hub.live().cert.Equal(h.stored().Cert) {
+		if logins := hub.count("connect"); logins != 2 || !hub.live().cert.Equal(h.Stored().Cert) {
 			t.Errorf("after %d logins, NATS uses %s", logins, pki.SerialOf(hub.live().cert))
 		}
 	})
 }
 
 func TestABrokerThatRefusesIsTriedUntilItIsPutRight(t *testing.T) {
-	running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
+	running(t, 47*span.Day, func(t *testing.T, hub *lyingHub, h *scout) {
 		hub.do(func() { hub.brokerDown, hub.info.Brokers = fault.Denied.Errorf("no"), []string{"tls://moved.test:1"} })
 		hub.live().Close()
 		pass(10 * time.Minute)
 		h.warns(agent.NotConnected)
-		if brokers := h.stored().State.Brokers; !slices.Equal(brokers, hub.info.Brokers) {
+		if brokers := h.Stored().State.Brokers; !slices.Equal(brokers, hub.info.Brokers) {
 			t.Errorf("the stored brokers are %v", brokers)
 		}
 		hub.do(func() { hub.brokerDown = nil })
@@ -264,7 +264,7 @@ func TestABrokerThatRefusesIsTriedUntilItIsPutRight(t *testing.T) {
 }
 
 func TestAHubThatRestartsGetsOneHandshakeFromAHost(t *testing.T) {
-	running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
+	running(t, 47*span.Day, func(t *testing.T, hub *lyingHub, h *scout) {
 		hub.do(func() { hub.down = fault.Unreachable.Errorf("refused") })
 		hub.live().Close()
 		pass(10 * time.Second)
@@ -280,7 +280,7 @@ func TestAHubThatRestartsGetsOneHandshakeFromAHost(t *testing.T) {
 
 func TestABrokerThatStaysSlowOrBusyIsAskedAbout(t *testing.T) {
 	for _, code := range []fault.Code{fault.Slow, fault.Busy} {
-		running(t, 47*span.Day, func(t *testing.T, hub *hub, _ *host) {
+		running(t, 47*span.Day, func(t *testing.T, hub *lyingHub, _ *scout) {
 			hub.do(func() { hub.brokerDown = fault.Unreachable.Errorf("no answer").Code(code) })
 			dials := hub.count("info")
 			hub.live().Close()
@@ -295,7 +295,7 @@ func TestABrokerThatStaysSlowOrBusyIsAskedAbout(t *testing.T) {
 }
 
 func TestABusyBrokerIsGivenRoomAndTheOtherPortIsLeftAlone(t *testing.T) {
-	running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
+	running(t, 47*span.Day, func(t *testing.T, hub *lyingHub, h *scout) {
 		const rounds = 20
 		dials, tries := hub.count("info"), 0
 		for range rounds {
@@ -317,7 +317,7 @@ func TestABusyBrokerIsGivenRoomAndTheOtherPortIsLeftAlone(t *testing.T) {
 
 func TestAPolicyAppliesToTheLiveConnectionAndNeverDeadlocks(t *testing.T) {
 	for _, strict := range []policy.Rules{nil, ruleOf(policy.Required)} {
-		running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
+		running(t, 47*span.Day, func(t *testing.T, hub *lyingHub, h *scout) {
 			hub.do(func() { hub.setRules(strict) })
 			hub.live().onPolicy(hub.policy)
 			pass(0)
@@ -336,8 +336,8 @@ func TestAPolicyAppliesToTheLiveConnectionAndNeverDeadlocks(t *testing.T) {
 }
 
 func TestAnExpiredPolicyEndsTheConnection(t *testing.T) {
-	running(t, 365*span.Day, func(t *testing.T, _ *hub, h *host) {
-		h.slept.Store(int64(31 * span.Day))
+	running(t, 365*span.Day, func(t *testing.T, _ *lyingHub, h *scout) {
+		h.Slept.Store(int64(31 * span.Day))
 		pass(time.Minute)
 		h.warns(agent.PolicyBlocks)
 		if h.Status().Connected {
@@ -350,7 +350,7 @@ func TestOldForgedAndForeignPoliciesAreRefusedAlsoAfterARestart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hub := newHub(t)
 		h, old := newHost(t, hub), hub.policy
-		stop := h.run()
+		stop := h.Start()
 		pass(0)
 		hub.do(func() { hub.setRules(ruleOf(policy.NoCheck)) })
 		hub.live().onPolicy(hub.policy)
@@ -362,13 +362,13 @@ func TestOldForgedAndForeignPoliciesAreRefusedAlsoAfterARestart(t *testing.T) {
 
 		for _, bad := range []policy.Signed{old, value(next.Sign(forge.Key(t)))(t), value(foreign.Sign(hub.signer))(t), "junk"} {
 			rig.OK(t, stop())
-			stop = h.restart().run()
+			stop = h.restart().Start()
 			pass(0)
 			hub.do(func() { hub.policy = bad }) // a fetch brings it too
 			hub.live().onPolicy(bad)
 			pass(time.Second)
 			h.warns(agent.PolicyRefused)
-			if status := h.Status(); status.PolicyVersion != version || !status.Connected || h.stored().State.Policy != good {
+			if status := h.Status(); status.PolicyVersion != version || !status.Connected || h.Stored().State.Policy != good {
 				t.Errorf("got %+v", status)
 			}
 		}
@@ -376,19 +376,19 @@ func TestOldForgedAndForeignPoliciesAreRefusedAlsoAfterARestart(t *testing.T) {
 }
 
 func TestAPolicyFromANewSignerIsTakenWithoutReconnecting(t *testing.T) {
-	running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
+	running(t, 47*span.Day, func(t *testing.T, hub *lyingHub, h *scout) {
 		hub.do(hub.switchSigner)
 		hub.live().onPolicy(hub.policy)
 		pass(0)
 		h.healthy()
-		if last := hub.beats[len(hub.beats)-1]; last.PolicyVersion != hub.version || h.stored().State.Pins != hub.pins() || hub.count("connect") != 1 {
+		if last := hub.beats[len(hub.beats)-1]; last.PolicyVersion != hub.version || h.Stored().State.Pins != hub.pins() || hub.count("connect") != 1 {
 			t.Errorf("the last heartbeat is %+v, after %d connections", last, hub.count("connect"))
 		}
 	})
 }
 
 func TestANewCAIsNoticedAtTheNextCheck(t *testing.T) {
-	running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
+	running(t, 47*span.Day, func(t *testing.T, hub *lyingHub, h *scout) {
 		hub.do(hub.switchCA)
 		pass(6 * time.Hour)
 		wantIssued(t, hub, 2, 2)
@@ -398,13 +398,13 @@ func TestANewCAIsNoticedAtTheNextCheck(t *testing.T) {
 }
 
 func TestARepeatedCommandIsAnsweredAndNotRunAgain(t *testing.T) {
-	running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
+	running(t, 47*span.Day, func(t *testing.T, hub *lyingHub, h *scout) {
 		// By this host's clock the deadline is long past.
 		rotate := message.Command{ID: "c1", Name: message.Rotate, Deadline: time.Now().Add(-time.Hour), Remaining: span.Span(time.Hour)}
 		first := hub.live()
 		first.onCommand(rotate)
 		first.onCommand(rotate)
-		h.skew.Store(int64(2 * time.Hour))
+		h.Skew.Store(int64(2 * time.Hour))
 		pass(59 * time.Minute)
 		hub.results["c1"] = nil
 		hub.live().onCommand(rotate)
@@ -419,7 +419,7 @@ func TestARepeatedCommandIsAnsweredAndNotRunAgain(t *testing.T) {
 }
 
 func TestTheHubCannotMakeAHostRunAnythingElse(t *testing.T) {
-	running(t, 47*span.Day, func(t *testing.T, hub *hub, _ *host) {
+	running(t, 47*span.Day, func(t *testing.T, hub *lyingHub, _ *scout) {
 		hub.live().onCommand(message.Command{ID: "odd", Name: "reset", Remaining: span.Span(time.Minute)})
 		hub.live().onCommand(message.Command{ID: "late", Name: message.Rotate, Deadline: time.Now()})
 		pass(time.Second)
@@ -431,7 +431,7 @@ func TestTheHubCannotMakeAHostRunAnythingElse(t *testing.T) {
 }
 
 func TestAReportIsSentUntilItIsAcknowledged(t *testing.T) {
-	running(t, 47*span.Day, func(t *testing.T, hub *hub, h *host) {
+	running(t, 47*span.Day, func(t *testing.T, hub *lyingHub, h *scout) {
 		hub.outage(errDown)
 		pass(time.Second)
 		brief, cancel := context.WithTimeout(t.Context(), time.Second)
@@ -457,10 +457,10 @@ func TestAFirstEnrollmentWaitsForTheClockThatItsPolicyNeeds(t *testing.T) {
 		hub.skew = 2 * span.Day
 		hub.setRules(ruleOf(policy.NoCheck))
 		h := newHost(t, hub)
-		h.run()
+		h.Start()
 		pass(time.Second)
 		h.warns(agent.NotEnrolled)
-		h.skew.Store(int64(hub.skew))
+		h.Skew.Store(int64(hub.skew))
 		pass(time.Minute)
 		wantIssued(t, hub, 1, 1)
 		h.healthy()

@@ -76,7 +76,7 @@ func TestAppliedRulesReachEveryHubAndOutliveARestart(t *testing.T) {
 func TestThePolicyMovesForwardAfterAFailoverLostItsLatestSigning(t *testing.T) {
 	h := newHub(t)
 	ctx := t.Context()
-	earlier := rig.Must(h.store.Document(ctx, "policy"))
+	earlier := rig.Must(h.Store.Document(ctx, "policy"))
 	ok(t, h.ApplyRules(ctx, remote, h.Rules(), false))
 	lost := h.PolicyVersion()
 	h.OnPolicy(func(policy.Signed) {
@@ -84,8 +84,8 @@ func TestThePolicyMovesForwardAfterAFailoverLostItsLatestSigning(t *testing.T) {
 			t.Errorf("pushed version %d to Scouts that hold %d", h.PolicyVersion(), lost)
 		}
 	})
-	earlier.Version = rig.Must(h.store.Document(ctx, "policy")).Version
-	ok(t, h.store.PutDocument(ctx, "policy", earlier))
+	earlier.Version = rig.Must(h.Store.Document(ctx, "policy")).Version
+	ok(t, h.Store.PutDocument(ctx, "policy", earlier))
 	if ok(t, h.Refresh(ctx)); h.PolicyVersion() <= lost {
 		t.Errorf("the Hub stays at version %d, and Scouts hold %d", h.PolicyVersion(), lost)
 	}

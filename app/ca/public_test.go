@@ -26,10 +26,10 @@ func question(cert, issuer *x509.Certificate, hash crypto.Hash) []byte {
 
 func TestARevocationShowsAtOnceInTheCRLAndInOCSP(t *testing.T) {
 	h := newHub(t)
-	issuer, doomed, spared := h.chain().CA(), h.enroll("doomed"), h.enroll("spared")
+	issuer, doomed, spared := h.Chain().CA(), h.enroll("doomed"), h.enroll("spared")
 	expect := func(cert *x509.Certificate, want pki.Verdict) {
 		t.Helper()
-		answered := pki.JudgeStaple(rig.Must(h.OCSP(t.Context(), h.Pins().CA, question(cert, issuer, crypto.SHA1))), cert, issuer, h.now())
+		answered := pki.JudgeStaple(rig.Must(h.OCSP(t.Context(), h.Pins().CA, question(cert, issuer, crypto.SHA1))), cert, issuer, h.Now())
 		if listed := h.listed(cert); answered != want || listed != want {
 			t.Errorf("%s: OCSP says %d and the CRL %d, want %d", cert.Subject, answered, listed, want)
 		}
@@ -42,9 +42,9 @@ func TestARevocationShowsAtOnceInTheCRLAndInOCSP(t *testing.T) {
 
 func TestJunkRequestsCostNoSignature(t *testing.T) {
 	h := newHub(t)
-	pin, issuer, known := h.Pins().CA, h.chain().CA(), h.enroll("web")
+	pin, issuer, known := h.Pins().CA, h.Chain().CA(), h.enroll("web")
 	foreign, random := forge.Root(t, "foreign").Cert, rand.NewChaCha8([32]byte{})
-	before := h.device.signatures.Load()
+	before := h.device.Signatures.Load()
 	for i := range 200 {
 		noise := make([]byte, i)
 		_, _ = random.Read(noise)
@@ -61,29 +61,29 @@ func TestJunkRequestsCostNoSignature(t *testing.T) {
 		_, err := h.CRL(t.Context(), pki.CertificateFingerprint(foreign))
 		fails(t, err, fault.Usage, "no such CA")
 	}
-	if signed := h.device.signatures.Load() - before; signed > 0 {
+	if signed := h.device.Signatures.Load() - before; signed > 0 {
 		t.Errorf("%d signatures", signed)
 	}
 }
 
 func TestRepeatedRequestsAreAnsweredFromMemory(t *testing.T) {
 	h := newHub(t)
-	cert, before := h.enroll("web"), h.device.signatures.Load()
+	cert, before := h.enroll("web"), h.device.Signatures.Load()
 	for i := range 200 {
-		rig.Must(h.OCSP(t.Context(), h.Pins().CA, question(cert, h.chain().CA(), hashes[i%len(hashes)])))
+		rig.Must(h.OCSP(t.Context(), h.Pins().CA, question(cert, h.Chain().CA(), hashes[i%len(hashes)])))
 	}
-	if signed := h.device.signatures.Load() - before; signed != int64(len(hashes)) {
+	if signed := h.device.Signatures.Load() - before; signed != int64(len(hashes)) {
 		t.Errorf("%d signatures for %d different questions", signed, len(hashes))
 	}
 
 	h.revoke(cert)
-	before = h.device.signatures.Load()
+	before = h.device.Signatures.Load()
 	var askers sync.WaitGroup
 	for range 50 {
 		askers.Go(func() { _, _ = h.CRL(t.Context(), h.Pins().CA) })
 	}
 	askers.Wait()
-	if listed, signed := h.listed(cert), h.device.signatures.Load()-before; listed != pki.Revoked || signed != 1 {
+	if listed, signed := h.listed(cert), h.device.Signatures.Load()-before; listed != pki.Revoked || signed != 1 {
 		t.Errorf("%d signatures for one new CRL, whose verdict is %d", signed, listed)
 	}
 }
@@ -91,34 +91,34 @@ func TestRepeatedRequestsAreAnsweredFromMemory(t *testing.T) {
 func TestFreshAnswersAreSignedAtABoundedRate(t *testing.T) {
 	h := newSite(t)
 	h.found(rig.Must(h.supply(company{key: rig.Must(ecdsa.GenerateKey(elliptic.P256(), nil))}.issue(t)))) // quick enough to reach the limit
-	request := question(h.enroll("web"), h.chain().CA(), crypto.SHA1)
-	before, start := h.device.signatures.Load(), time.Now()
+	request := question(h.enroll("web"), h.Chain().CA(), crypto.SHA1)
+	before, start := h.device.Signatures.Load(), time.Now()
 	for range 2000 {
-		h.skew.Add(int64(25 * time.Hour)) // so that no answer can be used twice
+		h.Skew.Add(int64(25 * time.Hour)) // so that no answer can be used twice
 		if _, err := h.OCSP(t.Context(), h.Pins().CA, request); fault.CodeOf(err) == fault.Throttled {
 			break
 		}
 	}
-	if signed, allowed := h.device.signatures.Load()-before, 201+int64(50*time.Since(start).Seconds()); signed > allowed {
+	if signed, allowed := h.device.Signatures.Load()-before, 201+int64(50*time.Since(start).Seconds()); signed > allowed {
 		t.Errorf("%d signatures, and the limit was %d", signed, allowed)
 	}
 }
 
 // signLongCRL lists 1,000 certificates that are like one but for their serials.
-func (h *hub) signLongCRL(like *x509.Certificate) {
+func (h *authority) signLongCRL(like *x509.Certificate) {
 	t := h.t
 	var filling sync.WaitGroup
 	for range 1000 {
 		filling.Go(func() {
 			made := *like
 			made.SerialNumber = pki.NewSerial(1).Int()
-			rig.Check(h.store.AddHubCertificate(t.Context(), &made, h.Pins().CA))
-			rig.Check(h.store.RevokeHubCertificate(t.Context(), pki.SerialOf(&made), node.Did("cert.revoke", h.now(), "")))
+			rig.Check(h.Store.AddHubCertificate(t.Context(), &made, h.Pins().CA))
+			rig.Check(h.Store.RevokeHubCertificate(t.Context(), pki.SerialOf(&made), node.Did("cert.revoke", h.Now(), "")))
 		})
 	}
 	filling.Wait()
 	rig.OK(t, h.Refresh(t.Context()))
-	h.skew.Add(int64(-30 * time.Second)) // so that it stays new, however slow the test is
+	h.Skew.Add(int64(-30 * time.Second)) // so that it stays new, however slow the test is
 }
 
 func TestALongCRLThatMayLackARevocationIsNotServedInAnOutage(t *testing.T) {
@@ -131,7 +131,7 @@ func TestALongCRLThatMayLackARevocationIsNotServedInAnOutage(t *testing.T) {
 			if h.jump(0); rested {
 				h.jump(36 * time.Second)
 			}
-			rig.OK(t, h.store.Close())
+			rig.OK(t, h.Store.Close())
 			if !rested {
 				_, err := h.CRL(t.Context(), h.Pins().CA)
 				fails(t, err, fault.Unreachable, "cannot sign")
@@ -147,9 +147,9 @@ func TestALongCRLIsNotSignedForEachRevocationUnlessItIsAskedFor(t *testing.T) {
 	first, second := h.enroll("first"), h.enroll("second")
 	h.signLongCRL(first)
 	signatures := func(work func()) int64 {
-		before := h.device.signatures.Load()
+		before := h.device.Signatures.Load()
 		work()
-		return h.device.signatures.Load() - before
+		return h.device.Signatures.Load() - before
 	}
 	refresh := func() { rig.OK(t, h.Refresh(t.Context())) }
 
@@ -158,7 +158,7 @@ func TestALongCRLIsNotSignedForEachRevocationUnlessItIsAskedFor(t *testing.T) {
 		t.Error("it was signed unasked, or lacks the revocation when asked")
 	}
 	h.revoke(second)
-	h.skew.Add(int64(36 * time.Second))
+	h.Skew.Add(int64(36 * time.Second))
 	if signatures(refresh) != 1 {
 		t.Error("it was not signed after its rest")
 	}

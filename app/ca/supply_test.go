@@ -63,11 +63,11 @@ func (c company) issue(t *testing.T) supplied {
 	return given
 }
 
-func (h *hub) supply(given supplied) (ca.Founding, error) {
-	return ca.Supply(h.t.Context(), h.device, h.ring, plan, given.certs, given.key, h.now())
+func (h *authority) supply(given supplied) (ca.Founding, error) {
+	return ca.Supply(h.t.Context(), h.device, h.Ring, plan, given.certs, given.key, h.Now())
 }
 
-func (h *hub) prepare(given supplied) error {
+func (h *authority) prepare(given supplied) error {
 	return h.PrepareCA(h.t.Context(), remote, pki.EncodeCertificates(given.certs...), given.key)
 }
 
@@ -87,13 +87,13 @@ func TestAFitSuppliedCARunsAFleet(t *testing.T) {
 			h, given := newSite(t), c.issue(t)
 			h.found(rig.Must(h.supply(given)))
 			var names []string
-			for _, cert := range h.chain() {
+			for _, cert := range h.Chain() {
 				names = append(names, cert.Subject.CommonName)
 			}
 			if !slices.Equal(names, []string{"issuing", "middle", "root"}) || !h.current() {
 				t.Errorf("the chain is %v, and the warnings are %v", names, h.Warnings())
 			}
-			ok(t, pki.CheckScout(h.enroll("web"), h.chain().CA()))
+			ok(t, pki.CheckScout(h.enroll("web"), h.Chain().CA()))
 		})
 	}
 }
@@ -127,7 +127,7 @@ func TestAnUnfitSuppliedCAIsRefusedWithTheReasonAndNothingKept(t *testing.T) {
 			_, err := h.supply(given)
 			fails(t, err, fault.Usage, c.reason)
 			fails(t, h.prepare(given), fault.Usage, c.reason)
-			if keys, cas := rig.Must(h.ring.Held()), rig.Must(h.Status(t.Context())).CAs; len(keys) != 2 || len(cas) != 1 {
+			if keys, cas := rig.Must(h.Ring.Held()), rig.Must(h.Status(t.Context())).CAs; len(keys) != 2 || len(cas) != 1 {
 				t.Errorf("%d keys and %d CAs", len(keys), len(cas))
 			}
 		})

@@ -18,57 +18,52 @@ import (
 	"cyphers.example/scout/test/rig/forge"
 )
 
-func (h *hub) prepareCA() {
-	root := pki.Issuer{Chain: h.chain()[1:], Key: rig.Must(pki.ParsePrivateKey(h.rootKey))}
-	request := rig.Must(pki.ParseRequest(rig.Must(h.RequestCA(h.t.Context(), remote, ""))))
-	chain := rig.Must(root.IssueCA(request.Key, h.now()))
-	ok(h.t, h.prepare(supplied{certs: chain}))
-}
+func (h *authority) prepareCA() { ok(h.t, h.prepare(supplied{certs: h.NextCA()})) }
 
-func (h *hub) switchCA() {
+func (h *authority) switchCA() {
 	h.prepareCA()
-	h.backUp()
+	h.NoteBackup()
 	ok(h.t, h.SwitchCA(h.t.Context(), remote))
 }
 
-func (h *hub) switchSigner() {
+func (h *authority) switchSigner() {
 	ok(h.t, h.PrepareSigner(h.t.Context(), remote, "", nil))
-	h.backUp()
+	h.NoteBackup()
 	ok(h.t, h.SwitchSigner(h.t.Context(), remote))
 }
 
 func TestASwitchWaitsForABackupAndForEveryLiveHub(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct{ prepare, change func(*hub) error }{
+	for name, c := range map[string]struct{ prepare, change func(*authority) error }{
 		"CA": {
-			func(h *hub) error { return h.prepare(company{}.issue(h.t)) },
-			func(h *hub) error { return h.SwitchCA(h.t.Context(), remote) },
+			func(h *authority) error { return h.prepare(company{}.issue(h.t)) },
+			func(h *authority) error { return h.SwitchCA(h.t.Context(), remote) },
 		},
 		"signer": {
-			func(h *hub) error { return h.PrepareSigner(h.t.Context(), remote, "", nil) },
-			func(h *hub) error { return h.SwitchSigner(h.t.Context(), remote) },
+			func(h *authority) error { return h.PrepareSigner(h.t.Context(), remote, "", nil) },
+			func(h *authority) error { return h.SwitchSigner(h.t.Context(), remote) },
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := newHub(t)
 			other, old := h.second(), h.Pins()
-			h.backUp()
+			h.NoteBackup()
 			fails(t, c.change(h), fault.Usage, "nothing is prepared")
 			ok(t, c.prepare(h))
 			other.jump(0)
 			fails(t, c.change(h), fault.Usage, "no backup holds it", "its key: second", "copy keys/")
-			h.backUp()
+			h.NoteBackup()
 			fails(t, c.change(h), fault.Usage, "its key: second")
 			fails(t, c.change(other), fault.Usage, "its key: second")
 			if !other.warns("key_missing") || h.Pins() != old || len(h.Successions()) > 0 {
 				t.Fatalf("the pins are %v, and the second Hub warns %v", h.Pins(), other.Warnings())
 			}
 
-			h.copyKeys(other)
+			h.CopyKeys(other.Hub)
 			other.run()
-			h.device.broken.Store(true)
+			h.device.Broken.Store(true)
 			fails(t, c.change(h), fault.Usage, "its key: first")
-			h.device.broken.Store(false)
+			h.device.Broken.Store(false)
 			rig.Eventually(t, "the switch", func() bool { return c.change(h) == nil })
 			if other.jump(0); h.Pins() == old || other.Pins() != h.Pins() || !other.current() {
 				t.Errorf("from %v, the Hubs went to %v and %v", old, h.Pins(), other.Pins())
@@ -81,7 +76,7 @@ func TestAHubThatDiedHoldsUpASwitchOnlyBrieflyAndCannotStartWithoutTheKey(t *tes
 	h := newHub(t)
 	dead := h.second()
 	h.prepareCA()
-	h.backUp()
+	h.NoteBackup()
 	ok(t, dead.open("second"))
 	fails(t, h.SwitchCA(t.Context(), remote), fault.Usage, "second")
 	h.jump(4 * time.Minute)
@@ -93,35 +88,35 @@ func TestPreparingAgainReplacesThePreparedCAAndNeedsANewBackup(t *testing.T) {
 	h := newHub(t)
 	given := company{}.issue(t)
 	h.prepareCA()
-	h.backUp()
+	h.NoteBackup()
 	ok(t, h.prepare(given))
 	fails(t, h.SwitchCA(t.Context(), remote), fault.Usage, "no backup")
-	h.backUp()
+	h.NoteBackup()
 	ok(t, h.prepare(given))
 	ok(t, h.SwitchCA(t.Context(), remote))
-	if cas := rig.Must(h.Status(t.Context())).CAs; len(cas) != 2 || !h.chain().CA().Equal(given.certs[0]) {
-		t.Errorf("%d CAs, and the current one is %s", len(cas), h.chain().CA().Subject)
+	if cas := rig.Must(h.Status(t.Context())).CAs; len(cas) != 2 || !h.Chain().CA().Equal(given.certs[0]) {
+		t.Errorf("%d CAs, and the current one is %s", len(cas), h.Chain().CA().Subject)
 	}
 }
 
 func TestACAThatExpiredWhileItWaitedIsNotSwitchedTo(t *testing.T) {
 	h := newHub(t)
 	ok(t, h.prepare(company{issuing: func(c *x509.Certificate) { c.NotAfter = time.Now().Add(span.Day) }}.issue(t)))
-	h.backUp()
+	h.NoteBackup()
 	h.jump(2 * span.Day)
 	fails(t, h.SwitchCA(t.Context(), remote), fault.Usage, "expired")
 }
 
 func TestAKeyThatWasUsedBeforeCannotBePrepared(t *testing.T) {
 	h := newHub(t)
-	first := h.chain()
+	first := h.Chain()
 	h.switchCA()
 	h.switchSigner()
 	ok(t, h.RetireCA(t.Context(), remote, pki.Fingerprint{}, false))
 	fails(t, h.prepare(supplied{certs: first}), fault.Usage, "used before")
-	keys := rig.Must(h.ring.Held())
+	keys := rig.Must(h.Ring.Held())
 	for _, id := range keys {
-		ref := rig.Must(h.ring.Load(id))
+		ref := rig.Must(h.Ring.Load(id))
 		fails(t, h.PrepareSigner(t.Context(), remote, "", ref), fault.Usage, "used before")
 		fails(t, h.prepare(company{key: rig.Must(pki.ParsePrivateKey(ref))}.issue(t)), fault.Usage, "used before")
 	}
@@ -136,7 +131,7 @@ func TestASuppliedSignerMustBeP384AndNoCAsKey(t *testing.T) {
 	fails(t, h.PrepareSigner(t.Context(), remote, "", rig.Must(pki.EncodePrivateKey(short))), fault.Usage, "P-384")
 	ok(t, h.PrepareSigner(t.Context(), remote, "", rig.Must(pki.EncodePrivateKey(good))))
 	fails(t, h.prepare(company{key: good}.issue(t)), fault.Usage, "used before")
-	h.backUp()
+	h.NoteBackup()
 	ok(t, h.SwitchSigner(t.Context(), remote))
 	rig.Must(h.Policy().Policy.Verify(good.Public()))
 }
@@ -176,21 +171,21 @@ func TestANewSignerKeepsTheRulesAndNeedsNoOldKey(t *testing.T) {
 	if pki.KeyFingerprint(signer) != h.Pins().Signer || content.Version <= version || content.Rules[0].RevocationCheck != policy.SoftFail {
 		t.Errorf("after version %d came %+v", version, content)
 	}
-	if slices.Contains(rig.Must(ca.NeededKeys(t.Context(), h.store)), old) {
+	if slices.Contains(rig.Must(ca.NeededKeys(t.Context(), h.Store)), old) {
 		t.Error("the old signer's key is still needed")
 	}
 }
 
 func TestAFormerCAServesItsHostsUntilItIsRetired(t *testing.T) {
 	h := newHub(t)
-	ctx, old, all := t.Context(), h.chain(), pki.Fingerprint{}
+	ctx, old, all := t.Context(), h.Chain(), pki.Fingerprint{}
 	laggard, gone := h.enroll("laggard"), h.enroll("gone")
 	h.revoke(gone)
 	fails(t, h.RetireCA(ctx, remote, old.Pin(), true), fault.Usage, "no such former CA")
 	h.switchCA()
 	middle := h.Pins().CA
 	h.switchCA()
-	ok(t, pki.CheckScout(h.enroll("new"), h.chain().CA()))
+	ok(t, pki.CheckScout(h.enroll("new"), h.Chain().CA()))
 	if leaf, staple := h.served(old.Pin()); leaf.CheckSignatureFrom(old.CA()) != nil || staple != pki.Good {
 		t.Error("the former CA does not serve")
 	}
@@ -201,14 +196,14 @@ func TestAFormerCAServesItsHostsUntilItIsRetired(t *testing.T) {
 	h.jump(50 * span.Day) // an expired host can still come back
 	fails(t, h.RetireCA(ctx, remote, all, false), fault.Usage, "still has agents on it: 1", "--force")
 	ok(t, h.RetireCA(ctx, remote, middle, false))
-	rig.Must(h.enrollment().Policy(ctx, enrollment.Peer{Certificate: laggard}))
+	rig.Must(h.Enrollment.Policy(ctx, enrollment.Peer{Certificate: laggard}))
 
 	ok(t, h.RetireCA(ctx, remote, all, true))
-	_, err := h.enrollment().Policy(ctx, enrollment.Peer{Certificate: laggard})
+	_, err := h.Enrollment.Policy(ctx, enrollment.Peer{Certificate: laggard})
 	fails(t, err, fault.Denied)
 	_, err = h.CRL(ctx, old.Pin())
 	fails(t, err, fault.Usage, "no such CA")
-	if leaf, _ := h.served(old.Pin()); leaf.CheckSignatureFrom(h.chain().CA()) != nil || len(h.Accepted()) != 1 {
+	if leaf, _ := h.served(old.Pin()); leaf.CheckSignatureFrom(h.Chain().CA()) != nil || len(h.Accepted()) != 1 {
 		t.Error("a retired CA still serves")
 	}
 }

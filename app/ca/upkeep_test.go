@@ -12,10 +12,10 @@ import (
 )
 
 // current reports whether all that the Hub hands out is good by its own clock.
-func (h *hub) current() bool {
+func (h *authority) current() bool {
 	leaf, staple := h.served(h.Pins().CA)
 	policy := rig.Must(h.Policy().Policy.Verify(rig.Must(pki.ParsePublicKey([]byte(h.Policy().Signer)))))
-	if !pki.ValidityOf(leaf).Covers(h.now()) || staple != pki.Good || !policy.Current(h.now()) {
+	if !pki.ValidityOf(leaf).Covers(h.Now()) || staple != pki.Good || !policy.Current(h.Now()) {
 		return false
 	}
 	// Run may still be signing one, and a request does not wait long for that.
@@ -41,25 +41,25 @@ func TestJumpsOfTheHubsClockHealInOneRound(t *testing.T) {
 func TestARunningHubNoticesAJumpByItself(t *testing.T) {
 	h := newHub(t)
 	h.run()
-	h.skew.Add(int64(40 * span.Day))
+	h.Skew.Add(int64(40 * span.Day))
 	rig.Eventually(t, "everything to be renewed", h.current)
 }
 
 func TestAHubAtRestSignsNothing(t *testing.T) {
 	h := newHub(t)
-	before := h.device.signatures.Load()
+	before := h.device.Signatures.Load()
 	for range 20 {
 		h.jump(time.Minute)
 	}
-	if signed := h.device.signatures.Load() - before; signed > 0 {
+	if signed := h.device.Signatures.Load() - before; signed > 0 {
 		t.Errorf("%d signatures in 20 quiet minutes", signed)
 	}
 }
 
 func TestCertificatesEndWithACAThatHasLessLifeLeft(t *testing.T) {
 	h := newHub(t)
-	end := h.chain().NotAfter()
-	left := func(life time.Duration) { h.jump(end.Sub(h.now()) - life) }
+	end := h.Chain().NotAfter()
+	left := func(life time.Duration) { h.jump(end.Sub(h.Now()) - life) }
 	if left(181 * span.Day); h.warns("ca_expiring") {
 		t.Error("a warning 181 days ahead")
 	}
@@ -70,7 +70,7 @@ func TestCertificatesEndWithACAThatHasLessLifeLeft(t *testing.T) {
 	left(3 * span.Day)
 	scout := h.enroll("web")
 	first, _ := h.served(h.Pins().CA)
-	if !scout.NotAfter.Equal(end) || !first.NotAfter.Equal(end) || pki.ValidityOf(scout).Due(h.now()) {
+	if !scout.NotAfter.Equal(end) || !first.NotAfter.Equal(end) || pki.ValidityOf(scout).Due(h.Now()) {
 		t.Errorf("the CA ends at %s, the Scout's at %s and the Hub's at %s", end, scout.NotAfter, first.NotAfter)
 	}
 	left(time.Hour)
@@ -92,7 +92,7 @@ func TestCertificatesEndWithACAThatHasLessLifeLeft(t *testing.T) {
 
 func TestAStaleStapleIsNotServedAndTheFaultEndsWithoutARestart(t *testing.T) {
 	h := newHub(t)
-	h.device.broken.Store(true)
+	h.device.Broken.Store(true)
 	h.jump(2 * time.Hour)
 	if _, staple := h.served(h.Pins().CA); staple != pki.Good || !h.warns("key_failing") || h.warns("staple_stale") {
 		t.Errorf("the old staple is still current, but the verdict is %d and the warnings are %v", staple, h.Warnings())
@@ -105,7 +105,7 @@ func TestAStaleStapleIsNotServedAndTheFaultEndsWithoutARestart(t *testing.T) {
 	_, err := h.CRL(t.Context(), h.Pins().CA)
 	fails(t, err, fault.Unreachable, "cannot sign")
 
-	h.device.broken.Store(false)
+	h.device.Broken.Store(false)
 	h.run()
 	rig.Eventually(t, "the warnings to end", func() bool { return len(h.Warnings()) == 0 })
 	if !h.current() {
@@ -137,7 +137,7 @@ func TestARevokedHubCertificateIsListedAndReplacedByItsOwner(t *testing.T) {
 func TestARevokedCertificateThatCannotBeReplacedLosesItsStaple(t *testing.T) {
 	h := newHub(t)
 	leaf, _ := h.served(h.Pins().CA)
-	h.device.broken.Store(true)
+	h.device.Broken.Store(true)
 	ok(t, h.RevokeCertificate(t.Context(), remote, pki.SerialOf(leaf)))
 	if _, staple := h.served(h.Pins().CA); staple == pki.Good {
 		t.Error("the staple still says good")
@@ -148,20 +148,20 @@ func TestARevokedCertificateThatCannotBeReplacedLosesItsStaple(t *testing.T) {
 
 func TestHandshakesAndListsOutliveTheDatabase(t *testing.T) {
 	h := newHub(t)
-	ok(t, h.store.Close())
-	h.skew.Add(int64(2 * time.Hour))
+	ok(t, h.Store.Close())
+	h.Skew.Add(int64(2 * time.Hour))
 	if h.Refresh(t.Context()) == nil || !h.current() {
 		t.Error("the failure was hidden, or the local copy is not served")
 	}
-	h.skew.Add(int64(8 * span.Day))
+	h.Skew.Add(int64(8 * span.Day))
 	_ = h.Refresh(t.Context())
-	if leaf, staple := h.served(h.Pins().CA); !pki.ValidityOf(leaf).Covers(h.now()) || staple != pki.Good {
+	if leaf, staple := h.served(h.Pins().CA); !pki.ValidityOf(leaf).Covers(h.Now()) || staple != pki.Good {
 		t.Error("the Hub let its certificate or its staple lapse")
 	}
 }
 
 func TestAKeyFileThatHoldsAnotherKeyStopsTheStart(t *testing.T) {
 	h := newHub(t)
-	ok(t, h.ring.Save(pki.KeyFingerprint(h.chain().CA().PublicKey), rig.Must(h.ring.Load(h.Pins().Signer))))
+	ok(t, h.Ring.Save(pki.KeyFingerprint(h.Chain().CA().PublicKey), rig.Must(h.Ring.Load(h.Pins().Signer))))
 	fails(t, h.open("again"), fault.LocalState, "holds another key")
 }

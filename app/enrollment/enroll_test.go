@@ -23,7 +23,7 @@ import (
 func TestOfFiftyRacingRequestsExactlyTheTokensUsesWin(t *testing.T) {
 	h := newHub(t)
 	for _, uses := range []int{1, 7} {
-		token := h.invite(enrollment.TokenOrder{Uses: uses})
+		token := h.hub.Token(enrollment.TokenOrder{Uses: uses})
 		codes := make([]fault.Code, 50)
 		var racers sync.WaitGroup
 		start := make(chan struct{})
@@ -51,7 +51,7 @@ func TestOfFiftyRacingRequestsExactlyTheTokensUsesWin(t *testing.T) {
 func TestRacingRepeatsGetOneAnswerForOneUse(t *testing.T) {
 	h := newHub(t)
 	for _, uses := range []int{1, 2} {
-		token := h.invite(enrollment.TokenOrder{Uses: uses})
+		token := h.hub.Token(enrollment.TokenOrder{Uses: uses})
 		asked := request(token, forge.Key(t))
 		answers, errs := make([]credential, 10), make([]error, 10)
 		var racers sync.WaitGroup
@@ -64,7 +64,7 @@ func TestRacingRepeatsGetOneAnswerForOneUse(t *testing.T) {
 				t.Fatalf("answer %d differs: %v", i, errs[i])
 			}
 		}
-		if used := rig.Must(h.store.Token(t.Context(), token.Digest())).Used; used != 1 {
+		if used := rig.Must(h.hub.Store.Token(t.Context(), token.Digest())).Used; used != 1 {
 			t.Errorf("the token was used %d times", used)
 		}
 	}
@@ -72,7 +72,7 @@ func TestRacingRepeatsGetOneAnswerForOneUse(t *testing.T) {
 
 func TestARepeatGetsTheSameAnswerUntilTheCertificateIsUsed(t *testing.T) {
 	h := newHub(t)
-	token, key := h.invite(enrollment.TokenOrder{Uses: 2}), forge.Key(t)
+	token, key := h.hub.Token(enrollment.TokenOrder{Uses: 2}), forge.Key(t)
 	first := rig.Must(h.redeem(token, key))
 	if again := rig.Must(h.redeem(" "+token+"\r\n", key)); again.EnrollReply != first.EnrollReply {
 		t.Error("the repeat got another answer")
@@ -83,7 +83,7 @@ func TestARepeatGetsTheSameAnswerUntilTheCertificateIsUsed(t *testing.T) {
 
 func TestARepeatOutlivesTheTokenAndReplacesACertificateThatIsDue(t *testing.T) {
 	h := newHub(t)
-	token, key := h.invite(enrollment.TokenOrder{}), forge.Key(t)
+	token, key := h.hub.Token(enrollment.TokenOrder{}), forge.Key(t)
 	first := rig.Must(h.redeem(token, key))
 	h.now = h.now.Add(span.Day)
 	if again := rig.Must(h.redeem(token, key)); again.EnrollReply != first.EnrollReply {
@@ -91,8 +91,8 @@ func TestARepeatOutlivesTheTokenAndReplacesACertificateThatIsDue(t *testing.T) {
 	}
 	h.now = h.now.Add(40 * span.Day)
 	further := rig.Must(h.redeem(token, key))
-	if further.AgentID != first.AgentID || !further.cert.NotAfter.After(first.cert.NotAfter) {
-		t.Errorf("got %s until %s", further.AgentID, further.cert.NotAfter)
+	if further.AgentID != first.AgentID || !further.Cert.NotAfter.After(first.Cert.NotAfter) {
+		t.Errorf("got %s until %s", further.AgentID, further.Cert.NotAfter)
 	}
 }
 
@@ -104,14 +104,14 @@ func TestRevocationEndsRepeats(t *testing.T) {
 	h.expect(errorOf(h.redeem(invitation.Token, key)), fault.TokenRevoked)
 	h.expect(h.use(enrolled), "")
 
-	token := h.invite(enrollment.TokenOrder{})
-	h.revoke(rig.Must(h.redeem(token, key)).AgentID)
+	token := h.hub.Token(enrollment.TokenOrder{})
+	h.hub.RevokeAgent(rig.Must(h.redeem(token, key)).AgentID)
 	h.expect(errorOf(h.redeem(token, key)), fault.AgentRevoked)
 }
 
 func TestBadTokensAreToldApartAndAudited(t *testing.T) {
 	h := newHub(t)
-	expired := h.invite(enrollment.TokenOrder{})
+	expired := h.hub.Token(enrollment.TokenOrder{})
 	h.now = h.now.Add(time.Hour)
 	h.expect(errorOf(h.redeem(expired, forge.Key(t))), fault.TokenExpired)
 	for _, unknown := range []lineage.Token{"x", new(lineage.Grant).Mint(), "x"} {
@@ -119,7 +119,7 @@ func TestBadTokensAreToldApartAndAudited(t *testing.T) {
 	}
 	h.expect(h.Refusals.Flush(t.Context()), "")
 	counts := map[string]int64{}
-	for event, err := range h.store.Events(t.Context(), audit.Filter{Action: "agent.refuse"}) {
+	for event, err := range h.hub.Store.Events(t.Context(), audit.Filter{Action: "agent.refuse"}) {
 		counts[rig.Must(event, err).Detail] = event.Count
 	}
 	if !maps.Equal(counts, map[string]int64{"token_expired": 1, "token_unknown": 3}) {
@@ -129,7 +129,7 @@ func TestBadTokensAreToldApartAndAudited(t *testing.T) {
 
 func TestARefusedRequestDoesNotSpendTheToken(t *testing.T) {
 	h := newHub(t)
-	token := h.invite(enrollment.TokenOrder{})
+	token := h.hub.Token(enrollment.TokenOrder{})
 	badSegment, badCSR := request(token, forge.Key(t)), request(token, forge.Key(t))
 	badSegment.Segment, badCSR.CSR = "a.b", "junk"
 	h.expect(errorOf(h.ask(credential{}, badSegment)), fault.Malformed)
@@ -140,17 +140,17 @@ func TestARefusedRequestDoesNotSpendTheToken(t *testing.T) {
 func TestWhatATokenBindsOutlastsRotation(t *testing.T) {
 	h := newHub(t)
 	bound := lineage.Binding{Name: "bound", Segment: "edge", Labels: identity.Labels{"tier": "low"}}
-	asked := request(h.invite(enrollment.TokenOrder{Binding: bound}), forge.Key(t))
+	asked := request(h.hub.Token(enrollment.TokenOrder{Binding: bound}), forge.Key(t))
 	asked.Segment, asked.Labels = "core", identity.Labels{"tier": "high", "rack": "1"}
 	first := rig.Must(h.ask(credential{}, asked))
 
 	asked = request(first.ReEnrollmentToken, forge.Key(t))
 	asked.Segment, asked.Labels = "core", identity.Labels{"tier": "high", "rack": "2"}
 	next := rig.Must(h.ask(first, asked))
-	agent := h.agent(first.AgentID)
-	if next.URI != "spiffe://scout.internal/agent/edge/"+string(first.AgentID) || next.cert.Subject.CommonName != "bound" ||
+	agent := h.hub.Agent(first.AgentID)
+	if next.URI != "spiffe://scout.internal/agent/edge/"+string(first.AgentID) || next.Cert.Subject.CommonName != "bound" ||
 		!maps.Equal(agent.Labels, identity.Labels{"tier": "low", "rack": "2"}) {
-		t.Errorf("got %s, %s, %v", next.URI, next.cert.Subject, agent.Labels)
+		t.Errorf("got %s, %s, %v", next.URI, next.Cert.Subject, agent.Labels)
 	}
 }
 
@@ -172,7 +172,7 @@ func TestImpossibleTokensAreRefused(t *testing.T) {
 	id := h.enroll().AgentID
 	h.expect(errorOf(h.InviteBack(t.Context(), operator, id, enrollment.TokenOrder{Uses: 2})), fault.Malformed)
 	h.expect(errorOf(h.InviteBack(t.Context(), operator, "nobody", enrollment.TokenOrder{})), fault.NotFound)
-	h.revoke(id)
+	h.hub.RevokeAgent(id)
 	h.expect(errorOf(h.InviteBack(t.Context(), operator, id, enrollment.TokenOrder{})), fault.Conflict)
 }
 
@@ -182,7 +182,7 @@ func TestOnlyALiveTokenStartsAnAttestationAndNoProofIsSkipped(t *testing.T) {
 	challenge := func(token lineage.Token) error {
 		return errorOf(h.Challenge(t.Context(), enrollment.Peer{}, message.AttestRequest{Token: token}))
 	}
-	token := h.invite(enrollment.TokenOrder{RequireTPM: new(true)})
+	token := h.hub.Token(enrollment.TokenOrder{RequireTPM: new(true)})
 	asked := request(token, forge.Key(t))
 	h.expect(errorOf(h.ask(credential{}, asked)), fault.AttestationRequired)
 	asked.Proof = "junk"
@@ -201,7 +201,7 @@ func TestATokenForOneChipCannotWaiveTheProof(t *testing.T) {
 	h := newHub(t)
 	h.TPMRoots = x509.NewCertPool()
 	order := enrollment.TokenOrder{Chip: attest.ChipOf(forge.Key(t).Public())}
-	h.expect(errorOf(h.redeem(h.invite(order), forge.Key(t))), fault.AttestationRequired)
+	h.expect(errorOf(h.redeem(h.hub.Token(order), forge.Key(t))), fault.AttestationRequired)
 	order.RequireTPM = new(false)
 	h.expect(errorOf(h.Invite(t.Context(), operator, order)), fault.Malformed)
 }

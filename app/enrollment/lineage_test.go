@@ -25,7 +25,7 @@ func TestRotationNeedsTheCertificateAndItsOwnToken(t *testing.T) {
 	h.expect(errorOf(h.ask(other, request(own.ReEnrollmentToken, forge.Key(t)))), fault.TokenUnknown)
 	next := h.rotate(own)
 	h.expect(errorOf(h.ask(next, request(own.ReEnrollmentToken, forge.Key(t)))), fault.TokenUnknown)
-	if generation := pki.SerialOf(next.cert).Generation(); next.AgentID != own.AgentID || generation != 2 {
+	if generation := pki.SerialOf(next.Cert).Generation(); next.AgentID != own.AgentID || generation != 2 {
 		t.Errorf("agent %s, generation %d", next.AgentID, generation)
 	}
 }
@@ -62,13 +62,13 @@ func TestOnlyALateRetiredCertificateRaisesTheCloneFlag(t *testing.T) {
 	live := h.rotate(old)
 	flagged := func() bool {
 		h.expect(h.use(old), fault.CertificateRetired)
-		return h.agent(old.AgentID).CloneSuspected
+		return h.hub.Agent(old.AgentID).CloneSuspected
 	}
 	retiredAt := h.now
 	if h.now = retiredAt.Add(span.Day); flagged() {
 		t.Error("a step of the Hub's clock raised the flag")
 	}
-	h.serve(h.Authority)
+	h.restart()
 	if h.now = retiredAt.Add(59 * time.Second); flagged() {
 		t.Error("flagged within the minute")
 	}
@@ -81,9 +81,9 @@ func TestOnlyALateRetiredCertificateRaisesTheCloneFlag(t *testing.T) {
 func TestAnExpiredCertificateRotatesWithinTheGraceAndNeverConnects(t *testing.T) {
 	h := newHub(t)
 	host := h.enroll()
-	h.now = host.cert.NotAfter.Add(181 * span.Day)
+	h.now = host.Cert.NotAfter.Add(181 * span.Day)
 	h.expect(errorOf(h.next(host)), fault.CertificateExpired)
-	h.settings.ExpiryGrace = span.Span(182 * span.Day)
+	h.hub.Settings.ExpiryGrace = span.Span(182 * span.Day)
 	h.expect(errorOf(h.Admit(t.Context(), host.peer())), fault.CertificateExpired)
 	h.rotate(host)
 }
@@ -92,13 +92,13 @@ func TestAForgedCertificateIsRefusedAndChangesNothing(t *testing.T) {
 	h := newHub(t)
 	host := h.enroll()
 	h.expect(h.use(host), "")
-	before := h.agent(host.AgentID)
-	for _, serial := range []pki.Serial{pki.SerialOf(host.cert), pki.NewSerial(9)} {
-		forged := forge.Root(t, host.cert.Issuer.CommonName).
+	before := h.hub.Agent(host.AgentID)
+	for _, serial := range []pki.Serial{pki.SerialOf(host.Cert), pki.NewSerial(9)} {
+		forged := forge.Root(t, host.Cert.Issuer.CommonName).
 			Leaf(t, host.URI, x509.ExtKeyUsageClientAuth, func(c *x509.Certificate) { c.SerialNumber = serial.Int() })
-		h.expect(h.use(credential{cert: forged.Cert}), fault.CertificateUnknown)
+		h.expect(h.use(credential{Cert: forged.Cert}), fault.CertificateUnknown)
 	}
-	if h.agent(host.AgentID).Revision != before.Revision {
+	if h.hub.Agent(host.AgentID).Revision != before.Revision {
 		t.Error("the agent's record changed")
 	}
 }
@@ -106,7 +106,7 @@ func TestAForgedCertificateIsRefusedAndChangesNothing(t *testing.T) {
 func TestADatabaseErrorIsNoVerdict(t *testing.T) {
 	h := newHub(t)
 	host := h.enroll()
-	h.expect(h.store.Close(), "")
+	h.expect(h.hub.Store.Close(), "")
 	if err := h.use(host); err == nil || fault.KindOf(err) == fault.Denied {
 		t.Errorf("got %v", err)
 	}
@@ -125,7 +125,7 @@ func TestRecoveryKeepsTheIDAndRevokesAllEarlierCertificates(t *testing.T) {
 	for _, earlier := range []credential{retired, active, candidate} {
 		h.expect(h.use(earlier), fault.CertificateRevoked)
 	}
-	if listed := rig.Must(h.store.Revoked(t.Context(), h.Authority.Pins().CA, h.now)); len(listed) != 3 {
+	if listed := rig.Must(h.hub.Store.Revoked(t.Context(), h.Authority.Pins().CA, h.now)); len(listed) != 3 {
 		t.Errorf("%d certificates are listed as revoked", len(listed))
 	}
 	h.rotate(recovered)
@@ -151,7 +151,7 @@ func TestRevocationEndsRotationAndRecovery(t *testing.T) {
 	h := newHub(t)
 	host := h.enroll()
 	token := h.recovery(host.AgentID)
-	h.revoke(host.AgentID)
+	h.hub.RevokeAgent(host.AgentID)
 	h.expect(errorOf(h.next(host)), fault.AgentRevoked)
 	h.expect(errorOf(h.redeem(token, forge.Key(t))), fault.AgentRevoked)
 }
@@ -180,7 +180,7 @@ func TestAdoptionStopsAtRevocationAndRecovery(t *testing.T) {
 	revoked, robbed = h.rotate(revoked), h.rotate(h.rotate(h.rotate(robbed)))
 	restore()
 
-	h.revoke(revoked.AgentID)
+	h.hub.RevokeAgent(revoked.AgentID)
 	h.expect(h.use(revoked), fault.AgentRevoked)
 	recovered := rig.Must(h.redeem(h.recovery(robbed.AgentID), forge.Key(t)))
 	h.expect(h.use(robbed), fault.CertificateRetired)
@@ -212,7 +212,7 @@ func TestACertificateOfAnotherTrustDomainOnTheSameCAIsNotAdopted(t *testing.T) {
 			URI:  identity.AgentURI(rig.Must(identity.ParseTrustDomain(domain)), identity.DefaultSegment, "stray"),
 			Name: "stray", Key: &forge.Key(t).PublicKey, Generation: 1, Life: span.Day,
 		}, h.now))
-		h.expect(h.use(credential{cert: cert}), code)
+		h.expect(h.use(credential{Cert: cert}), code)
 	}
 }
 
@@ -220,13 +220,13 @@ func TestAKnownChipIsExcusedOnlyInItsOwnRotationAndRecoveryNeedsATPM(t *testing.
 	h := newHub(t)
 	h.TPMRoots = x509.NewCertPool()
 	endorsement := forge.Root(t, "no manufacturer").Cert
-	host := credential{cert: rig.Must(h.Authority.Issuer(pki.Fingerprint{}).IssueScout(pki.ScoutProfile{
+	host := credential{Cert: rig.Must(h.Authority.Issuer(pki.Fingerprint{}).IssueScout(pki.ScoutProfile{
 		URI:  identity.AgentURI(h.Authority.TrustDomain(), identity.DefaultSegment, "attested"),
 		Name: "attested", Key: &forge.Key(t).PublicKey, Generation: 1, Life: span.Day, Chip: attest.ChipOf(endorsement.PublicKey).Hex(),
 	}, h.now))}
 	for token, stopsAt := range map[lineage.Token]string{
-		lineage.ReEnrollmentToken(h.Authority.Secret(), pki.SerialOf(host.cert)): "public area",
-		h.invite(enrollment.TokenOrder{RequireTPM: new(true)}):                   "trusted manufacturer",
+		lineage.ReEnrollmentToken(h.Authority.Secret(), pki.SerialOf(host.Cert)): "public area",
+		h.hub.Token(enrollment.TokenOrder{RequireTPM: new(true)}):                "trusted manufacturer",
 	} {
 		asked := message.AttestRequest{Token: token, Evidence: attest.Evidence{EKCertificates: [][]byte{endorsement.Raw}}}
 		if _, err := h.Challenge(t.Context(), host.peer(), asked); err == nil || !strings.Contains(err.Error(), stopsAt) {

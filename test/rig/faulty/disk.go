@@ -1,4 +1,4 @@
-// Package faulty fails the steps by which a data directory changes, one after another.
+// Package faulty makes a real data directory or key store fail when a test says so.
 package faulty
 
 import (
