@@ -20,3 +20,45 @@ type Belongings = SetupFiles
 //
 //go:fix inline
 type HubHome = HubDir
+
+// Sighting is an alias of LastHeartbeat.
+//
+// Deprecated: Use LastHeartbeat.
+//
+//go:fix inline
+type Sighting = LastHeartbeat
+
+// Member is an alias of RegistryEntry.
+//
+// Deprecated: Use RegistryEntry.
+//
+//go:fix inline
+type Member = RegistryEntry
+
+// MemberFilter is an alias of AgentFilter.
+//
+// Deprecated: Use AgentFilter.
+//
+//go:fix inline
+type MemberFilter = AgentFilter
+
+// Census is an alias of AgentCounts.
+//
+// Deprecated: Use AgentCounts.
+//
+//go:fix inline
+type Census = AgentCounts
+
+// Inbox is an alias of HostMessages.
+//
+// Deprecated: Use HostMessages.
+//
+//go:fix inline
+type Inbox = HostMessages
+
+// Families is an alias of AgentRecords.
+//
+// Deprecated: Use AgentRecords.
+//
+//go:fix inline
+type Families = AgentRecords

@@ -13,29 +13,29 @@ import (
 	"cyphers.example/scout/domain/pki"
 )
 
-// Sighting is an agent's latest heartbeat.
-type Sighting struct {
+// LastHeartbeat is an agent's latest heartbeat.
+type LastHeartbeat struct {
 	Agent     identity.AgentID
 	At        time.Time
 	Heartbeat message.Heartbeat
 }
 
-// Member is an agent with its latest heartbeat, which is zero if it never sent one.
-type Member struct {
+// RegistryEntry is an agent with its latest heartbeat, which is zero if it never sent one.
+type RegistryEntry struct {
 	lineage.Agent
-	Sighting Sighting
+	Sighting LastHeartbeat
 }
 
 // LastSeen is when the host was last heard from, on either port.
-func (m Member) LastSeen() time.Time {
+func (m RegistryEntry) LastSeen() time.Time {
 	if m.Sighting.At.After(m.SeenAt) {
 		return m.Sighting.At
 	}
 	return m.SeenAt
 }
 
-// MemberFilter picks agents. A zero field picks all.
-type MemberFilter struct {
+// AgentFilter picks agents. A zero field picks all.
+type AgentFilter struct {
 	ID      identity.AgentID
 	Name    string
 	Segment identity.Segment
@@ -46,8 +46,8 @@ type MemberFilter struct {
 	UnseenSince time.Time
 }
 
-// Census counts agents. Overdue, Silent, Flagged and ByCA leave out the revoked.
-type Census struct {
+// AgentCounts counts agents. Overdue, Silent, Flagged and ByCA leave out the revoked.
+type AgentCounts struct {
 	ByStatus map[lineage.Status]int
 	// ByCA goes by the current certificate.
 	ByCA map[pki.Fingerprint]int
@@ -60,13 +60,13 @@ type Census struct {
 // Registry answers questions about many agents. Pruned ones are not among them.
 type Registry interface {
 	// Members lists agents by id. It reads in pages, so a slow reader holds nothing up.
-	Members(ctx context.Context, filter MemberFilter) iter.Seq2[Member, error]
+	Members(ctx context.Context, filter AgentFilter) iter.Seq2[RegistryEntry, error]
 	// Certificates lists the newest of an agent's certificates, newest first.
 	Certificates(ctx context.Context, id identity.AgentID, limit int) ([]lineage.Certificate, error)
 	// Ended returns those of the certificates that are retired or revoked.
 	Ended(ctx context.Context, serials []pki.Serial) ([]lineage.Certificate, error)
 	// Census counts as silent those whose LastSeen is before silentSince.
-	Census(ctx context.Context, now, silentSince time.Time) (Census, error)
+	Census(ctx context.Context, now, silentSince time.Time) (AgentCounts, error)
 	// Prune revokes and forgets those of the agents that are still unseen since a time, and returns
 	// them. It leaves their ids, and what the CRL needs of their unexpired certificates. It voids
 	// their recovery tokens, and records the event, whose time it goes by, about each.
@@ -83,9 +83,9 @@ type Report struct {
 // MaxReportKinds is how many kinds of report an agent may have.
 const MaxReportKinds = 32
 
-// Inbox keeps what hosts send over NATS. It drops what comes from an agent that is unknown or pruned.
-type Inbox interface {
-	Sight(ctx context.Context, sightings []Sighting) error
+// HostMessages keeps what hosts send over NATS. It drops what comes from an agent that is unknown or pruned.
+type HostMessages interface {
+	Sight(ctx context.Context, sightings []LastHeartbeat) error
 	// PutReport refuses a kind past MaxReportKinds with the code fault.TooLarge.
 	PutReport(ctx context.Context, agent identity.AgentID, report Report) error
 	// Reports lists an agent's, by kind.

@@ -23,22 +23,22 @@ var (
 // ErrUnavailable is wrapped by the error of a store that cannot be reached. That error is worded for operators.
 var ErrUnavailable = errors.New("unavailable")
 
-// Families keeps agents and their certificates.
-type Families interface {
+// AgentRecords keeps agents and their certificates.
+type AgentRecords interface {
 	// Family returns an agent with its live certificates, oldest first, and the presented one
 	// if it is that agent's, all as of one moment. An unknown agent has only its ID set.
-	Family(ctx context.Context, id identity.AgentID, presented pki.Serial) (lineage.Family, error)
+	Family(ctx context.Context, id identity.AgentID, presented pki.Serial) (lineage.AgentRecord, error)
 	// Commit stores a change whole, or fails with ErrConflict.
 	Commit(ctx context.Context, change lineage.Change) error
 }
 
 // Tokens keeps enrollment and recovery tokens.
 type Tokens interface {
-	AddToken(ctx context.Context, grant lineage.Grant, event audit.Event) error
+	AddToken(ctx context.Context, grant lineage.TokenRecord, event audit.Event) error
 	// Token fails with ErrNotFound.
-	Token(ctx context.Context, digest lineage.Digest) (lineage.Grant, error)
+	Token(ctx context.Context, digest lineage.Digest) (lineage.TokenRecord, error)
 	// Tokens lists them, oldest first.
-	Tokens(ctx context.Context) iter.Seq2[lineage.Grant, error]
+	Tokens(ctx context.Context) iter.Seq2[lineage.TokenRecord, error]
 	// RevokeToken fails with ErrNotFound.
 	RevokeToken(ctx context.Context, id lineage.TokenID, event audit.Event) error
 }

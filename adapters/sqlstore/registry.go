@@ -20,13 +20,13 @@ func unseen(since string) string {
 
 var selectMembers = `SELECT ` + of("a", agentColumns) + `, s.agent_id, s.seen_at, s.heartbeat` + agentsWithSightings
 
-func memberFields(m *ports.Member) []any {
+func memberFields(m *ports.RegistryEntry) []any {
 	return append(agentFields(&m.Agent), asText(&m.Sighting.Agent), asTime(&m.Sighting.At), asJSON(&m.Sighting.Heartbeat))
 }
 
 // Members implements ports.Registry.
-func (s *Store) Members(ctx context.Context, filter ports.MemberFilter) iter.Seq2[ports.Member, error] {
-	next := func(last ports.Member) ([]ports.Member, error) {
+func (s *Store) Members(ctx context.Context, filter ports.AgentFilter) iter.Seq2[ports.RegistryEntry, error] {
+	next := func(last ports.RegistryEntry) ([]ports.RegistryEntry, error) {
 		var c conditions
 		c.add(`NOT a.pruned AND a.id > ?`, text(last.ID))
 		c.addIf(filter.ID != "", `a.id = ?`, text(filter.ID))
@@ -37,7 +37,7 @@ func (s *Store) Members(ctx context.Context, filter ports.MemberFilter) iter.Seq
 		// Without its own bound, PostgreSQL may walk the sightings from the start for every page.
 		return scan(ctx, s, memberFields, selectMembers+` AND s.agent_id > $1`+c.where()+` ORDER BY a.id`+onePage, c.args...)
 	}
-	return func(yield func(ports.Member, error) bool) {
+	return func(yield func(ports.RegistryEntry, error) bool) {
 		for member, err := range pages(next) {
 			if (err != nil || member.Labels.Include(filter.Labels)) && !yield(member, err) {
 				return
@@ -71,15 +71,15 @@ func (r *censusRow) fields() []any {
 }
 
 // Census implements ports.Registry.
-func (s *Store) Census(ctx context.Context, now, silentSince time.Time) (ports.Census, error) {
+func (s *Store) Census(ctx context.Context, now, silentSince time.Time) (ports.AgentCounts, error) {
 	rows, err := scan(ctx, s, (*censusRow).fields, `SELECT a.ca, a.revoked_at IS NOT NULL, COUNT(*),
 		COUNT(*) FILTER (WHERE a.not_after IS NULL OR a.not_after < $1), COUNT(*) FILTER (WHERE a.rotate_by < $1),
 		COUNT(*) FILTER (WHERE `+unseen("$2")+`), COUNT(*) FILTER (WHERE a.clone_suspected)`+
 		agentsWithSightings+` WHERE NOT a.pruned GROUP BY 1, 2`, now.UnixMilli(), silentSince.UnixMilli())
 	if err != nil {
-		return ports.Census{}, err
+		return ports.AgentCounts{}, err
 	}
-	census := ports.Census{ByStatus: map[lineage.Status]int{}, ByCA: map[pki.Fingerprint]int{}}
+	census := ports.AgentCounts{ByStatus: map[lineage.Status]int{}, ByCA: map[pki.Fingerprint]int{}}
 	count := func(status lineage.Status, agents int) {
 		if agents > 0 {
 			census.ByStatus[status] += agents

@@ -38,12 +38,12 @@ type Store struct {
 }
 
 var _ interface {
-	ports.Families
+	ports.AgentRecords
 	ports.Tokens
 	ports.Documents
 	ports.Audit
 	ports.Registry
-	ports.Inbox
+	ports.HostMessages
 	ports.Revocations
 	ports.Nodes
 } = (*Store)(nil)

@@ -11,7 +11,7 @@ import (
 
 const tokenColumns = `id, digest, created_at, created_by, expires_at, uses, used, revoked, binding, recovers, require_tpm, chip`
 
-func grantFields(g *lineage.Grant) []any {
+func grantFields(g *lineage.TokenRecord) []any {
 	return []any{
 		asText(&g.ID), asText(&g.Digest), asTime(&g.CreatedAt), asText(&g.CreatedBy), asTime(&g.ExpiresAt),
 		asInt(&g.Uses), asInt(&g.Used), &g.Revoked, asJSON(&g.Binding), asText(&g.Recovers), &g.RequireTPM, asParsed(&g.Chip),
@@ -19,7 +19,7 @@ func grantFields(g *lineage.Grant) []any {
 }
 
 // AddToken implements ports.Tokens.
-func (s *Store) AddToken(ctx context.Context, g lineage.Grant, event audit.Event) error {
+func (s *Store) AddToken(ctx context.Context, g lineage.TokenRecord, event audit.Event) error {
 	return s.writeAll(ctx, do(`INSERT INTO tokens (`+tokenColumns+`) VALUES (`+placeholders(1, 12)+`)`,
 		text(g.ID), text(g.Digest), g.CreatedAt.UnixMilli(), text(g.CreatedBy), g.ExpiresAt.UnixMilli(),
 		int64(g.Uses), int64(g.Used), g.Revoked, jsonText(g.Binding), textOrNull(g.Recovers), g.RequireTPM, g.Chip.String(),
@@ -27,20 +27,20 @@ func (s *Store) AddToken(ctx context.Context, g lineage.Grant, event audit.Event
 }
 
 // Token implements ports.Tokens.
-func (s *Store) Token(ctx context.Context, digest lineage.Digest) (lineage.Grant, error) {
+func (s *Store) Token(ctx context.Context, digest lineage.Digest) (lineage.TokenRecord, error) {
 	return lookupOne(ctx, s, grantFields, `SELECT `+tokenColumns+` FROM tokens WHERE digest = $1`, text(digest))
 }
 
 type tokenRow struct {
-	grant lineage.Grant
+	grant lineage.TokenRecord
 	seq   int64
 }
 
 func (r *tokenRow) fields() []any { return append(grantFields(&r.grant), &r.seq) }
 
 // Tokens implements ports.Tokens.
-func (s *Store) Tokens(ctx context.Context) iter.Seq2[lineage.Grant, error] {
-	return func(yield func(lineage.Grant, error) bool) {
+func (s *Store) Tokens(ctx context.Context) iter.Seq2[lineage.TokenRecord, error] {
+	return func(yield func(lineage.TokenRecord, error) bool) {
 		for row, err := range pages(func(last tokenRow) ([]tokenRow, error) {
 			return scan(ctx, s, (*tokenRow).fields, `SELECT `+tokenColumns+`, seq FROM tokens WHERE seq > $1 ORDER BY seq`+onePage, last.seq)
 		}) {

@@ -37,14 +37,14 @@ func (s *Service) Policy(ctx context.Context, peer Peer) (message.SignedPolicy, 
 	return s.Authority.Policy(), nil
 }
 
-func (s *Service) admitIfPresented(ctx context.Context, peer Peer) (lineage.Family, error) {
+func (s *Service) admitIfPresented(ctx context.Context, peer Peer) (lineage.AgentRecord, error) {
 	if peer.Certificate == nil {
-		return lineage.Family{}, nil
+		return lineage.AgentRecord{}, nil
 	}
 	return s.admit(ctx, peer, s.Settings().ExpiryGrace.Duration())
 }
 
-func (s *Service) admit(ctx context.Context, peer Peer, grace time.Duration) (admitted lineage.Family, err error) {
+func (s *Service) admit(ctx context.Context, peer Peer, grace time.Duration) (admitted lineage.AgentRecord, err error) {
 	if peer.Certificate == nil {
 		return admitted, s.counted(certificateRequired(), peer, "")
 	}
@@ -55,8 +55,8 @@ func (s *Service) admit(ctx context.Context, peer Peer, grace time.Duration) (ad
 	}
 	serial := pki.SerialOf(peer.Certificate)
 	var verdict error
-	err = state.Decide(ctx, s.Store, id, serial, func(family *lineage.Family) error {
-		verdict = family.Admit(lineage.Presentation{
+	err = state.Decide(ctx, s.Store, id, serial, func(family *lineage.AgentRecord) error {
+		verdict = family.Admit(lineage.PresentedCertificate{
 			Certificate: peer.Certificate, From: peer.origin(), Grace: grace,
 			CAs: s.Authority.Accepted(), JustRetired: s.retired.recently(serial),
 		}, s.Now())
@@ -65,7 +65,7 @@ func (s *Service) admit(ctx context.Context, peer Peer, grace time.Duration) (ad
 		return nil // a refusal may raise the clone flag, which is stored
 	})
 	if err := cmp.Or(s.counted(verdict, peer, id), err); err != nil {
-		return lineage.Family{}, err
+		return lineage.AgentRecord{}, err
 	}
 	return admitted, nil
 }

@@ -66,7 +66,7 @@ func (s *Service) Challenge(ctx context.Context, peer Peer, request message.Atte
 }
 
 // authorize judges the certificate, if there is one, and finds the token genuine.
-func (s *Service) authorize(ctx context.Context, peer Peer, token lineage.Token) (presenter lineage.Family, grant lineage.Grant, err error) {
+func (s *Service) authorize(ctx context.Context, peer Peer, token lineage.Token) (presenter lineage.AgentRecord, grant lineage.TokenRecord, err error) {
 	if presenter, err = s.admitIfPresented(ctx, peer); err != nil {
 		return presenter, grant, err
 	}
@@ -96,13 +96,13 @@ func (s *Service) checkReEnrollment(peer Peer, token lineage.Token) error {
 	return nil
 }
 
-func (s *Service) application(peer Peer, presenter lineage.Agent, request message.EnrollRequest) (lineage.Application, error) {
+func (s *Service) application(peer Peer, presenter lineage.Agent, request message.EnrollRequest) (lineage.IssueRequest, error) {
 	csr, err := pki.ParseRequest([]byte(request.CSR))
 	if err != nil {
-		return lineage.Application{}, err
+		return lineage.IssueRequest{}, err
 	}
 	issuer, digest := s.Authority.Issuer(peer.Pin), request.Token.Digest()
-	app := lineage.Application{
+	app := lineage.IssueRequest{
 		Token: digest, Key: pki.KeyFingerprint(csr.Key), From: peer.origin(), CA: issuer.Chain.Pin(),
 		Profile: identity.Profile{
 			Name: csr.Name, Hostname: request.Hostname, Segment: request.Segment, Location: request.Location, Labels: request.Labels,
@@ -127,9 +127,9 @@ func (s *Service) application(peer Peer, presenter lineage.Agent, request messag
 	return app, app.Profile.Check()
 }
 
-func (s *Service) redeem(ctx context.Context, grant lineage.Grant, app lineage.Application) (agent lineage.Agent, cert lineage.Certificate, err error) {
+func (s *Service) redeem(ctx context.Context, grant lineage.TokenRecord, app lineage.IssueRequest) (agent lineage.Agent, cert lineage.Certificate, err error) {
 	retry := false
-	err = state.Decide(ctx, s.Store, grant.AgentFor(app.Key), pki.Serial{}, func(family *lineage.Family) (err error) {
+	err = state.Decide(ctx, s.Store, grant.AgentFor(app.Key), pki.Serial{}, func(family *lineage.AgentRecord) (err error) {
 		if retry { // the race may have been for the token's last use
 			if grant, err = s.Store.Token(ctx, grant.Digest); err != nil {
 				return err
@@ -146,9 +146,9 @@ func (s *Service) redeem(ctx context.Context, grant lineage.Grant, app lineage.A
 	return agent, cert, err
 }
 
-func (s *Service) rotate(ctx context.Context, peer Peer, admitted lineage.Family, app lineage.Application) (agent lineage.Agent, cert lineage.Certificate, err error) {
+func (s *Service) rotate(ctx context.Context, peer Peer, admitted lineage.AgentRecord, app lineage.IssueRequest) (agent lineage.Agent, cert lineage.Certificate, err error) {
 	presented := pki.SerialOf(peer.Certificate)
-	err = state.DecideFrom(ctx, s.Store, admitted, presented, func(family *lineage.Family) (err error) {
+	err = state.DecideFrom(ctx, s.Store, admitted, presented, func(family *lineage.AgentRecord) (err error) {
 		cert, err = family.Rotate(presented, app, s.Now())
 		agent = family.Agent
 		return err

@@ -17,7 +17,7 @@ type retirements struct {
 	swept time.Time
 }
 
-func (r *retirements) note(family *lineage.Family) {
+func (r *retirements) note(family *lineage.AgentRecord) {
 	change, changed := family.Change()
 	if !changed {
 		return

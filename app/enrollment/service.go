@@ -38,7 +38,7 @@ type Authority interface {
 
 // Store is what enrollment needs of the database.
 type Store interface {
-	ports.Families
+	ports.AgentRecords
 	ports.Tokens
 }
 

@@ -20,8 +20,8 @@ import (
 
 const maxUses = 10_000_000
 
-// TokenOrder asks for a token. The zero order gives one that works once, for the default time.
-type TokenOrder struct {
+// TokenRequest asks for a token. The zero order gives one that works once, for the default time.
+type TokenRequest struct {
 	TTL  span.Span `json:"ttl,omitzero"`
 	Uses int       `json:"uses,omitzero"`
 	lineage.Binding
@@ -30,40 +30,43 @@ type TokenOrder struct {
 	Chip       attest.Chip `json:"ek_hash,omitzero"`
 }
 
-// Invitation is a new token, with all else that a host needs to enroll. The token is shown only this once.
-type Invitation struct {
-	lineage.Grant
+// CreatedToken is a new token, with all else that a host needs to enroll. The token is shown only this once.
+type CreatedToken struct {
+	Grant
 	Token  lineage.Token `json:"token"`
 	HubURL string        `json:"hub_url"`
 	policy.Pins
 }
 
-// Invite makes an enrollment token.
-func (s *Service) Invite(ctx context.Context, by audit.Origin, order TokenOrder) (Invitation, error) {
+// Grant names the record that CreatedToken embeds. The field's name is part of the API.
+type Grant = lineage.TokenRecord
+
+// CreateToken makes an enrollment token.
+func (s *Service) CreateToken(ctx context.Context, by audit.Origin, order TokenRequest) (CreatedToken, error) {
 	return s.mint(ctx, by, order, lineage.Agent{})
 }
 
-// InviteBack makes a recovery token, which gives an agent a new key under its old id.
-func (s *Service) InviteBack(ctx context.Context, by audit.Origin, id identity.AgentID, order TokenOrder) (Invitation, error) {
+// CreateRecoveryToken makes a recovery token, which gives an agent a new key under its old id.
+func (s *Service) CreateRecoveryToken(ctx context.Context, by audit.Origin, id identity.AgentID, order TokenRequest) (CreatedToken, error) {
 	family, err := s.Store.Family(ctx, id, pki.Serial{})
 	switch {
 	case err != nil:
-		return Invitation{}, err
+		return CreatedToken{}, err
 	case family.Agent.Revision == 0:
-		return Invitation{}, fault.Usage.Errorf("there is no agent %s", id).Code(fault.NotFound).Hint("see `scout-hub agent list`")
-	case family.Agent.Barred():
-		return Invitation{}, fault.Usage.Errorf("the agent %s was revoked, which is final", id).Code(fault.Conflict).
+		return CreatedToken{}, fault.Usage.Errorf("there is no agent %s", id).Code(fault.NotFound).Hint("see `scout-hub agent list`")
+	case family.Agent.IsRevoked():
+		return CreatedToken{}, fault.Usage.Errorf("the agent %s was revoked, which is final", id).Code(fault.Conflict).
 			Hint("give the host a new identity: a plain token, and `scout enroll --replace`")
 	case order.Uses > 1 || order.Name != "" || order.Segment != "" || len(order.Labels) > 0:
-		return Invitation{}, badOrder("a recovery token works once, and the agent keeps its name, segment and labels").
+		return CreatedToken{}, badOrder("a recovery token works once, and the agent keeps its name, segment and labels").
 			Hint("leave out --uses, --name, --segment and --label")
 	}
 	return s.mint(ctx, by, order, family.Agent)
 }
 
-func (s *Service) mint(ctx context.Context, by audit.Origin, order TokenOrder, recovers lineage.Agent) (Invitation, error) {
+func (s *Service) mint(ctx context.Context, by audit.Origin, order TokenRequest, recovers lineage.Agent) (CreatedToken, error) {
 	now := s.Now().UTC().Truncate(time.Millisecond)
-	grant := lineage.Grant{
+	grant := lineage.TokenRecord{
 		CreatedAt: now, CreatedBy: by.Actor, ExpiresAt: now.Add(cmp.Or(order.TTL, s.Settings().TokenTTL).Duration()),
 		Uses: cmp.Or(order.Uses, 1), Binding: order.Binding, Recovers: recovers.ID,
 		RequireTPM: !order.Chip.IsZero() || !recovers.Chip.IsZero(), Chip: order.Chip,
@@ -72,17 +75,17 @@ func (s *Service) mint(ctx context.Context, by audit.Origin, order TokenOrder, r
 		grant.RequireTPM = *order.RequireTPM
 	}
 	if err := s.checkGrant(grant); err != nil {
-		return Invitation{}, err
+		return CreatedToken{}, err
 	}
 	token := grant.Mint()
 	event := by.Did("token.create", now, "%s token %s: uses %d, until %s", token.Kind(), grant.ID, grant.Uses, grant.ExpiresAt.Format(time.RFC3339))
 	if err := s.Store.AddToken(ctx, grant, event.About(grant.Recovers)); err != nil {
-		return Invitation{}, err
+		return CreatedToken{}, err
 	}
-	return Invitation{Grant: grant, Token: token, HubURL: s.URL, Pins: s.Authority.Pins()}, nil
+	return CreatedToken{Grant: grant, Token: token, HubURL: s.URL, Pins: s.Authority.Pins()}, nil
 }
 
-func (s *Service) checkGrant(grant lineage.Grant) error {
+func (s *Service) checkGrant(grant lineage.TokenRecord) error {
 	switch {
 	case grant.Uses < 1 || grant.Uses > maxUses:
 		return badOrder("a token cannot have %d uses", grant.Uses).Hint("use from 1 to %d", maxUses)
@@ -96,7 +99,7 @@ func (s *Service) checkGrant(grant lineage.Grant) error {
 }
 
 // Tokens lists the records of all tokens, oldest first.
-func (s *Service) Tokens(ctx context.Context) iter.Seq2[lineage.Grant, error] {
+func (s *Service) Tokens(ctx context.Context) iter.Seq2[lineage.TokenRecord, error] {
 	return s.Store.Tokens(ctx)
 }
 

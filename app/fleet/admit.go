@@ -12,8 +12,8 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// Arrival is a connection whose handshake is done.
-type Arrival struct {
+// IncomingConn is a connection whose handshake is done.
+type IncomingConn struct {
 	Connection ports.Connection
 	From       netip.Addr
 	// Served is the serial of the Hub's certificate in that handshake.
@@ -22,7 +22,7 @@ type Arrival struct {
 
 // AdmitScout judges a connection by its certificate, and from then on cuts it when it no
 // longer qualifies. Only a fault.Denied error is a verdict.
-func (s *Service) AdmitScout(ctx context.Context, arrival Arrival, cert *x509.Certificate) (identity.AgentID, error) {
+func (s *Service) AdmitScout(ctx context.Context, arrival IncomingConn, cert *x509.Certificate) (identity.AgentID, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	// Listed before its record is read, so a revocation is either in the record or finds the connection.
@@ -40,8 +40,8 @@ func (s *Service) AdmitScout(ctx context.Context, arrival Arrival, cert *x509.Ce
 	return agent.ID, nil
 }
 
-// AdmitUser is AdmitScout for a password.
-func (s *Service) AdmitUser(ctx context.Context, arrival Arrival, name, password string) error {
+// AuthenticateUser is AdmitScout for a password.
+func (s *Service) AuthenticateUser(ctx context.Context, arrival IncomingConn, name, password string) error {
 	login, err := s.Users.Login(ctx, name, password, arrival.From)
 	if err != nil {
 		return err

@@ -25,7 +25,7 @@ func (removedMeanwhile) Login(context.Context, string, string, netip.Addr) (acco
 
 func TestAUserWhoIsRemovedDuringTheLoginStaysOut(t *testing.T) {
 	s := New(Config{Users: removedMeanwhile{}})
-	err := s.AdmitUser(t.Context(), Arrival{Connection: &switchable{}}, "alice", "password")
+	err := s.AuthenticateUser(t.Context(), IncomingConn{Connection: &switchable{}}, "alice", "password")
 	if fault.KindOf(err) != fault.Denied || len(s.connections.open()) > 0 {
 		t.Errorf("got %v, with %d connections listed", err, len(s.connections.open()))
 	}

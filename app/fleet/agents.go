@@ -34,11 +34,11 @@ func (f Filter) Check() error {
 	return identity.Profile{Segment: f.Segment, Labels: f.Labels}.Check()
 }
 
-func (s *Service) members(ctx context.Context, filter Filter) iter.Seq2[ports.Member, error] {
+func (s *Service) members(ctx context.Context, filter Filter) iter.Seq2[ports.RegistryEntry, error] {
 	if err := filter.Check(); err != nil {
-		return func(yield func(ports.Member, error) bool) { yield(ports.Member{}, err) }
+		return func(yield func(ports.RegistryEntry, error) bool) { yield(ports.RegistryEntry{}, err) }
 	}
-	return s.Store.Members(ctx, ports.MemberFilter{Segment: filter.Segment, Labels: filter.Labels})
+	return s.Store.Members(ctx, ports.AgentFilter{Segment: filter.Segment, Labels: filter.Labels})
 }
 
 // List yields the agents that match, by id.
@@ -58,25 +58,25 @@ func (s *Service) List(ctx context.Context, filter Filter) iter.Seq2[Agent, erro
 
 // Resolve finds the agent with an id or, failing that, the only one with a name. An id comes
 // first because a host chooses its own name, and could take another's id for it.
-func (s *Service) Resolve(ctx context.Context, idOrName string) (ports.Member, error) {
-	var filters []ports.MemberFilter
+func (s *Service) Resolve(ctx context.Context, idOrName string) (ports.RegistryEntry, error) {
+	var filters []ports.AgentFilter
 	if id, err := identity.ParseAgentID(strings.TrimSpace(idOrName)); err == nil {
-		filters = append(filters, ports.MemberFilter{ID: id})
+		filters = append(filters, ports.AgentFilter{ID: id})
 	}
 	if idOrName != "" && (identity.Profile{Name: idOrName}).Check() == nil {
-		filters = append(filters, ports.MemberFilter{Name: idOrName})
+		filters = append(filters, ports.AgentFilter{Name: idOrName})
 	}
 	for _, filter := range filters {
 		switch found, err := first(s.Store.Members(ctx, filter), maxNamesakes+1); {
 		case err != nil:
-			return ports.Member{}, err
+			return ports.RegistryEntry{}, err
 		case len(found) == 1:
 			return found[0], nil
 		case len(found) > 1:
-			return ports.Member{}, ambiguous(found, s.Now())
+			return ports.RegistryEntry{}, ambiguous(found, s.Now())
 		}
 	}
-	return ports.Member{}, fault.Usage.Errorf("no agent has the id or name %.80q", idOrName).Code(fault.NotFound).
+	return ports.RegistryEntry{}, fault.Usage.Errorf("no agent has the id or name %.80q", idOrName).Code(fault.NotFound).
 		Hint("`scout-hub agent list` shows them")
 }
 
@@ -93,7 +93,7 @@ func first[T any](all iter.Seq2[T, error], limit int) ([]T, error) {
 	return items, nil
 }
 
-func ambiguous(namesakes []ports.Member, now time.Time) error {
+func ambiguous(namesakes []ports.RegistryEntry, now time.Time) error {
 	var ids []string
 	for _, member := range namesakes[:min(len(namesakes), maxNamesakes)] {
 		ids = append(ids, string(member.ID)+" ("+string(member.Status(now))+")")
@@ -107,7 +107,7 @@ func ambiguous(namesakes []ports.Member, now time.Time) error {
 
 // Revoke ends an agent and all its certificates, and returns it as it now is.
 func (s *Service) Revoke(ctx context.Context, by audit.Origin, idOrName string) (Agent, error) {
-	revoked, err := s.change(ctx, idOrName, func(family *lineage.Family) { family.Revoke(by, s.Now()) })
+	revoked, err := s.change(ctx, idOrName, func(family *lineage.AgentRecord) { family.Revoke(by, s.Now()) })
 	for _, conn := range s.connections.of(revoked.ID) { // other Hubs learn of it from their watch
 		s.cut(conn, "the agent was revoked")
 	}
@@ -116,15 +116,15 @@ func (s *Service) Revoke(ctx context.Context, by audit.Origin, idOrName string) 
 
 // Unflag clears an agent's clone flag, and returns it as it now is.
 func (s *Service) Unflag(ctx context.Context, by audit.Origin, idOrName string) (Agent, error) {
-	return s.change(ctx, idOrName, func(family *lineage.Family) { family.Unflag(by, s.Now()) })
+	return s.change(ctx, idOrName, func(family *lineage.AgentRecord) { family.Unflag(by, s.Now()) })
 }
 
-func (s *Service) change(ctx context.Context, idOrName string, edit func(*lineage.Family)) (Agent, error) {
+func (s *Service) change(ctx context.Context, idOrName string, edit func(*lineage.AgentRecord)) (Agent, error) {
 	member, err := s.Resolve(ctx, idOrName)
 	if err != nil {
 		return Agent{}, err
 	}
-	err = state.Decide(ctx, s.Store, member.ID, pki.Serial{}, func(family *lineage.Family) error {
+	err = state.Decide(ctx, s.Store, member.ID, pki.Serial{}, func(family *lineage.AgentRecord) error {
 		edit(family)
 		member.Agent = family.Agent
 		return nil

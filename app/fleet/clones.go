@@ -44,9 +44,9 @@ type comeback struct {
 	process message.ProcessID
 }
 
-// Overhear looks at a heartbeat for signs of a clone. Every Hub of a cluster is given each,
+// DetectClones looks at a heartbeat for signs of a clone. Every Hub of a cluster is given each,
 // since the copies may be connected to different ones. It does not block.
-func (s *Service) Overhear(agent identity.AgentID, body []byte) {
+func (s *Service) DetectClones(agent identity.AgentID, body []byte) {
 	from := s.heard(agent, len(body))
 	beat, ok := from.readHeartbeat(body)
 	if !ok {
@@ -96,7 +96,7 @@ func (s *Service) judgeComebacks(ctx context.Context) {
 func (s *Service) flagIfAt(ctx context.Context, agent identity.AgentID, revision int64) (found int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	err = state.Decide(ctx, s.Store, agent, pki.Serial{}, func(family *lineage.Family) error {
+	err = state.Decide(ctx, s.Store, agent, pki.Serial{}, func(family *lineage.AgentRecord) error {
 		if found = family.Agent.Revision; found == revision {
 			family.Flag(audit.Origin{Actor: audit.Hub}, "the heartbeats of two processes alternate", s.Now())
 		}

@@ -71,8 +71,8 @@ type Certificate struct {
 	EndedAt  time.Time       `json:"ended_at,omitzero"`
 }
 
-// Dossier is all that the Hub knows of one agent.
-type Dossier struct {
+// AgentDetails is all that the Hub knows of one agent.
+type AgentDetails struct {
 	Agent
 	Reports []ports.Report `json:"reports"`
 	// Certificates are the latest, newest first. History is the latest too, but oldest first.
@@ -80,12 +80,12 @@ type Dossier struct {
 	History      []audit.Event `json:"history"`
 }
 
-func (s *Service) describe(member ports.Member) Agent {
+func (s *Service) describe(member ports.RegistryEntry) Agent {
 	beat := member.Sighting.Heartbeat
 	agent := Agent{
 		ID: member.ID, Profile: member.Profile, Status: member.Status(s.Now()), Flags: []Flag{},
 		SPIFFEID:  identity.AgentURI(s.Authority.TrustDomain(), member.Segment, member.ID).String(),
-		Connected: !member.Barred() && s.Bus.Connected(member.ID),
+		Connected: !member.IsRevoked() && s.Bus.Connected(member.ID),
 		Serial:    member.Current.Serial, NotAfter: member.Current.NotAfter.UTC(), CA: member.Current.CA,
 		EnrolledAt: member.EnrolledAt.UTC(), LastSeen: member.LastSeen().UTC(), RevokedAt: member.RevokedAt.UTC(),
 		KeyStore: beat.KeyStore, Evidence: Reported, Chip: member.Chip,
@@ -103,20 +103,20 @@ func (s *Service) describe(member ports.Member) Agent {
 }
 
 // Show returns an agent's record, reports, certificates and history.
-func (s *Service) Show(ctx context.Context, idOrName string) (Dossier, error) {
+func (s *Service) Show(ctx context.Context, idOrName string) (AgentDetails, error) {
 	member, err := s.Resolve(ctx, idOrName)
 	if err != nil {
-		return Dossier{}, err
+		return AgentDetails{}, err
 	}
 	reports, err := s.Store.Reports(ctx, member.ID)
 	if err != nil {
-		return Dossier{}, err
+		return AgentDetails{}, err
 	}
 	certs, err := s.Store.Certificates(ctx, member.ID, shownCertificates)
 	if err != nil {
-		return Dossier{}, err
+		return AgentDetails{}, err
 	}
-	dossier := Dossier{Agent: s.describe(member), Reports: append([]ports.Report{}, reports...), Certificates: []Certificate{}}
+	dossier := AgentDetails{Agent: s.describe(member), Reports: append([]ports.Report{}, reports...), Certificates: []Certificate{}}
 	for _, cert := range certs {
 		dossier.Certificates = append(dossier.Certificates, Certificate{
 			Serial: cert.Serial, State: cert.State, CA: cert.CA,

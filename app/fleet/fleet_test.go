@@ -55,10 +55,10 @@ func TestEndlessRestartsTakeBoundedMemory(t *testing.T) {
 
 func TestUnstoredSightingsAreKeptUnlessOvertaken(t *testing.T) {
 	var waiting sightings
-	waiting.keep(ports.Sighting{Agent: "a"})
-	waiting.keep(ports.Sighting{Agent: "b"})
+	waiting.keep(ports.LastHeartbeat{Agent: "a"})
+	waiting.keep(ports.LastHeartbeat{Agent: "b"})
 	unstored := waiting.take()
-	waiting.keep(ports.Sighting{Agent: "b", At: time.Unix(1, 0)})
+	waiting.keep(ports.LastHeartbeat{Agent: "b", At: time.Unix(1, 0)})
 	waiting.putBack(unstored)
 	if got := waiting.take(); len(got) != 2 || got[1].At.IsZero() {
 		t.Error(got)
@@ -83,7 +83,7 @@ func FuzzWhatAHostSendsCanBePassedOn(f *testing.F) {
 	f.Add(`{"error":1}`)
 	f.Add(``)
 	f.Fuzz(func(t *testing.T, body string) {
-		dossier := Dossier{Reports: []ports.Report{{Body: parseResult([]byte(body)).Output}}}
+		dossier := AgentDetails{Reports: []ports.Report{{Body: parseResult([]byte(body)).Output}}}
 		if checkJSON("it", []byte(body)) == nil {
 			dossier.Reports = append(dossier.Reports, ports.Report{Body: []byte(body)})
 		}

@@ -31,7 +31,7 @@ func (s *Service) Heartbeat(agent identity.AgentID, body []byte) (message.Heartb
 	if !ok {
 		return message.HeartbeatReply{}, false
 	}
-	s.sightings.keep(ports.Sighting{Agent: agent, At: s.Now(), Heartbeat: beat})
+	s.sightings.keep(ports.LastHeartbeat{Agent: agent, At: s.Now(), Heartbeat: beat})
 	reply := message.HeartbeatReply{Interval: s.Settings().HeartbeatInterval}
 	if s.needsPolicy(beat.PolicyVersion) {
 		reply.Policy = s.Authority.Policy().Policy
@@ -72,20 +72,20 @@ func clip[T ~string](text T, characters int) T { return T(fmt.Sprintf("%.*s", ch
 // sightings are the heartbeats not yet stored: the latest of each agent, however long the database is away.
 type sightings struct {
 	mu     sync.Mutex
-	latest map[identity.AgentID]ports.Sighting
+	latest map[identity.AgentID]ports.LastHeartbeat
 }
 
-func (s *sightings) keep(sighting ports.Sighting) {
+func (s *sightings) keep(sighting ports.LastHeartbeat) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.latest == nil {
-		s.latest = map[identity.AgentID]ports.Sighting{}
+		s.latest = map[identity.AgentID]ports.LastHeartbeat{}
 	}
 	s.latest[sighting.Agent] = sighting
 }
 
 // take returns them by agent, so that two Hubs' transactions lock rows in one order.
-func (s *sightings) take() (taken []ports.Sighting) {
+func (s *sightings) take() (taken []ports.LastHeartbeat) {
 	s.mu.Lock()
 	latest := s.latest
 	s.latest = nil
@@ -97,8 +97,8 @@ func (s *sightings) take() (taken []ports.Sighting) {
 }
 
 // putBack keeps those that no newer one has followed.
-func (s *sightings) putBack(unstored []ports.Sighting) {
-	older := map[identity.AgentID]ports.Sighting{}
+func (s *sightings) putBack(unstored []ports.LastHeartbeat) {
+	older := map[identity.AgentID]ports.LastHeartbeat{}
 	for _, sighting := range unstored {
 		older[sighting.Agent] = sighting
 	}

@@ -34,9 +34,9 @@ const (
 
 // Store is what the fleet needs of the database.
 type Store interface {
-	ports.Families
+	ports.AgentRecords
 	ports.Registry
-	ports.Inbox
+	ports.HostMessages
 	ports.Audit
 	ports.Revocations
 }

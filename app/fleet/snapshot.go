@@ -20,13 +20,13 @@ type Snapshot struct {
 	// Scouts and Users are the connections to this Hub.
 	Scouts, Users int
 	// Census is of the whole deployment, and must not be changed. While the database is away it is the last one taken.
-	Census ports.Census
+	Census ports.AgentCounts
 }
 
 type cachedCensus struct {
 	mu    sync.Mutex
 	tried time.Time
-	last  ports.Census
+	last  ports.AgentCounts
 }
 
 // Snapshot is cheap however often it is called, since a census serves for some seconds.
@@ -43,7 +43,7 @@ func (s *Service) Snapshot(ctx context.Context) Snapshot {
 	return snapshot
 }
 
-func (s *Service) takeCensus(ctx context.Context) ports.Census {
+func (s *Service) takeCensus(ctx context.Context) ports.AgentCounts {
 	s.census.mu.Lock()
 	defer s.census.mu.Unlock()
 	if time.Since(s.census.tried) < censusLife {

@@ -19,8 +19,8 @@ const Overlap = time.Minute
 
 const recoverHint = "`scout-hub token create --recover %s`, then `scout enroll --replace` on the host"
 
-// Presentation is a certificate shown in a handshake, which has proven that the peer holds its key.
-type Presentation struct {
+// PresentedCertificate is a certificate shown in a handshake, which has proven that the peer holds its key.
+type PresentedCertificate struct {
 	Certificate *x509.Certificate
 	From        audit.Origin
 	// Grace is how long past its expiry the certificate is accepted on this port.
@@ -33,7 +33,7 @@ type Presentation struct {
 
 // Admit is the one test of both ports: the agent is not revoked, and the certificate is
 // active, a candidate or adoptable. Passing counts as use, which makes it the active one.
-func (f *Family) Admit(shown Presentation, now time.Time) error {
+func (f *AgentRecord) Admit(shown PresentedCertificate, now time.Time) error {
 	known := f.find(pki.SerialOf(shown.Certificate))
 	if known == nil {
 		return f.adopt(shown, now)
@@ -42,7 +42,7 @@ func (f *Family) Admit(shown Presentation, now time.Time) error {
 	if !bytes.Equal(known.DER, shown.Certificate.Raw) {
 		return UnknownCertificate()
 	}
-	if err := f.checkNotBarred(); err != nil {
+	if err := f.checkNotRevoked(); err != nil {
 		return err
 	}
 	switch {
@@ -69,7 +69,7 @@ func (f *Family) Admit(shown Presentation, now time.Time) error {
 }
 
 // adopt takes back a certificate that this Hub issued after the backup it was restored from.
-func (f *Family) adopt(shown Presentation, now time.Time) error {
+func (f *AgentRecord) adopt(shown PresentedCertificate, now time.Time) error {
 	cert := shown.Certificate
 	segment, id, named := identity.AgentOf(identity.URIOf(cert))
 	issuer := slices.IndexFunc(shown.CAs, func(ca *x509.Certificate) bool { return pki.CheckScout(cert, ca) == nil })
@@ -77,7 +77,7 @@ func (f *Family) adopt(shown Presentation, now time.Time) error {
 	if !named || id != f.Agent.ID || issuer < 0 || adopted.Generation() == 0 {
 		return UnknownCertificate()
 	}
-	if err := f.checkNotBarred(); err != nil {
+	if err := f.checkNotRevoked(); err != nil {
 		return err
 	}
 	if adopted.Generation() <= f.Agent.Floor {
@@ -99,7 +99,7 @@ func (f *Family) adopt(shown Presentation, now time.Time) error {
 }
 
 // makeCurrent retires every live certificate but this one.
-func (f *Family) makeCurrent(active Certificate, now time.Time) {
+func (f *AgentRecord) makeCurrent(active Certificate, now time.Time) {
 	for i := range f.Certificates {
 		if other := &f.Certificates[i]; other.Live() && other.Serial != active.Serial {
 			f.retire(other, now)
@@ -110,7 +110,7 @@ func (f *Family) makeCurrent(active Certificate, now time.Time) {
 
 // checkNotExpired lets a certificate that starts in the future pass: it is from a time when
 // the Hub's clock ran ahead, and its holder must be able to replace it.
-func (f *Family) checkNotExpired(shown Presentation, now time.Time) error {
+func (f *AgentRecord) checkNotExpired(shown PresentedCertificate, now time.Time) error {
 	end := shown.Certificate.NotAfter
 	if !now.After(end.Add(shown.Grace)) {
 		return nil

@@ -14,8 +14,8 @@ import (
 
 const maxCandidates = 16
 
-// Application is a request for a certificate, from someone who has proven to hold its key.
-type Application struct {
+// IssueRequest is a request for a certificate, from someone who has proven to hold its key.
+type IssueRequest struct {
 	Token   Digest
 	Key     pki.Fingerprint
 	Profile identity.Profile
@@ -29,8 +29,8 @@ type Application struct {
 }
 
 // Redeem answers a request that carries an enrollment or recovery token.
-func (f *Family) Redeem(grant Grant, app Application, now time.Time) (Certificate, error) {
-	if err := f.checkNotBarred(); err != nil {
+func (f *AgentRecord) Redeem(grant TokenRecord, app IssueRequest, now time.Time) (Certificate, error) {
+	if err := f.checkNotRevoked(); err != nil {
 		return Certificate{}, err
 	}
 	if grant.Recovers != "" && app.Profile.Name == app.Profile.Hostname {
@@ -57,7 +57,7 @@ func (f *Family) Redeem(grant Grant, app Application, now time.Time) (Certificat
 	return f.issue(app, generation, "agent.recover", "token "+string(grant.ID), now)
 }
 
-func (f *Family) spend(grant Grant, app Application, now time.Time) (err error) {
+func (f *AgentRecord) spend(grant TokenRecord, app IssueRequest, now time.Time) (err error) {
 	if err := grant.Check(now); err != nil {
 		return err
 	}
@@ -82,9 +82,9 @@ func (f *Family) spend(grant Grant, app Application, now time.Time) (err error) 
 }
 
 // Rotate answers a request made with a certificate that Admit has passed.
-func (f *Family) Rotate(active pki.Serial, app Application, now time.Time) (Certificate, error) {
+func (f *AgentRecord) Rotate(active pki.Serial, app IssueRequest, now time.Time) (Certificate, error) {
 	// A revocation or another rotation may have come between.
-	if err := f.checkNotBarred(); err != nil {
+	if err := f.checkNotRevoked(); err != nil {
 		return Certificate{}, err
 	}
 	if cert := f.find(active); cert == nil || cert.State != Active {
@@ -105,7 +105,7 @@ func (f *Family) Rotate(active pki.Serial, app Application, now time.Time) (Cert
 }
 
 // answered reports whether this token and key have an unused certificate, and returns one that is still worth having.
-func (f *Family) answered(app Application, now time.Time) (repeated bool, fresh *Certificate) {
+func (f *AgentRecord) answered(app IssueRequest, now time.Time) (repeated bool, fresh *Certificate) {
 	for _, cert := range f.Certificates {
 		if cert.State == Candidate && cert.Token == app.Token && cert.Key == app.Key {
 			repeated = true
@@ -119,7 +119,7 @@ func (f *Family) answered(app Application, now time.Time) (repeated bool, fresh 
 
 // describe takes what the host now says of itself. Its segment is part of its name, and stays.
 // So does what it leaves unsaid, which a recovered host no longer knows.
-func (f *Family) describe(said identity.Profile) error {
+func (f *AgentRecord) describe(said identity.Profile) error {
 	said.Segment, said.Location = cmp.Or(f.Agent.Segment, said.Segment), cmp.Or(said.Location, f.Agent.Location)
 	if len(said.Labels) == 0 {
 		said.Labels = f.Agent.Labels
@@ -133,7 +133,7 @@ func (f *Family) describe(said identity.Profile) error {
 	return nil
 }
 
-func (f *Family) issue(app Application, generation pki.Generation, action audit.Action, basis string, now time.Time) (Certificate, error) {
+func (f *AgentRecord) issue(app IssueRequest, generation pki.Generation, action audit.Action, basis string, now time.Time) (Certificate, error) {
 	signed, err := app.Sign(f.Agent, generation)
 	if err != nil {
 		return Certificate{}, err
@@ -162,7 +162,7 @@ func (f *Family) issue(app Application, generation pki.Generation, action audit.
 }
 
 // prove returns the key's TPM, which must be the wanted one if that is set.
-func (a Application) prove(wanted attest.Chip) (attest.Chip, error) {
+func (a IssueRequest) prove(wanted attest.Chip) (attest.Chip, error) {
 	chip, err := a.Prove()
 	if err == nil && !wanted.IsZero() && chip != wanted {
 		return attest.Chip{}, fault.Denied.Errorf("the key is in the TPM %s, and must be in %s", chip, wanted).

@@ -48,7 +48,7 @@ const (
 // Status returns the agent's status at a time.
 func (a Agent) Status(now time.Time) Status {
 	switch {
-	case a.Barred():
+	case a.IsRevoked():
 		return StatusRevoked
 	case now.After(a.Current.NotAfter):
 		return StatusExpired
@@ -56,8 +56,8 @@ func (a Agent) Status(now time.Time) Status {
 	return StatusActive
 }
 
-// Barred reports whether the agent was revoked or pruned.
-func (a Agent) Barred() bool { return a.Pruned || !a.RevokedAt.IsZero() }
+// IsRevoked reports whether the agent was revoked or pruned.
+func (a Agent) IsRevoked() bool { return a.Pruned || !a.RevokedAt.IsZero() }
 
 // State is where a certificate stands among its agent's.
 type State string

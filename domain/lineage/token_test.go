@@ -11,8 +11,8 @@ import (
 
 func TestATokenTellsItsKindAndStaysOutOfLogs(t *testing.T) {
 	for kind, token := range map[lineage.TokenKind]lineage.Token{
-		lineage.Enrollment:   new(lineage.Grant).Mint(),
-		lineage.Recovery:     (&lineage.Grant{Recovers: "a"}).Mint(),
+		lineage.Enrollment:   new(lineage.TokenRecord).Mint(),
+		lineage.Recovery:     (&lineage.TokenRecord{Recovers: "a"}).Mint(),
 		lineage.ReEnrollment: lineage.ReEnrollmentToken([]byte("secret"), pki.NewSerial(1)),
 	} {
 		var log strings.Builder

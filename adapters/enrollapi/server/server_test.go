@@ -29,7 +29,7 @@ func TestAnOutageTellsAStrangerNothingAndCannotFloodTheLog(t *testing.T) {
 	slog.SetDefault(slog.New(slog.NewTextHandler(&log, nil)))
 
 	handler := routes(&enrollment.Service{Store: store})
-	body := `{"csr_pem": "x", "enrollment_token": "` + string(new(lineage.Grant).Mint()) + `"}`
+	body := `{"csr_pem": "x", "enrollment_token": "` + string(new(lineage.TokenRecord).Mint()) + `"}`
 	synctest.Test(t, func(t *testing.T) { // so that no time passes
 		for range 50 {
 			reply := httptest.NewRecorder()

@@ -49,7 +49,7 @@ type letter struct {
 
 func (b *Broker) subscribe(ctx context.Context, service *fleet.Service) error {
 	return cmp.Or(
-		b.receive(wire.AnyAgent.Heartbeat(), "", func(l letter) { service.Overhear(l.from, l.Data) }),
+		b.receive(wire.AnyAgent.Heartbeat(), "", func(l letter) { service.DetectClones(l.from, l.Data) }),
 		b.receive(wire.AnyAgent.Heartbeat(), hubs, func(l letter) {
 			if reply, ok := service.Heartbeat(l.from, l.Data); ok {
 				answer(l, reply)

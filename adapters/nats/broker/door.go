@@ -94,7 +94,7 @@ func (d *door) Check(client server.ClientAuthentication) bool {
 		return false
 	}
 	shaken := found.(handshake)
-	arrival := fleet.Arrival{Connection: connection{d.server, client.GetID()}, From: from.AddrPort().Addr().Unmap(), Served: shaken.served}
+	arrival := fleet.IncomingConn{Connection: connection{d.server, client.GetID()}, From: from.AddrPort().Addr().Unmap(), Served: shaken.served}
 	user, err := d.admit(arrival, state, client.GetOpts())
 	if err == nil {
 		listen.Admit(shaken.conn)
@@ -105,11 +105,11 @@ func (d *door) Check(client server.ClientAuthentication) bool {
 	return err == nil
 }
 
-func (d *door) admit(arrival fleet.Arrival, state *tls.ConnectionState, login *server.ClientOpts) (*server.User, error) {
+func (d *door) admit(arrival fleet.IncomingConn, state *tls.ConnectionState, login *server.ClientOpts) (*server.User, error) {
 	ctx, cancel := context.WithTimeout(d.lifetime, timeout)
 	defer cancel()
 	if len(state.PeerCertificates) == 0 {
-		return &server.User{Permissions: viewerPermissions()}, d.service.AdmitUser(ctx, arrival, login.Username, login.Password)
+		return &server.User{Permissions: viewerPermissions()}, d.service.AuthenticateUser(ctx, arrival, login.Username, login.Password)
 	}
 	cert := state.PeerCertificates[0]
 	agent, err := d.service.AdmitScout(ctx, arrival, cert)

@@ -19,9 +19,9 @@ const (
 	overtaken = 5 * time.Minute
 )
 
-// Sight implements ports.Inbox.
-func (s *Store) Sight(ctx context.Context, sightings []ports.Sighting) error {
-	latest := make(map[string]ports.Sighting, len(sightings))
+// Sight implements ports.HostMessages.
+func (s *Store) Sight(ctx context.Context, sightings []ports.LastHeartbeat) error {
+	latest := make(map[string]ports.LastHeartbeat, len(sightings))
 	for _, sighting := range sightings {
 		if id := text(sighting.Agent); !sighting.At.Before(latest[id].At) {
 			latest[id] = sighting
@@ -45,7 +45,7 @@ func (s *Store) Sight(ctx context.Context, sightings []ports.Sighting) error {
 	return nil
 }
 
-// PutReport implements ports.Inbox.
+// PutReport implements ports.HostMessages.
 func (s *Store) PutReport(ctx context.Context, agent identity.AgentID, report ports.Report) error {
 	id, kind, body := text(agent), text(report.Kind), blob(report.Body)
 	return s.write(ctx, func(tx *session) error {
@@ -64,7 +64,7 @@ func (s *Store) PutReport(ctx context.Context, agent identity.AgentID, report po
 	})
 }
 
-// Reports implements ports.Inbox.
+// Reports implements ports.HostMessages.
 func (s *Store) Reports(ctx context.Context, agent identity.AgentID) ([]ports.Report, error) {
 	return scan(ctx, s, func(r *ports.Report) []any { return []any{asText(&r.Kind), asTime(&r.At), (*[]byte)(&r.Body)} },
 		`SELECT kind, received_at, body FROM reports WHERE agent_id = $1 ORDER BY kind`, text(agent))

@@ -47,14 +47,14 @@ func (r *familyRow) rank() int64 {
 	return math.MaxInt64
 }
 
-// Family implements ports.Families. A pruned agent has no certificates.
-func (s *Store) Family(ctx context.Context, id identity.AgentID, presented pki.Serial) (lineage.Family, error) {
+// Family implements ports.AgentRecords. A pruned agent has no certificates.
+func (s *Store) Family(ctx context.Context, id identity.AgentID, presented pki.Serial) (lineage.AgentRecord, error) {
 	rows, err := lookup(ctx, s, (*familyRow).fields, selectFamily, text(id), presented.String())
 	if err != nil {
-		return lineage.Family{}, err
+		return lineage.AgentRecord{}, err
 	}
 	slices.SortFunc(rows, func(a, b familyRow) int { return cmp.Compare(a.rank(), b.rank()) })
-	family := lineage.Family{Agent: lineage.Agent{ID: id}}
+	family := lineage.AgentRecord{Agent: lineage.Agent{ID: id}}
 	for _, row := range rows {
 		family.Agent = row.agent
 		if row.seq != 0 {
@@ -64,7 +64,7 @@ func (s *Store) Family(ctx context.Context, id identity.AgentID, presented pki.S
 	return family, nil
 }
 
-// Commit implements ports.Families.
+// Commit implements ports.AgentRecords.
 func (s *Store) Commit(ctx context.Context, change lineage.Change) error {
 	id := change.Agent.ID
 	agent := do(updateAgent, agentValues(change.Agent)...)

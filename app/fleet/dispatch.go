@@ -24,8 +24,8 @@ const (
 	maxAsked = 128
 )
 
-// Order is a command for one agent, for those that a segment and labels pick, or for all.
-type Order struct {
+// CommandRequest is a command for one agent, for those that a segment and labels pick, or for all.
+type CommandRequest struct {
 	Name    message.CommandName `json:"command"`
 	Agent   string              `json:"agent,omitempty"`
 	Segment identity.Segment    `json:"segment,omitempty"`
@@ -35,21 +35,21 @@ type Order struct {
 	Timeout span.Span `json:"timeout,omitzero"`
 }
 
-// Verdict is how an order ended for one agent.
-type Verdict string
+// CommandStatus is how an order ended for one agent.
+type CommandStatus string
 
 // The verdicts.
 const (
-	Done     Verdict = "ok"
-	Failed   Verdict = "failed"
-	NoAnswer Verdict = "no_answer"
+	Done     CommandStatus = "ok"
+	Failed   CommandStatus = "failed"
+	NoAnswer CommandStatus = "no_answer"
 )
 
 // Outcome is one agent's part in an order.
 type Outcome struct {
 	Agent   identity.AgentID `json:"agent_id"`
 	Name    string           `json:"name"`
-	Verdict Verdict          `json:"outcome"`
+	Verdict CommandStatus    `json:"outcome"`
 	message.Result
 	// Of is how many agents the order is for.
 	Of int `json:"of"`
@@ -61,7 +61,7 @@ type target struct {
 }
 
 // Command carries out an order, and yields one outcome for each agent as it comes.
-func (s *Service) Command(ctx context.Context, by audit.Origin, order Order) iter.Seq2[Outcome, error] {
+func (s *Service) Command(ctx context.Context, by audit.Origin, order CommandRequest) iter.Seq2[Outcome, error] {
 	return func(yield func(Outcome, error) bool) {
 		targets, err := s.targets(ctx, order)
 		if err == nil {
@@ -87,7 +87,7 @@ func (s *Service) Command(ctx context.Context, by audit.Origin, order Order) ite
 }
 
 // Check refuses an order that is unclear. Above all, one that picks nothing does not mean all.
-func (o Order) Check() error {
+func (o CommandRequest) Check() error {
 	if _, err := message.ParseCommandName(string(o.Name)); err != nil {
 		return err
 	}
@@ -102,13 +102,13 @@ func (o Order) Check() error {
 	return nil
 }
 
-func (s *Service) targets(ctx context.Context, order Order) (targets []target, err error) {
+func (s *Service) targets(ctx context.Context, order CommandRequest) (targets []target, err error) {
 	if err := order.Check(); err != nil {
 		return nil, err
 	}
 	if order.Agent != "" {
 		member, err := s.Resolve(ctx, order.Agent)
-		if err == nil && member.Barred() {
+		if err == nil && member.IsRevoked() {
 			err = fault.Usage.Errorf("the agent %s was revoked", member.ID).Code(fault.Conflict).Hint("a revoked agent cannot connect")
 		}
 		return []target{{member.ID, member.Name}}, err
@@ -117,7 +117,7 @@ func (s *Service) targets(ctx context.Context, order Order) (targets []target, e
 		if err != nil {
 			return nil, err
 		}
-		if !member.Barred() {
+		if !member.IsRevoked() {
 			targets = append(targets, target{member.ID, member.Name})
 		}
 	}
@@ -128,7 +128,7 @@ func (s *Service) targets(ctx context.Context, order Order) (targets []target, e
 }
 
 // recordOrder comes before the first send, so that nothing runs unaudited.
-func (s *Service) recordOrder(ctx context.Context, by audit.Origin, order Order, targets []target) error {
+func (s *Service) recordOrder(ctx context.Context, by audit.Origin, order CommandRequest, targets []target) error {
 	event := by.Did("agent.command", s.Now(), "%s", order.Name)
 	for batch := range slices.Chunk(targets, batchSize) {
 		var events []audit.Event
@@ -144,7 +144,7 @@ func (s *Service) recordOrder(ctx context.Context, by audit.Origin, order Order,
 
 // dispatch asks the connected agents first, and then the others as they turn up. Those wait
 // out one timeout together, so that any number of hosts that are off costs no more than one.
-func (s *Service) dispatch(ctx context.Context, order Order, absent []target, outcomes chan<- Outcome) {
+func (s *Service) dispatch(ctx context.Context, order CommandRequest, absent []target, outcomes chan<- Outcome) {
 	defer close(outcomes)
 	total, timeout := len(absent), cmp.Or(order.Timeout.Duration(), DefaultTimeout)
 	tell := func(to target, result message.Result, answered bool) {
@@ -182,7 +182,7 @@ func (s *Service) dispatch(ctx context.Context, order Order, absent []target, ou
 	_ = asking.Wait() // none fails
 }
 
-func verdict(result message.Result, answered bool) Verdict {
+func verdict(result message.Result, answered bool) CommandStatus {
 	switch {
 	case !answered:
 		return NoAnswer

@@ -31,8 +31,8 @@ func (b Binding) apply(said identity.Profile) identity.Profile {
 	return said
 }
 
-// Grant is the Hub's record of an enrollment or recovery token.
-type Grant struct {
+// TokenRecord is the Hub's record of an enrollment or recovery token.
+type TokenRecord struct {
 	ID        TokenID     `json:"id"`
 	Digest    Digest      `json:"-"`
 	CreatedAt time.Time   `json:"created_at"`
@@ -50,7 +50,7 @@ type Grant struct {
 }
 
 // Mint makes the token for a grant, and fills in the grant's id and digest.
-func (g *Grant) Mint() Token {
+func (g *TokenRecord) Mint() Token {
 	token := newToken(Enrollment)
 	if g.Recovers != "" {
 		token = newToken(Recovery)
@@ -61,12 +61,12 @@ func (g *Grant) Mint() Token {
 
 // AgentFor is the agent that this token gives a key. The id follows from the two, so a
 // repeated or racing request meets the first one's record.
-func (g Grant) AgentFor(key pki.Fingerprint) identity.AgentID {
+func (g TokenRecord) AgentFor(key pki.Fingerprint) identity.AgentID {
 	return cmp.Or(g.Recovers, identity.DeriveAgentID([]byte(string(g.Digest)+key.Hex())))
 }
 
 // Check fails unless the token can be spent now.
-func (g Grant) Check(now time.Time) error {
+func (g TokenRecord) Check(now time.Time) error {
 	switch {
 	case g.Revoked:
 		return fault.Denied.Errorf("the token %s was revoked", g.ID).Code(fault.TokenRevoked).Hint(newTokenHint)
@@ -79,7 +79,7 @@ func (g Grant) Check(now time.Time) error {
 	return nil
 }
 
-func (g Grant) spent() error {
+func (g TokenRecord) spent() error {
 	return fault.Denied.Errorf("the token %s is spent", g.ID).Code(fault.TokenSpent).Hint(newTokenHint)
 }
 
