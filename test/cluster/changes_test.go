@@ -28,7 +28,7 @@ func (c *cluster) everywhere(what string, holds func(i int) bool) {
 	c.t.Logf("%s: on every Hub after %s", what, time.Since(began).Round(time.Millisecond))
 }
 
-func (c *cluster) links(h host) (links []ports.BrokerLink) {
+func (c *cluster) links(h client) (links []ports.BrokerLink) {
 	for _, to := range c.hubs {
 		links = append(links, h.link(c.t, to))
 	}
@@ -129,7 +129,7 @@ func TestAChangeOnOneHubHoldsOnAll(t *testing.T) {
 }
 
 // lists reports whether the Hub's CRL has a certificate.
-func (h *hub) lists(invitation programs.Invitation, cert *x509.Certificate) bool {
+func (h *member) lists(invitation programs.Invitation, cert *x509.Certificate) bool {
 	_, der := get(h.PKIAddr, pki.CRLPath(rig.Must(pki.ParseFingerprint(invitation.CA))))
 	return slices.ContainsFunc(rig.Must(x509.ParseRevocationList([]byte(der))).RevokedCertificateEntries,
 		func(entry x509.RevocationListEntry) bool { return entry.SerialNumber.Cmp(cert.SerialNumber) == 0 })

@@ -14,7 +14,6 @@ import (
 	"strings"
 	"testing"
 
-	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/postgres"
 	"cyphers.example/scout/test/rig/programs"
@@ -30,10 +29,11 @@ type cluster struct {
 	database string
 	secret   string // the file
 	ports    map[string]string
-	hubs     []*hub
+	hubs     []*member
 }
 
-type hub struct {
+// member is a Hub of the cluster.
+type member struct {
 	*programs.Hub
 	t                        *testing.T
 	clusterAddr, metricsAddr string
@@ -49,7 +49,7 @@ func plan(t *testing.T) *cluster {
 		_, c.ports[port], _ = strings.Cut(rig.FreeAddr(t), ":")
 	}
 	for range 3 {
-		c.hubs = append(c.hubs, c.newHub(len(c.hubs)))
+		c.hubs = append(c.hubs, c.newMember(len(c.hubs)))
 	}
 	return c
 }
@@ -57,12 +57,12 @@ func plan(t *testing.T) *cluster {
 // start serves a new deployment from three Hubs.
 func start(t *testing.T, serveArgs ...string) *cluster {
 	t.Helper()
-	return plan(t).found().serve(serveArgs...)
+	return plan(t).bootstrap().serve(serveArgs...)
 }
 
-func (c *cluster) newHub(i int) *hub {
+func (c *cluster) newMember(i int) *member {
 	addr := func(port string) string { return fmt.Sprintf("127.0.0.%d:%s", 11+i, c.ports[port]) }
-	h := &hub{Hub: programs.NewHub(c.t), t: c.t, clusterAddr: addr("6222"), metricsAddr: addr("9465")}
+	h := &member{Hub: programs.NewHub(c.t), t: c.t, clusterAddr: addr("6222"), metricsAddr: addr("9465")}
 	h.EnrollAddr, h.NATSAddr, h.PKIAddr = addr("7443"), addr("4222"), addr("8443")
 	config := strings.ReplaceAll(c.block("toml"), `_addr = "127.0.0.11:`, fmt.Sprintf(`_addr = "127.0.0.%d:`, 11+i))
 	h.Env = []string{"SCOUT_HUB_CONFIG=" + write(c.t, config), "SCOUT_HUB_DATABASE=" + c.database}
@@ -80,7 +80,7 @@ func (c *cluster) block(language string) string {
 	return strings.NewReplacer(words...).Replace(text)
 }
 
-func (c *cluster) found() *cluster {
+func (c *cluster) bootstrap() *cluster {
 	c.t.Helper()
 	c.hubs[0].Init()
 	c.hubs[0].giveKeys(c.hubs[1:]...)
@@ -122,7 +122,7 @@ func (c *cluster) balance() {
 // front is the balancer's address for one of the guide's ports.
 func (c *cluster) front(port string) string { return net.JoinHostPort("127.0.0.1", c.ports[port]) }
 
-func (h *hub) giveKeys(to ...*hub) {
+func (h *member) giveKeys(to ...*member) {
 	for _, other := range to {
 		for _, path := range rig.Must(filepath.Glob(filepath.Join(h.Dir, "keys", "*.key"))) {
 			rig.Check(os.MkdirAll(filepath.Join(other.Dir, "keys"), 0o700))
@@ -131,12 +131,12 @@ func (h *hub) giveKeys(to ...*hub) {
 	}
 }
 
-func (h *hub) awaitPeers(n int) {
+func (h *member) awaitPeers(n int) {
 	h.t.Helper()
 	rig.Eventually(h.t, fmt.Sprint(h.clusterAddr, " to have ", n, " peers"), func() bool { return h.gauge("cluster_peers") == n })
 }
 
-func (h *hub) awaitProbe(status int) {
+func (h *member) awaitProbe(status int) {
 	h.t.Helper()
 	rig.Eventually(h.t, fmt.Sprint("/readyz to answer ", status), func() bool {
 		got, _ := get(h.metricsAddr, "/readyz")
@@ -145,7 +145,7 @@ func (h *hub) awaitProbe(status int) {
 }
 
 // gauge is -1 if the Hub does not answer.
-func (h *hub) gauge(name string) int {
+func (h *member) gauge(name string) int {
 	_, text := get(h.metricsAddr, "/metrics")
 	match := regexp.MustCompile(`(?m)^scout_hub_` + name + ` (\d+)$`).FindStringSubmatch(text)
 	if match == nil {
@@ -154,20 +154,15 @@ func (h *hub) gauge(name string) int {
 	return rig.Must(strconv.Atoi(match[1]))
 }
 
-func (h *hub) events(action string) []audit.Event {
-	h.t.Helper()
-	return programs.JSON[[]audit.Event](h.Do("audit", "--json", "--action", action))
-}
-
 const password = "correct horse battery"
 
-func (h *hub) addUser(name string) *programs.Process {
+func (h *member) addUser(name string) *programs.Process {
 	command := h.Command("user", "add", name, "--password-file", "-")
 	command.Stdin = password
 	return command.Start(h.t)
 }
 
-func (h *hub) users() (names []string) {
+func (h *member) users() (names []string) {
 	h.t.Helper()
 	for _, user := range programs.JSON[[]struct{ Name string }](h.Do("user", "list", "--json")) {
 		names = append(names, user.Name)
@@ -176,13 +171,13 @@ func (h *hub) users() (names []string) {
 	return names
 }
 
-func (h *hub) settings() map[string]string {
+func (h *member) settings() map[string]string {
 	h.t.Helper()
 	return programs.JSON[map[string]string](h.Do("settings", "show", "--json"))
 }
 
 // connect runs a new Scout whose NATS connection is to this Hub.
-func (h *hub) connect() (scout *programs.Scout, id string) {
+func (h *member) connect() (scout *programs.Scout, id string) {
 	h.t.Helper()
 	scout = h.Enroll().Run("--nats-url", "tls://"+h.NATSAddr)
 	id = scout.Status().AgentID

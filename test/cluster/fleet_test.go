@@ -103,9 +103,11 @@ func (c *cluster) step(name string, do func()) {
 }
 
 // loseAndRepeat has the first Hub answer into the void, and the others give that answer.
-func (c *cluster) loseAndRepeat(request application) host {
+func (c *cluster) loseAndRepeat(request certRequest) client {
 	c.t.Helper()
-	issued := func() int { return len(c.hubs[0].events("agent.enroll")) + len(c.hubs[0].events("agent.rotate")) }
+	issued := func() int {
+		return len(c.hubs[0].Events("--action", "agent.enroll")) + len(c.hubs[0].Events("--action", "agent.rotate"))
+	}
 	before, network := issued(), relay.New(c.t, c.hubs[0].EnrollAddr)
 	network.Swallow(2) // the first is the handshake
 	if _, err := request.send(c.t.Context(), network.Addr); err == nil || issued() != before+1 {

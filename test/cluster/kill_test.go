@@ -41,7 +41,7 @@ type load struct {
 	slowest, done atomic.Int64
 
 	mu      sync.Mutex
-	granted map[lineage.Digest][]host
+	granted map[lineage.Digest][]client
 }
 
 // round lets every request run to its verdict, so that all that the Hubs stored was acknowledged.
@@ -88,7 +88,7 @@ func TestAFleetOutlivesTheDeathOfEachHubAndOfPostgreSQL(t *testing.T) {
 	t.Parallel()
 	c := start(t)
 	fleet := swarm.New(t, c.hubs[0].Invite("--label", "fleet=steady", "--uses", fmt.Sprint(*scouts))).Add(*scouts)
-	l := &load{c: c, store: rig.Must(sqlstore.Open(t.Context(), c.database)), granted: map[lineage.Digest][]host{}}
+	l := &load{c: c, store: rig.Must(sqlstore.Open(t.Context(), c.database)), granted: map[lineage.Digest][]client{}}
 	defer l.store.Close()
 
 	var work sync.WaitGroup
@@ -149,7 +149,7 @@ func TestAFleetOutlivesTheDeathOfEachHubAndOfPostgreSQL(t *testing.T) {
 }
 
 // awaitBalanced waits until the balancer sends connections to a Hub.
-func (c *cluster) awaitBalanced(h *hub) {
+func (c *cluster) awaitBalanced(h *member) {
 	c.t.Helper()
 	own, _ := served(h.EnrollAddr)
 	var probes []*tls.Conn
@@ -191,7 +191,7 @@ func (l *load) audit(fleet *swarm.Swarm) {
 			t.Errorf("a Scout has %s, and the Hubs know %+v", status.Serial, agents[status.AgentID])
 		}
 	}
-	if events := slices.Concat(first.events("agent.adopt"), first.events("agent.flag")); len(events) > 0 {
+	if events := slices.Concat(first.Events("--action", "agent.adopt"), first.Events("--action", "agent.flag")); len(events) > 0 {
 		t.Errorf("by mistake: %v", events)
 	}
 }

@@ -46,7 +46,7 @@ func TestOnlyTheSecretMakesAMember(t *testing.T) {
 	_, id := c.hubs[1].connect()
 
 	c.step("a Hub with the keys and another secret stays outside", func() {
-		outsider := c.newHub(3)
+		outsider := c.newMember(3)
 		first.giveKeys(outsider)
 		outsider.Serve("--cluster-secret-file", write(t, rand.Text()+rand.Text()))
 		rig.Eventually(t, "it to say why", func() bool { return strings.Contains(outsider.Log(), "does not hold this cluster's secret") })

@@ -14,7 +14,7 @@ import (
 )
 
 // post gives the status and Retry-After that a request for a certificate gets.
-func (a application) post(addr string) (status int, retryAfter string) {
+func (a certRequest) post(addr string) (status int, retryAfter string) {
 	client := http.Client{Timeout: rig.Patience, Transport: &http.Transport{TLSClientConfig: trustAny(), DisableKeepAlives: true}}
 	response, err := client.Post("https://"+addr+"/enroll", "application/json", bytes.NewReader(rig.Must(json.Marshal(a.EnrollRequest))))
 	rig.Check(err)
@@ -55,7 +55,7 @@ func TestWhileTheDatabaseIsAwayConnectionsStayAndEnrollmentWaits(t *testing.T) {
 	if status, _ := waiting.post(c.front("7443")); status != http.StatusServiceUnavailable {
 		t.Errorf("through the balancer, enrollment answers %d", status)
 	}
-	c.newHub(3).Start().Wait().Fails(fault.Unreachable, "PostgreSQL at "+c.postgres.Addr)
+	c.newMember(3).Start().Wait().Fails(fault.Unreachable, "PostgreSQL at "+c.postgres.Addr)
 
 	c.postgres.Resume()
 	for i, h := range c.hubs {
@@ -74,7 +74,7 @@ func TestWhileTheDatabaseIsAwayConnectionsStayAndEnrollmentWaits(t *testing.T) {
 
 func TestAHubThatWasCutOffFromTheDatabaseChecksItsConnectionsAgain(t *testing.T) {
 	t.Parallel()
-	c := plan(t).found()
+	c := plan(t).bootstrap()
 	first, apart, network := c.hubs[0], c.hubs[2], relay.New(t, c.postgres.Addr)
 	apart.Env = append(apart.Env, "SCOUT_HUB_DATABASE="+strings.Replace(c.database, c.postgres.Addr, network.Addr, 1))
 	c.serve()

@@ -19,7 +19,7 @@ func TestThreeHubsThatStartAtOnceOnAnEmptyDatabaseFoundOneDeployment(t *testing.
 	for _, h := range c.hubs {
 		h.Start("--generate", "--host", "127.0.0.1")
 	}
-	var founders, others []*hub
+	var founders, others []*member
 	for _, h := range c.hubs {
 		rig.Eventually(t, "a Hub to serve or refuse", func() bool { return h.Exited() || strings.Contains(h.Log(), "the Hub is ready") })
 		if h.Exited() {
@@ -40,14 +40,14 @@ func TestThreeHubsThatStartAtOnceOnAnEmptyDatabaseFoundOneDeployment(t *testing.
 		h.Start("--generate", "--host", "127.0.0.1")
 	}
 	c.awaitMesh()
-	if events := others[0].events("ca.found"); len(events) != 1 {
+	if events := others[0].Events("--action", "ca.found"); len(events) != 1 {
 		t.Errorf("founded: %v", events)
 	}
 }
 
 func TestThreeHubsThatStartAtOnceSeedOnce(t *testing.T) {
 	t.Parallel()
-	c := plan(t).found()
+	c := plan(t).bootstrap()
 	for i, h := range c.hubs {
 		config := rig.Must(os.ReadFile(strings.TrimPrefix(h.Env[0], "SCOUT_HUB_CONFIG=")))
 		config = fmt.Appendf(config, "token_ttl = '%dh'\n[[users]]\nname = 'user%d'\npassword_file = %q\n", i+2, i, write(t, password))
@@ -63,15 +63,15 @@ func TestThreeHubsThatStartAtOnceSeedOnce(t *testing.T) {
 			t.Errorf("another Hub has %q and %v", h.users(), h.settings())
 		}
 	}
-	if events := slices.Concat(c.hubs[0].events("user.add"), c.hubs[0].events("settings.set")); len(events) != 2 {
+	if events := slices.Concat(c.hubs[0].Events("--action", "user.add"), c.hubs[0].Events("--action", "settings.set")); len(events) != 2 {
 		t.Errorf("seeded: %v", events)
 	}
 }
 
 func TestAClusterRefusesToStartWithoutItsSecretOrItsKeys(t *testing.T) {
 	t.Parallel()
-	c := plan(t).found()
-	h, foreign := c.hubs[1], &hub{Hub: programs.NewHub(t).Init()}
+	c := plan(t).bootstrap()
+	h, foreign := c.hubs[1], &member{Hub: programs.NewHub(t).Init()}
 	h.Start("--config", write(t, fmt.Sprintf("cluster_addr = %q", h.clusterAddr))).Wait().Fails(fault.Usage, "--cluster-secret-file")
 	h.Start("--config", write(t, fmt.Sprintf("cluster_peer = [%q]", h.clusterAddr))).Wait().Fails(fault.Usage, "--cluster-addr")
 	h.Start("--cluster-secret-file", write(t, "")).Wait().Fails(fault.Usage, "secret")
@@ -105,7 +105,7 @@ type authority struct {
 	}
 }
 
-func (h *hub) authority() authority {
+func (h *member) authority() authority {
 	h.t.Helper()
 	return programs.JSON[authority](h.Do("ca", "status", "--json"))
 }

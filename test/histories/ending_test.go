@@ -34,8 +34,8 @@ func (w *world) end() {
 	} else {
 		w.reach("unaided")
 	}
-	if w.honest.errand != nil {
-		if err := w.honest.enroll(); w.honest.errand != nil {
+	if w.honest.unredeemed != nil {
+		if err := w.honest.enroll(); w.honest.unredeemed != nil {
 			w.fail("stranded: cannot enroll: %v", err)
 			return
 		}
@@ -47,27 +47,27 @@ func (w *world) end() {
 func (w *world) excuse() string {
 	host, now := w.honest, w.hubMoment()
 	switch {
-	case host.errand != nil:
-		return w.known.excuseApplicant(token(host.errand.Token), pinOf(host.errand.CA), host.lostKeys, now)
+	case host.unredeemed != nil:
+		return w.known.excuseApplicant(token(host.unredeemed.Token), pinOf(host.unredeemed.CA), host.lostKeys, now)
 	case host.keyLost:
 		return "it lost its key"
 	}
-	return w.known.excuseHolder(host.certificate(), pinOf(host.stored().State.Signer), now)
+	return w.known.excuseHolder(host.certificate(), pinOf(host.Stored().State.Signer), now)
 }
 
 func (w *world) runAlone() {
 	host := w.honest
-	if host.scout == nil {
-		host.start(host.config)
+	if host.Agent == nil {
+		host.start(host.settings)
 	}
 	ctx, stop := context.WithCancel(w.ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
-	running.Go(func() { w.hub.authority.Run(ctx) })
-	running.Go(func() { w.hub.fleet.Run(ctx) })
+	running.Go(func() { w.hub.Authority.Run(ctx) })
+	running.Go(func() { w.hub.Fleet.Run(ctx) })
 	running.Go(func() {
-		if err := host.scout.Run(ctx, func() {}); err != nil {
+		if err := host.Agent.Run(ctx, func() {}); err != nil {
 			w.fail("stranded: Scout does not start: %v", err)
 		}
 	})
@@ -87,8 +87,8 @@ func (w *world) runAlone() {
 
 // settled reports whether the host is heard on a certificate that is valid and active, under the current CA and signer.
 func (w *world) settled() bool {
-	cert, pins := w.honest.certificate(), w.hub.authority.Pins()
-	return w.known.certificates[cert].standing == active && w.honest.stored().State.Pins == pins &&
+	cert, pins := w.honest.certificate(), w.hub.Authority.Pins()
+	return w.known.certificates[cert].standing == active && w.honest.Stored().State.Pins == pins &&
 		w.now().After(cert.NotBefore) && w.now().Before(cert.NotAfter) &&
 		slices.ContainsFunc(w.hub.links, func(l *link) bool { return l.cert == cert && l.heard && l.Open() })
 }
@@ -116,5 +116,5 @@ func (w *world) skip(pause time.Duration) {
 	synctest.Wait()
 	w.note("%s pass", pause)
 	w.skipped.Add(int64(max(pause, 0)))
-	w.must(w.hub.authority.Refresh(w.ctx))
+	w.must(w.hub.Authority.Refresh(w.ctx))
 }

@@ -23,9 +23,9 @@ import (
 
 const defaultSeeds = 24
 
-// mustReach keeps a change to the steps or their weights from making the default run dull.
+// mustReach keeps a change to the steps or their weights from making the default run miss these situations.
 var mustReach = []string{
-	"a lost request", "a lost reply", "a late request", "a repeated request", "a repeated answer", "the database away",
+	"a lost request", "a lost reply", "a late request", "a repeated request", "a repeated answer", "a database outage",
 	"the host crashes", "a fault on the disk", "the Hub restarts", "a pending key was lost",
 	"the host's clock steps", "the Hub's clock steps", "a clone was admitted", "a recovery", "an agent was revoked",
 	"a restore", "an adoption", "the CA was switched", "a new signer", "a dead certificate", "unaided",
@@ -91,13 +91,14 @@ func play(t *testing.T, seed uint64) map[string]bool {
 			t: t, ctx: t.Context(), born: time.Now().Round(0), reached: reached,
 			cas: map[string]pin{}, cloned: map[agentID]bool{}, switchedTo: map[pin]bool{},
 		}
-		w.hub, w.honest = &hub{w: w}, w.newHost()
+		w.hub = w.newHub()
+		w.honest = w.newHost()
 		defer func() {
 			w.honest.crash()
 			w.twin.crash()
 			w.hub.stop()
 		}()
-		w.found()
+		w.bootstrap()
 		time.Sleep(60 * day) // so that a clock can go back, and the CA still be valid
 		w.hub.keepUp()
 		w.backUp()

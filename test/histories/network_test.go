@@ -77,10 +77,10 @@ func carry[Reply any](w *world, what string, from caller, serve func() (Reply, e
 		later()
 		return deliver(", to be repeated")
 	case 7:
-		w.reach("the database away")
-		w.hub.outage = pick(w, readsFail, writesFail)
-		defer func() { w.hub.outage = none }()
-		return deliver(", database away")
+		w.reach("a database outage")
+		w.hub.setOutage(pick(w, readsFail, writesFail))
+		defer w.hub.setOutage(none)
+		return deliver(", database unavailable")
 	}
 	return nothing, errLost
 }
@@ -95,7 +95,7 @@ func (from caller) peer() enrollment.Peer {
 
 func (w *world) askInfo(from caller) (message.HubInfo, error) {
 	return carry(w, "info", from, func() (message.HubInfo, error) {
-		info, err := w.hub.enrollment.Describe(w.ctx, from.peer())
+		info, err := w.hub.Enrollment.Describe(w.ctx, from.peer())
 		w.witnessVerdict(from, grace, err)
 		return info, err
 	})
@@ -103,7 +103,7 @@ func (w *world) askInfo(from caller) (message.HubInfo, error) {
 
 func (w *world) askCertificate(from caller, request message.EnrollRequest) (message.EnrollReply, error) {
 	return carry(w, "enroll", from, func() (message.EnrollReply, error) {
-		reply, err := w.hub.enrollment.Enroll(w.ctx, from.peer(), request)
+		reply, err := w.hub.Enrollment.Enroll(w.ctx, from.peer(), request)
 		if err == nil {
 			w.witnessReply(from, request, reply)
 		}
@@ -115,7 +115,7 @@ func (w *world) askConnection(from caller, served pki.Serial) (*link, error) {
 	return carry(w, "NATS", from, func() (*link, error) {
 		l := &link{w: w, cert: from.cert}
 		l.alive, l.end = context.WithCancelCause(w.ctx)
-		_, err := w.hub.fleet.AdmitScout(w.ctx, fleet.Arrival{Connection: l, Served: served}, from.cert.Certificate)
+		_, err := w.hub.Fleet.AdmitScout(w.ctx, fleet.Arrival{Connection: l, Served: served}, from.cert.Certificate)
 		if w.witnessVerdict(from, 0, err); err == nil {
 			w.hub.links = append(slices.DeleteFunc(w.hub.links, func(old *link) bool { return !old.Open() }), l)
 		}
@@ -126,17 +126,17 @@ func (w *world) askConnection(from caller, served pki.Serial) (*link, error) {
 // line is a host's connection to the enrollment port.
 type line struct {
 	ports.HubLine // a file key is never asked for attestation
-	host          *host
+	host          *simulatedHost
 	handshake     ports.Handshake
 	shaken        bool
 }
 
 // Dial implements ports.HubDialer.
-func (h *host) Dial(_ string, handshake ports.Handshake) ports.HubLine {
+func (h *simulatedHost) Dial(_ string, handshake ports.Handshake) ports.HubLine {
 	return &line{host: h, handshake: handshake}
 }
 
-func (h *host) caller(handshake ports.Handshake) caller {
+func (h *simulatedHost) caller(handshake ports.Handshake) caller {
 	if handshake.Cert != nil && !pki.SameKey(handshake.Key.Public(), handshake.Cert.PublicKey) {
 		h.w.fail("a certificate was presented without its key")
 	}
@@ -174,7 +174,7 @@ func (l *line) Enroll(_ context.Context, request message.EnrollRequest) (message
 func (l *line) Policy(context.Context) (message.SignedPolicy, error) {
 	return over(l, func(w *world, from caller) (message.SignedPolicy, error) {
 		return carry(w, "policy", from, func() (message.SignedPolicy, error) {
-			signed, err := w.hub.enrollment.Policy(w.ctx, from.peer())
+			signed, err := w.hub.Enrollment.Policy(w.ctx, from.peer())
 			w.witnessVerdict(from, grace, err)
 			return signed, err
 		})
@@ -192,7 +192,7 @@ type link struct {
 }
 
 // Connect implements ports.BrokerDialer.
-func (h *host) Connect(_ context.Context, _ string, _ identity.AgentID, handshake ports.Handshake) (ports.BrokerLink, error) {
+func (h *simulatedHost) Connect(_ context.Context, _ string, _ identity.AgentID, handshake ports.Handshake) (ports.BrokerLink, error) {
 	h.w.mu.Lock()
 	defer h.w.mu.Unlock()
 	served, err := h.w.hub.handshake(handshake)
@@ -218,8 +218,8 @@ func (l *link) Heartbeat(_ context.Context, heartbeat message.Heartbeat) (messag
 		return message.HeartbeatReply{}, errLost
 	}
 	agent := identity.AgentID(l.cert.agent())
-	l.w.hub.fleet.Overhear(agent, body)
+	l.w.hub.Fleet.Overhear(agent, body)
 	var reply message.HeartbeatReply
-	reply, l.heard = l.w.hub.fleet.Heartbeat(agent, body)
+	reply, l.heard = l.w.hub.Fleet.Heartbeat(agent, body)
 	return reply, nil
 }

@@ -2,10 +2,8 @@ package histories
 
 import (
 	"bytes"
-	"os"
 	"time"
 
-	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/app/setup"
@@ -20,21 +18,13 @@ func pinOf(fingerprint pki.Fingerprint) pin { return pin(fingerprint.String()) }
 
 func last[T any](list []T) T { return list[len(list)-1] }
 
-func (w *world) found() {
-	outcome, err := w.hub.newSite().Found(w.ctx, setup.Choice{Plan: ca.Plan{Hosts: []string{"hub.test"}}})
-	w.must(err)
-	w.hub.start()
-	rootKey, err := os.ReadFile(outcome.RootKey)
-	w.must(err)
-	chain := w.hub.authority.Issuer(outcome.CA).Chain
-	w.hub.root.Chain = chain[1:]
-	w.hub.root.Key, err = pki.ParsePrivateKey(rootKey)
-	w.must(err)
+func (w *world) bootstrap() {
+	pins := w.hub.Bootstrap(setup.Choice{}).Pins()
 	w.known = knowledge{
 		certificates: map[*certificate]entry{}, agents: map[agentID]agentEntry{}, tokens: map[token]tokenEntry{},
-		cas: []pin{pinOf(outcome.CA)}, signers: []pin{pinOf(outcome.Signer)},
+		cas: []pin{pinOf(pins.CA)}, signers: []pin{pinOf(pins.Signer)},
 	}
-	w.cas[string(chain.CA().SubjectKeyId)] = pinOf(outcome.CA)
+	w.cas[string(w.hub.Chain().CA().SubjectKeyId)] = pinOf(pins.CA)
 }
 
 // invite gives the honest host a token: one that recovers its agent, if the Hub has that.
@@ -50,15 +40,15 @@ func (w *world) invite() {
 	var invitation enrollment.Invitation
 	var err error
 	if recovers == "" {
-		invitation, err = w.hub.enrollment.Invite(w.ctx, operator, order)
+		invitation, err = w.hub.Enrollment.Invite(w.ctx, operator, order)
 	} else {
 		w.note("    a recovery token")
-		invitation, err = w.hub.enrollment.InviteBack(w.ctx, operator, identity.AgentID(recovers), order)
+		invitation, err = w.hub.Enrollment.InviteBack(w.ctx, operator, identity.AgentID(recovers), order)
 	}
 	w.must(err)
-	w.known.tokens[token(invitation.Token)] = tokenEntry{recovers: recovers, expires: w.hub.now().Add(ttl).Truncate(time.Millisecond)}
+	w.known.tokens[token(invitation.Token)] = tokenEntry{recovers: recovers, expires: w.hub.Now().Add(ttl).Truncate(time.Millisecond)}
 	w.honest.crash()
-	w.honest.errand = &invitation
+	w.honest.unredeemed = &invitation
 }
 
 func (w *world) revoke() {
@@ -67,7 +57,7 @@ func (w *world) revoke() {
 	}
 	agent := last(w.issued).agent()
 	if entry, known := w.known.agents[agent]; known && !entry.barred {
-		_, err := w.hub.fleet.Revoke(w.ctx, operator, string(agent))
+		_, err := w.hub.Fleet.Revoke(w.ctx, operator, string(agent))
 		w.must(err)
 		w.known.agents[agent] = agentEntry{barred: true}
 		w.reach("an agent was revoked")
@@ -75,7 +65,7 @@ func (w *world) revoke() {
 }
 
 func (w *world) prune() {
-	for agent, err := range w.hub.fleet.Prune(w.ctx, operator, fleet.Pruning{Unseen: span.Span(time.Second)}) {
+	for agent, err := range w.hub.Fleet.Prune(w.ctx, operator, fleet.Pruning{Unseen: span.Span(time.Second)}) {
 		w.must(err)
 		w.known.agents[agentID(agent.ID)] = agentEntry{barred: true}
 	}
@@ -87,7 +77,7 @@ type backup struct {
 }
 
 func (w *world) backUp() {
-	backups := setup.Backups{Store: w.hub.store, Ring: w.hub.ring, Now: w.hub.now}
+	backups := setup.Backups{Store: w.hub.Store, Ring: w.hub.Ring, Now: w.hub.Now}
 	var file bytes.Buffer
 	w.must(backups.Write(w.ctx, operator, &file))
 	archive, err := setup.OpenArchive(bytes.NewReader(file.Bytes()))
@@ -104,7 +94,8 @@ func (w *world) restore() {
 	archive, err := setup.OpenArchive(bytes.NewReader(w.backups[number].archive))
 	w.must(err)
 	w.hub.stop()
-	_, err = w.hub.newSite().Restore(w.ctx, archive)
+	w.hub.Wipe()
+	_, err = w.hub.Site().Restore(w.ctx, archive)
 	w.must(err)
 	w.hub.start()
 	w.known = w.backups[number].known.clone()
@@ -113,14 +104,9 @@ func (w *world) restore() {
 
 // switchCA goes on from a CA that a restore left prepared.
 func (w *world) switchCA() {
-	authority := w.hub.authority
+	authority := w.hub.Authority
 	if !w.known.caPrepared {
-		request, err := authority.RequestCA(w.ctx, operator, "")
-		w.must(err)
-		csr, err := pki.ParseRequest(request)
-		w.must(err)
-		chain, err := w.hub.root.IssueCA(csr.Key, w.hub.now())
-		w.must(err)
+		chain := w.hub.NextCA()
 		if err := authority.PrepareCA(w.ctx, operator, pki.EncodeCertificates(chain...), nil); err != nil {
 			w.refusedUnderAWrongClock(err)
 			return
@@ -147,11 +133,11 @@ func (w *world) refusedUnderAWrongClock(err error) {
 func (w *world) switchSigner() {
 	if !w.known.signerPrepared {
 		key, ref := newKey(w)
-		w.must(w.hub.authority.PrepareSigner(w.ctx, operator, "", ref))
+		w.must(w.hub.Authority.PrepareSigner(w.ctx, operator, "", ref))
 		w.known.signers, w.known.signerPrepared = append(w.known.signers, pinOf(pki.KeyFingerprint(key.Public()))), true
 	}
 	w.backUp()
-	w.must(w.hub.authority.SwitchSigner(w.ctx, operator))
+	w.must(w.hub.Authority.SwitchSigner(w.ctx, operator))
 	w.known.signerPrepared, w.switchedTo[last(w.known.signers)] = false, true
 }
 
@@ -162,7 +148,7 @@ func (w *world) retireCAs() {
 		former--
 	}
 	if former > 0 {
-		w.must(w.hub.authority.RetireCA(w.ctx, operator, pki.Fingerprint{}, true))
+		w.must(w.hub.Authority.RetireCA(w.ctx, operator, pki.Fingerprint{}, true))
 		w.known.cas = w.known.cas[former:]
 	}
 }

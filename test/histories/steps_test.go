@@ -29,7 +29,7 @@ func steps() []step {
 		{"the host's clock steps", 2, 0.3, func(w *world) { w.honest.skew = w.skew() }},
 		{"the Hub's clock steps", 3, 0.3, func(w *world) { w.stepHub(w.skew()) }},
 		{"both clocks step", 3, 0.3, func(w *world) { w.stepHub(w.skew()); w.honest.skew = w.hub.skew }},
-		{"the Hub restarts", 1, 0.4, func(w *world) { w.hub.stop(); w.hub.openStore(); w.hub.start() }},
+		{"the Hub restarts", 1, 0.4, func(w *world) { w.hub.stop(); w.hub.OpenStore(); w.hub.start() }},
 		{"a backup", 3, 0.7, (*world).backUp},
 		{"a restore", 4, 0.7, (*world).restore},
 		{"a revocation", 1, 0.25, (*world).revoke},
@@ -70,7 +70,7 @@ func (w *world) unfold(seed uint64) {
 		w.hub.keepUp()
 		w.deliverLate(0.25)
 		next.do(w)
-		w.must(w.hub.fleet.Recheck(w.ctx))
+		w.must(w.hub.Fleet.Recheck(w.ctx))
 		w.checkLinks()
 		w.checkFlags()
 		if w.t.Failed() {
@@ -119,19 +119,19 @@ func (w *world) runTwin() {
 	pick(w, w.twin.rotate, w.twin.check, w.twin.connect)()
 }
 
-func (h *host) rotate() {
+func (h *simulatedHost) rotate() {
 	err := h.do(func(scout *agent.Agent) error { return scout.Rotate(h.w.ctx, "") })
 	if err == nil && h.w.flakiness == 0 && h.w.known.certificates[h.certificate()].standing != active && h.skew == 0 && h.w.hub.skew == 0 {
 		h.w.fail("a new certificate was not used at once")
 	}
 }
 
-func (h *host) check() {
+func (h *simulatedHost) check() {
 	_ = h.do(func(scout *agent.Agent) error { return scout.Check(h.w.ctx) })
 }
 
 // connect leaves the connection open, for the Hub to cut.
-func (h *host) connect() {
+func (h *simulatedHost) connect() {
 	_ = h.do(func(scout *agent.Agent) error {
 		_, err := scout.Connect(h.w.ctx)
 		return err

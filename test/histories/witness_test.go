@@ -21,7 +21,7 @@ type caller struct {
 	cert *certificate
 	pin  pki.Fingerprint
 	// host is nil for a thief.
-	host *host
+	host *simulatedHost
 }
 
 func (w *world) isCopy(from caller) bool { return from.host != w.honest }
@@ -68,7 +68,7 @@ func (w *world) witnessVerdict(from caller, allowance time.Duration, err error) 
 }
 
 func (w *world) checkAudited(adopted *certificate) {
-	for _, err := range w.hub.store.Events(w.ctx, audit.Filter{Agent: identity.AgentID(adopted.agent()), Action: "agent.adopt"}) {
+	for _, err := range w.hub.Store.Events(w.ctx, audit.Filter{Agent: identity.AgentID(adopted.agent()), Action: "agent.adopt"}) {
 		w.must(err)
 		return
 	}

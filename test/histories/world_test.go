@@ -25,8 +25,8 @@ type world struct {
 	// skipped is time that passed with every machine asleep, which no timer notices.
 	skipped atomic.Int64
 
-	hub          *hub
-	honest, twin *host
+	hub          *simulatedHub
+	honest, twin *simulatedHost
 	backups      []backup
 	inFlight     []latecomer
 
@@ -45,7 +45,7 @@ type world struct {
 
 func (w *world) now() time.Time        { return time.Now().Round(0).Add(time.Duration(w.skipped.Load())) }
 func (w *world) uptime() time.Duration { return w.now().Sub(w.born) }
-func (w *world) hubMoment() moment     { return moment{wall: w.hub.now(), true: w.now()} }
+func (w *world) hubMoment() moment     { return moment{wall: w.hub.Now(), true: w.now()} }
 
 func (w *world) chance(p float64) bool { return p > 0 && w.dice.Float64() < p }
 
@@ -58,7 +58,7 @@ func (w *world) note(format string, args ...any) {
 	}
 }
 
-// reach counts a situation, so that a run can show that its histories were not all dull.
+// reach counts a situation, so that a run can show that its histories covered it.
 func (w *world) reach(what string) { w.reached[what] = true }
 
 // fail reports a broken promise, with the history that led to it.

@@ -22,12 +22,12 @@ func TestTheAuditLogIsFilteredByAgentUserAndTime(t *testing.T) {
 	h.as(far, "alice", password, "agent", "revoke", "web-01").OK()
 	h.Do("user", "remove", "alice").OK()
 
-	all, id := h.events(), web.Status().AgentID
+	all, id := h.Events(), web.Status().AgentID
 	// picks checks a filter against the whole log, of which it must keep some and drop some.
 	picks := func(keep func(audit.Event) bool, filters ...string) {
 		t.Helper()
 		want := slices.DeleteFunc(slices.Clone(all), func(e audit.Event) bool { return !keep(e) })
-		if got := h.events(filters...); !slices.Equal(got, want) || len(want) == 0 || len(want) == len(all) {
+		if got := h.Events(filters...); !slices.Equal(got, want) || len(want) == 0 || len(want) == len(all) {
 			t.Errorf("%s picks\n%v\nwant\n%v", filters, got, want)
 		}
 	}
@@ -38,10 +38,10 @@ func TestTheAuditLogIsFilteredByAgentUserAndTime(t *testing.T) {
 	picks(func(e audit.Event) bool { return e.Addr.String() == afar(t).String() }, "--actor", "alice")
 	picks(func(e audit.Event) bool { return e.Actor == "alice" && aboutWeb(e) }, "--user", "alice", "--agent", "web-01")
 	picks(func(e audit.Event) bool { return e == all[len(all)-1] }, "--limit", "1")
-	middle := h.events("--action", "settings.set", "--user", "alice")[0].At
+	middle := h.Events("--action", "settings.set", "--user", "alice")[0].At
 	picks(func(e audit.Event) bool { return !e.At.Before(middle) }, "--since", middle.Format(time.RFC3339Nano))
 	picks(func(e audit.Event) bool { return e.At.Before(middle) }, "--until", middle.Format(time.RFC3339Nano))
-	if len(h.events("--since", "24h")) != len(all) || len(h.events("--until", "24h")) != 0 {
+	if len(h.Events("--since", "24h")) != len(all) || len(h.Events("--until", "24h")) != 0 {
 		t.Error("not all events are of the last 24 hours")
 	}
 

@@ -92,7 +92,7 @@ func TestNoOutputOrLogHoldsAHashOrASecret(t *testing.T) {
 	h.wantRole("", loopback(), "alice", mistyped)
 	h.wantRole("", loopback(), password, "alice")
 	h.wantRole("admin", loopback(), "@node", h.nodePassword())
-	rig.Eventually(t, "the refusals in the audit log", func() bool { return len(h.events("--action", "login.refuse")) >= 2 })
+	rig.Eventually(t, "the refusals in the audit log", func() bool { return len(h.Events("--action", "login.refuse")) >= 2 })
 	for _, command := range []string{"user list", "settings show", "token list", "agent list", "audit"} {
 		results = append(results, h.Do(strings.Fields(command)...).OK(), h.as(h.AdminAddr, "alice", password, strings.Fields(command+" --json")...).OK())
 	}

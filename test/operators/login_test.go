@@ -19,7 +19,7 @@ import (
 )
 
 // wantRole logs in on both ports, which must agree. No role means a denial.
-func (h *hub) wantRole(role string, from net.IP, user, password string) {
+func (h *remoteHub) wantRole(role string, from net.IP, user, password string) {
 	h.t.Helper()
 	status, body := h.whoAmI(from, user, password, nil)
 	_, err := h.subscriber(from, user, password)
@@ -30,7 +30,7 @@ func (h *hub) wantRole(role string, from net.IP, user, password string) {
 	}
 }
 
-func (h *hub) nodePassword() string {
+func (h *remoteHub) nodePassword() string {
 	var access struct{ Password string }
 	if err := json.Unmarshal(rig.Must(os.ReadFile(filepath.Join(h.Dir, "admin.json"))), &access); err != nil || access.Password == "" {
 		h.t.Fatal("admin.json holds no password:", err)
@@ -53,7 +53,7 @@ func TestTheBuiltinPairWorksOnlyFromLoopback(t *testing.T) {
 	h.as(h.AdminAddr, "scout", "scout", "agent", "list").OK()
 	h.as(h.AdminAddr, "scout", "scout", "token", "create").Fails(fault.Denied, "viewer")
 	rig.Eventually(t, "the refusal in the audit log", func() bool {
-		return slices.ContainsFunc(h.events("--action", "login.refuse"), func(e audit.Event) bool { return e.Addr.String() == afar(t).String() })
+		return slices.ContainsFunc(h.Events("--action", "login.refuse"), func(e audit.Event) bool { return e.Addr.String() == afar(t).String() })
 	})
 }
 

@@ -17,7 +17,7 @@ import (
 
 func pinOf(cert *x509.Certificate) string { return pki.CertificateFingerprint(cert).String() }
 
-func (h *hub) list(addr string, trust ...string) programs.Result {
+func (h *remoteHub) list(addr string, trust ...string) programs.Result {
 	h.t.Helper()
 	return remote(addr, "alice", password, append([]string{"user", "list"}, trust...)...).Run(h.t)
 }

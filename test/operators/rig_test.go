@@ -13,7 +13,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 )
@@ -29,17 +28,17 @@ func fileHolding(t *testing.T, content []byte) string {
 	return path
 }
 
-// hub is a serving Hub, with what an operator elsewhere knows of it.
-type hub struct {
+// remoteHub is a serving Hub, with what an operator elsewhere knows of it.
+type remoteHub struct {
 	*programs.Hub
 	t     *testing.T
 	pin   string
 	caPEM []byte
 }
 
-func startHub(t *testing.T, serveArgs ...string) *hub {
+func startHub(t *testing.T, serveArgs ...string) *remoteHub {
 	t.Helper()
-	h := &hub{Hub: programs.StartHub(t, serveArgs...), t: t}
+	h := &remoteHub{Hub: programs.StartHub(t, serveArgs...), t: t}
 	h.pin = programs.JSON[programs.Invitation](h.Do("fingerprint", "--json")).CA
 	reply, err := http.Get("http://" + h.PKIAddr + "/ca.pem")
 	rig.OK(t, err)
@@ -48,14 +47,9 @@ func startHub(t *testing.T, serveArgs ...string) *hub {
 	return h
 }
 
-func (h *hub) addUser(name, role string) {
+func (h *remoteHub) addUser(name, role string) {
 	h.t.Helper()
 	h.Do("user", "add", name, "--role", role, "--password-file", fileHolding(h.t, []byte(password))).OK()
-}
-
-func (h *hub) events(filters ...string) []audit.Event {
-	h.t.Helper()
-	return programs.JSON[[]audit.Event](h.Do(append([]string{"audit", "--json"}, filters...)...))
 }
 
 // remote is a command of an operator who has no data directory.
@@ -67,19 +61,19 @@ func remote(addr, user, password string, args ...string) programs.Command {
 }
 
 // as runs a remote command under the Hub's pin.
-func (h *hub) as(addr, user, password string, args ...string) programs.Result {
+func (h *remoteHub) as(addr, user, password string, args ...string) programs.Result {
 	h.t.Helper()
 	return remote(addr, user, password, append(args, "--ca-fingerprint", h.pin)...).Run(h.t)
 }
 
-func (h *hub) trust() *tls.Config {
+func (h *remoteHub) trust() *tls.Config {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(h.caPEM)
 	return &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS13}
 }
 
 // whoAmI logs in to the admin API from a source address, as any HTTP client would.
-func (h *hub) whoAmI(from net.IP, user, password string, header http.Header) (status int, body string) {
+func (h *remoteHub) whoAmI(from net.IP, user, password string, header http.Header) (status int, body string) {
 	request := rig.Must(http.NewRequestWithContext(h.t.Context(), http.MethodGet, "https://"+h.AdminAddr+"/v1/whoami", nil))
 	if header != nil {
 		request.Header = header.Clone()
@@ -95,7 +89,7 @@ func (h *hub) whoAmI(from net.IP, user, password string, header http.Header) (st
 }
 
 // subscriber logs in to NATS from a source address, with nothing but nats.go.
-func (h *hub) subscriber(from net.IP, user, password string, options ...nats.Option) (*nats.Conn, error) {
+func (h *remoteHub) subscriber(from net.IP, user, password string, options ...nats.Option) (*nats.Conn, error) {
 	conn, err := nats.Connect("tls://"+h.NATSAddr, append(options,
 		nats.Secure(h.trust()), nats.UserInfo(user, password), nats.SetCustomDialer(dialer(from)), nats.NoReconnect(), nats.Timeout(rig.Patience))...)
 	if err == nil {

@@ -106,7 +106,7 @@ func wantManuals(t *testing.T, prefix, zshFolder string) {
 }
 
 func testDebs(t *testing.T, dist string) {
-	h := newHost(t)
+	h := newFakeRoot(t)
 	for _, program := range both {
 		deb, control := filepath.Join(dist, program+"_7.8.9~rc1_"+runtime.GOARCH+".deb"), t.TempDir()
 		run(t, "dpkg-deb", "-x", deb, h.root).OK()
@@ -135,7 +135,7 @@ func testDebs(t *testing.T, dist string) {
 func testMaintainerScripts(t *testing.T, program, postinstall, preremove string) {
 	rig.Need(t, "shellcheck")
 	run(t, "shellcheck", postinstall, preremove).OK()
-	h := newHost(t)
+	h := newFakeRoot(t)
 	for _, tool := range []string{"systemd-sysusers", "systemd-tmpfiles", "scout", "scout-hub"} {
 		h.standIn(tool, "")
 	}
@@ -192,7 +192,7 @@ func testStatic(t *testing.T, dist string) {
 		flags = append(flags, "--binary", arch+"="+path)
 	}
 
-	hub, h := programs.StartHub(t), newHost(t)
+	hub, h := programs.StartHub(t), newFakeRoot(t)
 	h.install(makeInstaller(t, hub, flags...), hub.Invite().Token).OK()
 	wantAll(t, h.scout("--version").Run(t).OK().Stdout, " "+release+"\n")
 }

@@ -18,7 +18,7 @@ import (
 
 func TestTheInstallerLeavesAnEnrolledHostAndASecondRunChangesNothing(t *testing.T) {
 	t.Parallel()
-	hub, h := programs.StartHub(t), newHost(t)
+	hub, h := programs.StartHub(t), newFakeRoot(t)
 	script, invitation := makeInstaller(t, hub), hub.Invite()
 	h.standIn("systemctl", `[ "$SYSTEMD_OFFLINE" = 1 ] || exit 99; [ "$1" != is-active ]`)
 
@@ -57,7 +57,7 @@ func TestTheTokenIsInNoProcessListOrFile(t *testing.T) {
 		"the environment/bash": `read -r SCOUT_TOKEN <token; export SCOUT_TOKEN token=x; exec bash "$0" --root root`,
 	} {
 		t.Run(name, func(t *testing.T) {
-			h, token := newHost(t), hub.Invite().Token
+			h, token := newFakeRoot(t), hub.Invite().Token
 			write(t, filepath.Join(h.dir, "token"), token+" \r\n", 0o600)
 			h.command(nil, "strace", "--seccomp-bpf", "-fqv", "-s9999", "-etrace=execve", "-otrace", "dash", "-c", line, script).Run(t).OK()
 			h.status()
@@ -83,7 +83,7 @@ func TestTheTokenIsInNoProcessListOrFile(t *testing.T) {
 func TestFlagsStayTextAndAreKeptForTheService(t *testing.T) {
 	t.Parallel()
 	const name = `it's "x" $(touch pwned) ` + "`touch pwned`" + ` \n %s & * 東京 \`
-	hub, h := programs.StartHub(t), newHost(t)
+	hub, h := programs.StartHub(t), newFakeRoot(t)
 	h.install(makeInstaller(t, hub), hub.Invite().Token,
 		"--name", name, "--segment=web", "--label", "a=1,2", "--label=b="+name, "--log-format", "json").OK()
 
@@ -106,7 +106,7 @@ func TestFlagsStayTextAndAreKeptForTheService(t *testing.T) {
 
 func TestALaterRunChangesOnlyTheSettingsThatItIsGiven(t *testing.T) {
 	t.Parallel()
-	hub, h := programs.StartHub(t), newHost(t)
+	hub, h := programs.StartHub(t), newFakeRoot(t)
 	script := makeInstaller(t, hub)
 	const own = "# ours\r\nlog_level = 'debug'\r\n  location='attic'\r\n[label]\r\nlocation = 'rack'"
 	config := write(t, h.path(configPath), own, 0o600)
@@ -124,7 +124,7 @@ func TestALaterRunChangesOnlyTheSettingsThatItIsGiven(t *testing.T) {
 
 func TestAnotherHubsInstallerTakesAHostOverOnlyWithReplace(t *testing.T) {
 	t.Parallel()
-	hub, other, h := programs.StartHub(t), programs.StartHub(t), newHost(t)
+	hub, other, h := programs.StartHub(t), programs.StartHub(t), newFakeRoot(t)
 	h.install(makeInstaller(t, hub), hub.Invite().Token).OK()
 	script, before := makeInstaller(t, other), h.files()
 	h.standIn("systemctl", "")
@@ -143,7 +143,7 @@ func TestAnotherHubsInstallerTakesAHostOverOnlyWithReplace(t *testing.T) {
 
 func TestAnImageHoldsNoIdentityAndEnrollsAtItsFirstBoot(t *testing.T) {
 	t.Parallel()
-	hub, h := programs.NewHub(t).Init(), newHost(t)
+	hub, h := programs.NewHub(t).Init(), newFakeRoot(t)
 	script := makeInstaller(t, hub, "--hub-url", "https://"+hub.EnrollAddr)
 	h.install(script, "", "--no-enroll", "--segment", "web").OK()
 	if calls := h.calls(); calls != "systemctl --root=ROOT enable --quiet scout.service\n" {
@@ -163,7 +163,7 @@ func TestAnImageHoldsNoIdentityAndEnrollsAtItsFirstBoot(t *testing.T) {
 
 func TestTheInstallerKeepsAPackagedScout(t *testing.T) {
 	t.Parallel()
-	hub, h := programs.StartHub(t), newHost(t)
+	hub, h := programs.StartHub(t), newFakeRoot(t)
 	from := filepath.Dir(unitPath(t, "scout"))
 	for source, target := range map[string]string{
 		filepath.Join(programs.Dir(t), "scout"): "usr/bin/scout",
@@ -188,7 +188,7 @@ func TestEnrollmentRunsAsTheServicesUserWithTheTPMsGroup(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can become another user")
 	}
-	hub, h, tpm := programs.StartHub(t), newHost(t), swtpm.StartBlank(t)
+	hub, h, tpm := programs.StartHub(t), newFakeRoot(t), swtpm.StartBlank(t)
 	script, token := makeInstaller(t, hub), hub.Invite().Token
 	write(t, h.path("etc/group"), "tss:x:4711:\n", 0o644)
 	run(t, "chmod", "755", h.dir, filepath.Dir(tpm.Socket)).OK()

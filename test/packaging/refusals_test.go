@@ -19,7 +19,7 @@ func offlineInstaller(t *testing.T) (*programs.Hub, string) {
 	return hub, makeInstaller(t, hub, "--hub-url", "https://"+hub.EnrollAddr)
 }
 
-func (h *host) wantUntouched() {
+func (h *fakeRoot) wantUntouched() {
 	h.t.Helper()
 	for path, description := range h.files() {
 		if !strings.HasPrefix(description, "d") {
@@ -46,7 +46,7 @@ func TestADamagedInstallerInstallsNothing(t *testing.T) {
 		"cut before the last one": whole[:strings.LastIndex(whole, "{ main")],
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := newHost(t)
+			h := newFakeRoot(t)
 			h.install(write(t, filepath.Join(h.dir, "damaged.sh"), damaged, 0o644), "token").Fails(fault.LocalState, "damaged", "download it again")
 			h.wantUntouched()
 		})
@@ -56,7 +56,7 @@ func TestADamagedInstallerInstallsNothing(t *testing.T) {
 func TestTheWrongArchitectureInstallsNothing(t *testing.T) {
 	t.Parallel()
 	_, script := offlineInstaller(t)
-	h := newHost(t)
+	h := newFakeRoot(t)
 	h.standIn("uname", `if [ "$1" = -m ]; then echo riscv64; else echo Linux; fi`)
 	h.install(script, "token").Fails(fault.Usage, "this host is riscv64", runtime.GOARCH)
 	h.wantUntouched()
@@ -80,14 +80,14 @@ func TestBadFlagsInstallNothingAndNeverShowTheToken(t *testing.T) {
 		"--export-group is not a gr": {"--export-group", "a b"},
 	} {
 		t.Run(reason, func(t *testing.T) {
-			h := newHost(t)
+			h := newFakeRoot(t)
 			if result := h.install(script, "", flags...).Fails(fault.Usage, reason); strings.Contains(result.Stderr, token) {
 				t.Errorf("the token is in %q", result.Stderr)
 			}
 			h.wantUntouched()
 		})
 	}
-	h := newHost(t)
+	h := newFakeRoot(t)
 	piped := h.command(nil, "dash", "-s", "--", "--root", h.root, "--token-file", "-")
 	piped.Stdin = read(script)
 	piped.Run(t).Fails(fault.Usage, "standard input is this script")
@@ -100,7 +100,7 @@ func TestBadFlagsInstallNothingAndNeverShowTheToken(t *testing.T) {
 func TestAnUnreachableHubStopsTheInstallerAndALaterRunFinishes(t *testing.T) {
 	t.Parallel()
 	hub, script := offlineInstaller(t)
-	h := newHost(t)
+	h := newFakeRoot(t)
 	h.install(script, "token").Fails(fault.Unreachable, hub.EnrollAddr)
 	if calls := h.calls(); strings.Contains(calls, "start") || strings.Contains(calls, "enable") {
 		t.Errorf("the calls were:\n%s", calls)

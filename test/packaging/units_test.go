@@ -39,7 +39,7 @@ func TestTheUnitsHaveALowExposure(t *testing.T) {
 func TestEachServiceHasItsOwnUserInTheTPMsGroupEvenWhereThereWasNone(t *testing.T) {
 	t.Parallel()
 	rig.Need(t, "systemd-sysusers")
-	h := newHost(t)
+	h := newFakeRoot(t)
 	write(t, h.path("etc/group"), "", 0o644)
 	for _, program := range both {
 		run(t, "systemd-sysusers", "--root", h.root, filepath.Join(filepath.Dir(unitPath(t, program)), "sysusers.conf")).OK()

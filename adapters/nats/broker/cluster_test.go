@@ -20,10 +20,10 @@ import (
 )
 
 func TestThreeHubsServeOneFleet(t *testing.T) {
-	d, peers := newDeployment(t), []string{rig.FreeAddr(t), rig.FreeAddr(t), rig.FreeAddr(t)}
-	var hubs []*hub
-	for _, addr := range peers {
-		hubs = append(hubs, d.start(broker.Cluster{Addr: addr, Peers: peers, Secret: secret}))
+	peers := []string{rig.FreeAddr(t), rig.FreeAddr(t), rig.FreeAddr(t)}
+	hubs := []*natsHub{newClusterHub(t, broker.Cluster{Addr: peers[0], Peers: peers, Secret: secret})}
+	for _, addr := range peers[1:] {
+		hubs = append(hubs, hubs[0].startPeer(broker.Cluster{Addr: addr, Peers: peers, Secret: secret}))
 	}
 	a := hubs[0].enroll("a")
 	everyHubSays := func(connected bool) {
@@ -78,7 +78,7 @@ func greeted(conn net.Conn) bool {
 func TestOnlyTheSecretJoinsACluster(t *testing.T) {
 	peer := rig.Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer peer.Close()
-	h := newDeployment(t).start(broker.Cluster{Addr: "127.0.0.1:0", Peers: []string{peer.Addr().String()}, Secret: secret})
+	h := newClusterHub(t, broker.Cluster{Addr: "127.0.0.1:0", Peers: []string{peer.Addr().String()}, Secret: secret})
 	h.viewer("vera")
 	dial := func() net.Conn { return rig.Must(net.Dial("tcp", h.broker.ClusterAddr().String())) }
 	member, stranger := rig.Must(broker.RouteTLS(secret)).Certificates[0], rig.Must(broker.RouteTLS(secret + "x")).Certificates[0]

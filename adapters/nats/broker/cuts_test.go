@@ -10,7 +10,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"cyphers.example/scout/adapters/nats/broker"
-	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
@@ -19,7 +18,7 @@ import (
 )
 
 // awaitCut checks that one connection is cut, and no other.
-func (h *hub) awaitCut(conn *nats.Conn, others ...*nats.Conn) {
+func (h *natsHub) awaitCut(conn *nats.Conn, others ...*nats.Conn) {
 	h.t.Helper()
 	rig.Eventually(h.t, "the cut", conn.IsClosed)
 	rig.Check(h.Recheck(h.t.Context()))
@@ -34,7 +33,7 @@ func TestRevocationOnAnyHubCutsThatAgentAlone(t *testing.T) {
 	h := newHub(t)
 	a, b := h.enroll("a"), h.enroll("b")
 	revoked, bystander, viewer := h.connect(a), h.connect(b), h.viewer("vera")
-	rig.Must(h.start(broker.Cluster{}).Revoke(t.Context(), admin, "a"))
+	rig.Must(h.startPeer(broker.Cluster{}).Revoke(t.Context(), admin, "a"))
 	h.awaitCut(revoked, bystander, viewer)
 	if _, err := h.dial(clientTLS(a.cert)); !errors.Is(err, nats.ErrAuthorization) {
 		t.Errorf("coming back: %v", err)
@@ -46,11 +45,8 @@ func TestARevocationDuringAdmissionIsNotMissed(t *testing.T) {
 	a := h.enroll("a")
 	h.connect(a).Close() // now admission only reads
 	var rechecked atomic.Bool
-	h.store.afterFamily.Store(new(func() {
-		rig.Check(state.Decide(t.Context(), h.store, a.id, pki.Serial{}, func(family *lineage.Family) error {
-			family.Revoke(admin, h.now())
-			return nil
-		}))
+	h.Store.AfterFamily.Store(new(func() {
+		h.RevokeAgent(a.id)
 		rig.Check(h.Recheck(t.Context()))
 		rechecked.Store(true)
 	}))
@@ -77,9 +73,9 @@ func TestAnExpiredCertificateIsCutAndKeptOut(t *testing.T) {
 	a := h.enroll("a")
 	h.skip(span.Day)
 	expiring, bystander := h.connect(a), h.connect(h.enroll("b"))
-	h.skip(a.cert.Leaf.NotAfter.Sub(h.now()) + time.Second)
+	h.skip(a.cert.Leaf.NotAfter.Sub(h.Now()) + time.Second)
 	h.awaitCut(expiring, bystander)
-	rig.Check(h.authority.Refresh(t.Context()))
+	rig.Check(h.Authority.Refresh(t.Context()))
 	if _, err := h.dial(clientTLS(a.cert)); !errors.Is(err, nats.ErrAuthorization) {
 		t.Errorf("coming back: %v", err)
 	}
@@ -88,9 +84,9 @@ func TestAnExpiredCertificateIsCutAndKeptOut(t *testing.T) {
 func TestAChangeToAUserCutsThatUserAlone(t *testing.T) {
 	h := newHub(t)
 	removed, changed, kept, scout := h.viewer("rem"), h.viewer("cha"), h.viewer("kep"), h.connect(h.enroll("a"))
-	rig.Must(h.users.RemoveUser(t.Context(), admin, "rem"))
+	rig.Must(h.Users.RemoveUser(t.Context(), admin, "rem"))
 	h.awaitCut(removed, changed, kept, scout)
-	rig.Must(h.users.SetPassword(t.Context(), admin, "cha", password+"!"))
+	rig.Must(h.Users.SetPassword(t.Context(), admin, "cha", password+"!"))
 	h.awaitCut(changed, kept, scout)
 }
 
@@ -101,8 +97,8 @@ func TestRevokingTheHubsCertificateMakesScoutsShakeHandsAgain(t *testing.T) {
 	a := h.enroll("a")
 	before := h.connect(a)
 	serial := pki.SerialOf(served(before).PeerCertificates[0])
-	rig.Check(h.authority.RevokeCertificate(t.Context(), admin, serial))
-	rig.Check(h.authority.Refresh(t.Context()))
+	rig.Check(h.Authority.RevokeCertificate(t.Context(), admin, serial))
+	rig.Check(h.Authority.Refresh(t.Context()))
 	after := h.connect(a)
 	if state := served(after); pki.SerialOf(state.PeerCertificates[0]) == serial || len(state.OCSPResponse) == 0 {
 		t.Error("the new handshake lacks a new certificate with a staple")

@@ -36,7 +36,7 @@ func greet(t testing.TB, addr net.Addr) (net.Conn, string) {
 }
 
 // say sends raw protocol over TLS, and returns what comes back before the first PONG or the end.
-func (h *hub) say(config *tls.Config, protocol string) string {
+func (h *natsHub) say(config *tls.Config, protocol string) string {
 	plain, _ := greet(h.t, h.broker.Addr())
 	conn := tls.Client(plain, config)
 	rig.Must(io.WriteString(conn, protocol+"PING\r\n"))
@@ -68,7 +68,7 @@ func TestOnlyAnEnrolledCertificateOrAPasswordGetsIn(t *testing.T) {
 	for name, config := range map[string]*tls.Config{
 		"nothing":               clientTLS(),
 		"a forged certificate":  clientTLS(tls.Certificate{Certificate: [][]byte{forged.Cert.Raw}, PrivateKey: forged.Key}),
-		"the Hub's certificate": clientTLS(*rig.Must(h.authority.Certificate(pki.Fingerprint{}))),
+		"the Hub's certificate": clientTLS(*rig.Must(h.Authority.Certificate(pki.Fingerprint{}))),
 	} {
 		if _, err := h.dial(config, nats.Name("hub")); !errors.Is(err, nats.ErrAuthorization) {
 			t.Errorf("with %s: %v", name, err)
@@ -89,7 +89,7 @@ func TestAClientThatIsSlowToBeAdmittedStillGetsIn(t *testing.T) {
 	t.Parallel()
 	h := newHub(t)
 	a := h.enroll("a")
-	h.store.afterFamily.Store(new(func() { time.Sleep(3 * time.Second) }))
+	h.Store.AfterFamily.Store(new(func() { time.Sleep(3 * time.Second) }))
 	if _, err := h.dial(clientTLS(a.cert)); err != nil {
 		t.Error(err)
 	}
@@ -118,14 +118,14 @@ func TestAnOutageIsNoVerdict(t *testing.T) {
 	h := newHub(t)
 	a := h.enroll("a")
 	connected := h.connect(a)
-	h.store.away.Store(true)
+	h.setOutage(true)
 	if _, err := h.dial(clientTLS(a.cert)); err == nil || errors.Is(err, nats.ErrAuthorization) {
 		t.Errorf("a newcomer got: %v", err)
 	}
-	if err := h.Recheck(t.Context()); !errors.Is(err, errAway) || !alive(connected) {
+	if err := h.Recheck(t.Context()); !errors.Is(err, errOutage) || !alive(connected) {
 		t.Errorf("the check gave %v, and the connection is %v", err, connected.Status())
 	}
-	h.store.away.Store(false)
+	h.setOutage(false)
 	h.connect(a)
 }
 

@@ -23,13 +23,13 @@ func TestAHeartbeatIsAnsweredWithWhatTheScoutMissed(t *testing.T) {
 	a := h.enroll("a")
 	conn := h.connect(a)
 	want := message.HeartbeatReply{Interval: settings.Defaults().HeartbeatInterval}
-	if got := beat(conn, a, message.Heartbeat{PolicyVersion: h.authority.PolicyVersion()}); got != want {
+	if got := beat(conn, a, message.Heartbeat{PolicyVersion: h.Authority.PolicyVersion()}); got != want {
 		t.Errorf("up to date: %+v", got)
 	}
 	if got := beat(conn, a, message.Heartbeat{PolicyVersion: time.Now().Add(time.Second).UnixMilli()}); got != want {
 		t.Errorf("with what another Hub has just signed: %+v", got)
 	}
-	want.Policy = h.authority.Policy().Policy
+	want.Policy = h.Authority.Policy().Policy
 	if got := beat(conn, a, message.Heartbeat{PolicyVersion: time.Now().Add(time.Hour).UnixMilli()}); got != want {
 		t.Errorf("far ahead: %+v", got)
 	}
@@ -58,19 +58,19 @@ func TestAHeartbeatIsStoredWithinBounds(t *testing.T) {
 	}
 }
 
-func (h *hub) flagged(as host) bool {
+func (h *natsHub) flagged(as credential) bool {
 	return slices.Contains(h.agent(as.id).Flags, fleet.CloneSuspected)
 }
 
 // speak sends a heartbeat for each letter, which names its process.
-func speak(conn *nats.Conn, as host, processes string) {
+func speak(conn *nats.Conn, as credential, processes string) {
 	for _, process := range processes {
 		beat(conn, as, message.Heartbeat{Process: message.ProcessID(process)})
 	}
 }
 
 // awaitJudgement returns once the heartbeats so far are judged, by having a later clone flagged.
-func (h *hub) awaitJudgement() {
+func (h *natsHub) awaitJudgement() {
 	later := h.enroll("later")
 	speak(h.connect(later), later, "ABABA")
 	rig.Eventually(h.t, "a clone's flag", func() bool { return h.flagged(later) })
@@ -144,7 +144,7 @@ func TestAReportThatCouldNotBeStoredIsNotAnswered(t *testing.T) {
 	a := h.enroll("a")
 	conn := h.connect(a)
 	first := true
-	h.store.beforeReport.Store(new(func(identity.AgentID) { h.store.away.Store(first); first = false }))
+	h.Store.BeforeReport.Store(new(func(identity.AgentID) { h.setOutage(first); first = false }))
 	acks := rig.Must(conn.SubscribeSync(a.Inbox() + ".first"))
 	rig.Check(conn.PublishRequest(a.Report("lost"), acks.Subject, []byte("1")))
 	if !ask[message.ReportAck](conn, a.Report("kept"), []byte("2")).Stored || pending(conn, acks) > 0 {
@@ -156,7 +156,7 @@ func TestOneScoutsStuckReportsHoldUpNoOther(t *testing.T) {
 	h := newHub(t)
 	a, b := h.enroll("a"), h.enroll("b")
 	stuck, other := h.connect(a), h.connect(b)
-	h.store.beforeReport.Store(new(func(agent identity.AgentID) {
+	h.Store.BeforeReport.Store(new(func(agent identity.AgentID) {
 		if agent == a.id {
 			<-t.Context().Done()
 		}

@@ -18,7 +18,7 @@ import (
 )
 
 // ping starts a command, and returns what waits for its outcome.
-func (h *hub) ping(to host) func() fleet.Outcome {
+func (h *natsHub) ping(to credential) func() fleet.Outcome {
 	done := make(chan []fleet.Outcome, 1)
 	go func() {
 		outcomes, _ := collect(h.Command(h.t.Context(), admin, fleet.Order{Name: message.Ping, Agent: string(to.id), Timeout: span.Span(rig.Patience)}))
@@ -124,7 +124,7 @@ func TestAnAgentIsFoundByIDOrByANameOfItsOwn(t *testing.T) {
 			t.Errorf("%q gave %s, %v", text, found.ID, err)
 		}
 	}
-	twins := []host{h.enroll("twin"), h.enroll("twin")}
+	twins := []credential{h.enroll("twin"), h.enroll("twin")}
 	_, err := h.Resolve(t.Context(), "twin")
 	for _, twin := range twins {
 		if !strings.Contains(fmt.Sprint(err), string(twin.id)) {
@@ -169,7 +169,7 @@ func TestTheListGoesByStatus(t *testing.T) {
 	h := newHub(t)
 	h.enroll("expired")
 	h.skip(50 * span.Day)
-	rig.Check(h.authority.Refresh(t.Context()))
+	rig.Check(h.Authority.Refresh(t.Context()))
 	h.enroll("active")
 	rig.Must(h.Revoke(t.Context(), admin, string(h.enroll("revoked").id)))
 	for _, status := range []lineage.Status{lineage.StatusActive, lineage.StatusExpired, lineage.StatusRevoked} {

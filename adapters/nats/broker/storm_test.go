@@ -13,7 +13,7 @@ import (
 
 // BenchmarkStorm has a crowd connect at once, and then checks its connections. The clients share the CPU.
 func BenchmarkStorm(b *testing.B) {
-	h, crowd := newHub(b), make([]host, 2000)
+	h, crowd := newHub(b), make([]credential, 2000)
 	for i := range crowd {
 		crowd[i] = h.enroll(fmt.Sprint(i))
 	}

@@ -17,8 +17,8 @@ import (
 
 const password = "correct horse battery"
 
-func (h *hub) viewer(name string) *nats.Conn {
-	rig.Must(h.users.AddUser(h.t.Context(), admin, auth.NewUser{Name: name, Password: password}))
+func (h *natsHub) viewer(name string) *nats.Conn {
+	rig.Must(h.Users.AddUser(h.t.Context(), admin, auth.NewUser{Name: name, Password: password}))
 	return rig.Must(h.dial(clientTLS(), nats.UserInfo(name, password)))
 }
 

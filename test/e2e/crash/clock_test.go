@@ -18,11 +18,11 @@ func TestAClockThatIsALittleOffWorksAndOneADayBehindIsBlamed(t *testing.T) {
 	hub := programs.StartHub(t)
 	for _, skew := range []time.Duration{-50 * time.Minute, -30 * time.Second, 30 * time.Second, 50 * time.Minute} {
 		h := newHost(t, hub.Invite(), "file")
-		h.skew = -24 * time.Hour
+		h.Skew.Store(int64(-24 * time.Hour))
 		if err := h.live(&faulty.Disk{}, enroll); fault.KindOf(err) != fault.Trust || !strings.Contains(err.Error(), "this clock") {
 			t.Fatalf("a day behind: %v", err)
 		}
-		h.skew = skew
+		h.Skew.Store(int64(skew))
 		must(t, skew.String(), h.live(&faulty.Disk{}, func(ctx context.Context, scout *agent.Agent) error {
 			must(t, "enrollment", enroll(ctx, scout))
 			enrolled := scout.Status().Serial

@@ -12,7 +12,7 @@ import (
 )
 
 // failEachStep breaks work at each of its steps, in each manner, and then starts the host again.
-func (h *host) failEachStep(store store, prepare func(), work work) {
+func (h *sharedHost) failEachStep(store store, prepare func(), work work) {
 	for _, manner := range store.manners {
 		var verbs []string
 		for at := 1; ; at++ {
@@ -31,17 +31,17 @@ func (h *host) failEachStep(store store, prepare func(), work work) {
 			}
 			must(h.t, "the start after "+step, h.live(&faulty.Disk{}, start))
 			for _, pattern := range []string{".journal", ".new-*", ".pending-*"} {
-				if left, _ := filepath.Glob(h.File(pattern)); len(left) > 0 {
+				if left, _ := filepath.Glob(h.program.File(pattern)); len(left) > 0 {
 					h.t.Fatalf("the start after %s left %v", step, left)
 				}
 			}
 		}
 		h.t.Logf("%s: %d steps", manner, len(verbs))
 		if slices.Sort(verbs); !slices.Equal(slices.Compact(verbs), []string{"remove", "rename", "sync", "write"}) {
-			h.t.Errorf("%s: not every sort of step was failed: %v", manner, verbs)
+			h.t.Errorf("%s: not every kind of step was failed: %v", manner, verbs)
 		}
 	}
-	works(h.t, h.Scout, store)
+	works(h.t, h.program, store)
 }
 
 func TestEnrollmentSurvivesEachWriteSyncAndRenameFailing(t *testing.T) {
@@ -64,8 +64,8 @@ func TestRotationSurvivesEachWriteSyncAndRenameFailing(t *testing.T) {
 		hub := programs.StartHub(t)
 		h := newHost(t, hub.Invite(), store.name)
 		must(t, "enrollment", h.live(&faulty.Disk{}, enroll))
-		h.settings.Token = ""
+		h.Config.Token = ""
 		h.failEachStep(store, func() {}, rotate)
-		agrees(t, hub, h.Scout)
+		agrees(t, hub, h.program)
 	})
 }

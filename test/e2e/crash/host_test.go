@@ -2,53 +2,38 @@ package crash_test
 
 import (
 	"context"
-	"log/slog"
 	"testing"
-	"time"
 
-	enrollclient "cyphers.example/scout/adapters/enrollapi/client"
 	"cyphers.example/scout/adapters/keystore"
-	natsclient "cyphers.example/scout/adapters/nats/client"
-	pkiclient "cyphers.example/scout/adapters/pkiapi/client"
-	"cyphers.example/scout/adapters/statedir"
 	"cyphers.example/scout/app/agent"
-	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/ports"
 	"cyphers.example/scout/test/rig/faulty"
+	"cyphers.example/scout/test/rig/hosttest"
 	"cyphers.example/scout/test/rig/programs"
 )
 
-// host is Scout wired as the program wires it, but in this process, where its disk and its clock can go wrong.
-type host struct {
-	t *testing.T
-	*programs.Scout
-	settings agent.Settings
-	skew     time.Duration
+// sharedHost is a data directory that the built program uses, and also a Scout in this process,
+// whose disk and clock can go wrong.
+type sharedHost struct {
+	*hosttest.Host
+	t       *testing.T
+	program *programs.Scout
 }
 
-func newHost(t *testing.T, invitation programs.Invitation, store ports.KeyStore) *host {
-	h := &host{t: t, Scout: programs.NewScout(t)}
-	h.settings = agent.Settings{DataDir: h.Dir, HubURL: invitation.HubURL, Token: lineage.Token(invitation.Token), KeyStore: store}
-	must(t, "the CA pin", h.settings.Pins.CA.UnmarshalText([]byte(invitation.CA)))
-	must(t, "the signer's pin", h.settings.Pins.Signer.UnmarshalText([]byte(invitation.Signer)))
-	return h
+func newHost(t *testing.T, invitation programs.Invitation, store ports.KeyStore) *sharedHost {
+	program, settings := programs.NewScout(t), hosttest.Settings(t, invitation)
+	settings.DataDir, settings.KeyStore = program.Dir, store
+	return &sharedHost{hosttest.New(t, settings), t, program}
 }
 
 type work func(context.Context, *agent.Agent) error
 
-// live is one life of the process: nothing but the directory and the device outlasts it.
-func (h *host) live(disk *faulty.Disk, work work) error {
-	dir, err := statedir.Open(h.Dir)
-	must(h.t, "opening the directory", err)
-	defer dir.Close()
-	dir.Intercept(disk.Wrap)
-	born := time.Now()
-	return work(h.t.Context(), agent.New(agent.Config{
-		Settings: h.settings, Dir: dir, Keys: keystore.New(),
-		Hub: enrollclient.Dialer{}, Broker: natsclient.Dialer{}, CRLs: pkiclient.CRLs{},
-		Now: func() time.Time { return time.Now().Add(h.skew) }, Uptime: func() time.Duration { return time.Since(born) },
-		Log: slog.New(slog.DiscardHandler),
-	}))
+// live does work in a new process. Only the directory and the device outlast it.
+func (h *sharedHost) live(disk *faulty.Disk, work work) error {
+	h.Config.Keys = keystore.New()
+	h.Restart().UseDisk(disk)
+	defer h.Crash()
+	return work(h.t.Context(), h.Agent)
 }
 
 func enroll(ctx context.Context, scout *agent.Agent) error {

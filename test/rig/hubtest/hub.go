@@ -30,9 +30,10 @@ const HostName = "hub.test"
 
 // Hub is a Hub's directory and database, and its services once it has started.
 type Hub struct {
-	// Name and Keys may be changed before a start.
-	Name string
-	Keys ports.Keys
+	// Name, Keys and NodeSecret take effect at the next start.
+	Name       string
+	Keys       ports.Keys
+	NodeSecret string
 	// Settings, Clock and Skew apply at once. The Hub's time is Clock plus Skew.
 	Settings settings.Settings
 	Clock    func() time.Time
@@ -124,7 +125,7 @@ func (h *Hub) Restart() (err error) {
 	if err != nil {
 		return err
 	}
-	if h.Users, err = auth.Open(ctx, auth.Config{Store: h.Store, Refusals: refusals, Now: h.Now}); err != nil {
+	if h.Users, err = auth.Open(ctx, auth.Config{Store: h.Store, Refusals: refusals, Now: h.Now, NodeSecret: []byte(h.NodeSecret)}); err != nil {
 		return err
 	}
 	h.Enrollment = &enrollment.Service{
@@ -141,7 +142,8 @@ func (h *Hub) Restart() (err error) {
 func (h *Hub) Peer(name string) *Hub {
 	h.t.Helper()
 	peer := &Hub{
-		t: h.t, Name: name, Keys: keystore.New(), Settings: h.Settings, Clock: h.Clock, Skew: h.Skew, Store: h.Store, RootKey: h.RootKey,
+		t: h.t, Name: name, Keys: keystore.New(), NodeSecret: h.NodeSecret, Settings: h.Settings,
+		Clock: h.Clock, Skew: h.Skew, Store: h.Store, RootKey: h.RootKey,
 	}
 	peer.newDir()
 	h.CopyKeys(peer)

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/test/rig"
 )
 
@@ -134,6 +135,12 @@ func (h *Hub) Agent(id string) Agent {
 		}
 	}
 	return Agent{}
+}
+
+// Events lists the audit log, narrowed by the flags of `audit`.
+func (h *Hub) Events(filters ...string) []audit.Event {
+	h.t.Helper()
+	return JSON[[]audit.Event](h.Do(append([]string{"audit", "--json"}, filters...)...))
 }
 
 // AwaitConnected waits until the Hub shows an agent as connected, or as not.

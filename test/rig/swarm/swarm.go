@@ -4,22 +4,15 @@ package swarm
 
 import (
 	"context"
-	"errors"
-	"log/slog"
 	"path/filepath"
 	"strconv"
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
-	enrollclient "cyphers.example/scout/adapters/enrollapi/client"
-	"cyphers.example/scout/adapters/keystore"
-	natsclient "cyphers.example/scout/adapters/nats/client"
-	pkiclient "cyphers.example/scout/adapters/pkiapi/client"
 	"cyphers.example/scout/app/agent"
-	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/test/rig"
+	"cyphers.example/scout/test/rig/hosttest"
 	"cyphers.example/scout/test/rig/programs"
 )
 
@@ -43,12 +36,7 @@ type Swarm struct {
 // New returns an empty swarm. The invitation needs a use for each Scout that is added.
 func New(t testing.TB, invitation programs.Invitation) *Swarm {
 	t.Helper()
-	s := &Swarm{t: t, dir: t.TempDir()}
-	s.Settings.HubURL, s.Settings.Token = invitation.HubURL, lineage.Token(invitation.Token)
-	pins := &s.Settings.Pins
-	if err := errors.Join(pins.CA.UnmarshalText([]byte(invitation.CA)), pins.Signer.UnmarshalText([]byte(invitation.Signer))); err != nil {
-		t.Fatal(err)
-	}
+	s := &Swarm{t: t, dir: t.TempDir(), Settings: hosttest.Settings(t, invitation)}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	t.Cleanup(s.Stop)
 	return s
@@ -96,15 +84,12 @@ func (s *Swarm) Add(n int) *Swarm {
 }
 
 func (s *Swarm) newScout() *agent.Agent {
-	settings, born := s.Settings, time.Now()
+	settings := s.Settings
 	settings.Profile.Hostname = "host-" + strconv.Itoa(len(s.Scouts))
 	settings.DataDir = filepath.Join(s.dir, settings.Profile.Hostname)
-	return agent.New(agent.Config{
-		Settings: settings, Dir: dir(settings.DataDir), Keys: keystore.New(),
-		Hub: enrollclient.Dialer{}, Broker: natsclient.Dialer{}, CRLs: pkiclient.CRLs{},
-		Now: time.Now, Uptime: func() time.Duration { return time.Since(born) },
-		Version: "swarm", Log: slog.New(slog.DiscardHandler),
-	})
+	config := hosttest.Config(settings)
+	config.Dir, config.Version = dir(settings.DataDir), "swarm"
+	return agent.New(config)
 }
 
 // Count returns how many Scouts have a status like this.

@@ -47,16 +47,16 @@ func wantAll(t *testing.T, text string, parts ...string) {
 	}
 }
 
-// host is a scratch root, with stand-ins ahead of the real programs on its PATH.
-type host struct {
+// fakeRoot is a folder that the installer takes for /, with stand-ins ahead of the real programs on its PATH.
+type fakeRoot struct {
 	t              *testing.T
 	dir, root, tmp string
 }
 
-func newHost(t *testing.T) *host {
+func newFakeRoot(t *testing.T) *fakeRoot {
 	t.Helper()
 	dir := rig.ShortTempDir(t)
-	h := &host{t: t, dir: dir, root: filepath.Join(dir, "root"), tmp: filepath.Join(dir, "tmp")}
+	h := &fakeRoot{t: t, dir: dir, root: filepath.Join(dir, "root"), tmp: filepath.Join(dir, "tmp")}
 	for _, path := range []string{h.root, h.tmp} {
 		if err := os.Mkdir(path, 0o755); err != nil {
 			t.Fatal(err)
@@ -68,7 +68,7 @@ func newHost(t *testing.T) *host {
 }
 
 // standIn records each call of a program, and then runs body.
-func (h *host) standIn(program, body string) {
+func (h *fakeRoot) standIn(program, body string) {
 	script := fmt.Sprintf("#!/bin/sh\necho \"%s $*\" >>%s/calls\n%s\n", program, h.dir, body)
 	// By another process: one that forks while this one has the file open would make it "busy".
 	programs.Command{
@@ -78,37 +78,37 @@ func (h *host) standIn(program, body string) {
 }
 
 // calls returns what the stand-ins were asked since the last time.
-func (h *host) calls() string {
+func (h *fakeRoot) calls() string {
 	defer write(h.t, filepath.Join(h.dir, "calls"), "", 0o600)
 	return strings.ReplaceAll(read(h.dir, "calls"), h.root, "ROOT")
 }
 
-func (h *host) path(name string) string { return filepath.Join(h.root, name) }
+func (h *fakeRoot) path(name string) string { return filepath.Join(h.root, name) }
 
-func (h *host) command(env []string, args ...string) programs.Command {
+func (h *fakeRoot) command(env []string, args ...string) programs.Command {
 	path := filepath.Join(h.dir, "bin") + ":" + os.Getenv("PATH")
 	return programs.Command{Args: args, Dir: h.dir, Env: append([]string{"PATH=" + path, "TMPDIR=" + h.tmp}, env...)}
 }
 
 // install runs an installer under dash, with SCOUT_TOKEN set to token.
-func (h *host) install(script, token string, flags ...string) programs.Result {
+func (h *fakeRoot) install(script, token string, flags ...string) programs.Result {
 	h.t.Helper()
 	return h.command([]string{"SCOUT_TOKEN=" + token}, append([]string{"dash", script, "--root", h.root}, flags...)...).Run(h.t)
 }
 
 // scout is a command of the installed program, with the installed config.
-func (h *host) scout(args ...string) programs.Command {
+func (h *fakeRoot) scout(args ...string) programs.Command {
 	return h.command(nil, slices.Concat([]string{h.path("usr/local/bin/scout")}, args,
 		[]string{"--config", h.path(configPath), "--data-dir", h.path(dataPath)})...)
 }
 
-func (h *host) status() programs.Status {
+func (h *fakeRoot) status() programs.Status {
 	h.t.Helper()
 	return programs.JSON[programs.Status](h.scout("status", "--json").Run(h.t))
 }
 
 // files describes everything in the root and in TMPDIR, so that any change shows.
-func (h *host) files() map[string]string {
+func (h *fakeRoot) files() map[string]string {
 	files := map[string]string{}
 	for _, top := range []string{h.root, h.tmp} {
 		_ = filepath.Walk(top, func(path string, info fs.FileInfo, err error) error {

@@ -24,49 +24,49 @@ import (
 	"cyphers.example/scout/test/rig"
 )
 
-// host makes single calls with Scout's clients, so that a test picks the Hub for each. It trusts any.
-type host struct {
+// client makes single calls with Scout's clients, so that a test picks the Hub for each. It trusts any.
+type client struct {
 	ports.Handshake
 	id    identity.AgentID
 	token lineage.Token
 }
 
-func stranger() host {
-	return host{Handshake: ports.Handshake{Verify: func([]*x509.Certificate, []byte) error { return nil }}}
+func stranger() client {
+	return client{Handshake: ports.Handshake{Verify: func([]*x509.Certificate, []byte) error { return nil }}}
 }
 
-// application is a request for a certificate, which can be repeated.
-type application struct {
+// certRequest is a request for a certificate, which can be repeated.
+type certRequest struct {
 	message.EnrollRequest
-	from host
+	from client
 	key  crypto.Signer
 }
 
-func (h host) apply(token lineage.Token, key crypto.Signer) application {
-	return application{message.EnrollRequest{CSR: string(rig.Must(pki.NewRequest("host", key))), Token: token}, h, key}
+func (h client) apply(token lineage.Token, key crypto.Signer) certRequest {
+	return certRequest{message.EnrollRequest{CSR: string(rig.Must(pki.NewRequest("host", key))), Token: token}, h, key}
 }
 
 func newKey() crypto.Signer { return rig.Must(ecdsa.GenerateKey(elliptic.P384(), rand.Reader)) }
 
-func apply(token string) application { return stranger().apply(lineage.Token(token), newKey()) }
+func apply(token string) certRequest { return stranger().apply(lineage.Token(token), newKey()) }
 
-func (h host) dial(addr string) ports.HubLine {
+func (h client) dial(addr string) ports.HubLine {
 	return enrollclient.Dialer{}.Dial("https://"+addr, h.Handshake)
 }
 
-func (a application) send(ctx context.Context, addr string) (host, error) {
+func (a certRequest) send(ctx context.Context, addr string) (client, error) {
 	line := a.from.dial(addr)
 	defer line.Close()
 	reply, err := line.Enroll(ctx, a.EnrollRequest)
 	if err != nil {
-		return host{}, err
+		return client{}, err
 	}
 	h := stranger()
 	h.id, h.token, h.Key, h.Cert = reply.AgentID, reply.ReEnrollmentToken, a.key, rig.Must(pki.ParseCertificates([]byte(reply.Certificate)))[0]
 	return h, nil
 }
 
-func (a application) granted(t *testing.T, addr string) host {
+func (a certRequest) granted(t *testing.T, addr string) client {
 	t.Helper()
 	h, err := a.send(t.Context(), addr)
 	if err != nil {
@@ -75,13 +75,13 @@ func (a application) granted(t *testing.T, addr string) host {
 	return h
 }
 
-func (h host) policy(ctx context.Context, addr string) (message.SignedPolicy, error) {
+func (h client) policy(ctx context.Context, addr string) (message.SignedPolicy, error) {
 	line := h.dial(addr)
 	defer line.Close()
 	return line.Policy(ctx)
 }
 
-func (h host) link(t *testing.T, to *hub) ports.BrokerLink {
+func (h client) link(t *testing.T, to *member) ports.BrokerLink {
 	t.Helper()
 	link, err := natsclient.Dialer{}.Connect(t.Context(), "tls://"+to.NATSAddr, h.id, h.Handshake)
 	if err != nil {
@@ -111,7 +111,7 @@ func logInAsVera(t *testing.T, addr string) (*nats.Conn, error) {
 }
 
 // insist repeats a request until there is a verdict, or ctx ends.
-func (a application) insist(ctx context.Context, addr string) (host, error) {
+func (a certRequest) insist(ctx context.Context, addr string) (client, error) {
 	for {
 		h, err := a.send(ctx, addr)
 		if err == nil || fault.KindOf(err) == fault.Denied {
