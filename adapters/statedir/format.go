@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/jsondoc"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/text"
 	"cyphers.example/scout/ports"
@@ -58,6 +59,18 @@ func encode(id ports.HostIdentity) fileSet {
 
 func encodeState(state ports.HostState) []byte {
 	content, _ := json.MarshalIndent(stateDocument{versioned{format}, state}, "", "  ") // text always encodes
+	return append(content, '\n')
+}
+
+// rewriteState encodes state.json with those fields of the stored one that only a later release knows.
+// It keeps none from a file that is unreadable, or that belongs to another agent.
+func (d *Dir) rewriteState(state ports.HostState) []byte {
+	stored, _ := d.read(stateFile)
+	if old, err := decodeState(stored); err != nil || old.AgentID != "" && old.AgentID != state.AgentID {
+		return encodeState(state)
+	}
+	merged, _ := jsondoc.Rewrite(text.Decode(stored), stateDocument{versioned{format}, state}) // it has just been decoded
+	content, _ := json.MarshalIndent(json.RawMessage(merged), "", "  ")
 	return append(content, '\n')
 }
 

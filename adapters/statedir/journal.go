@@ -11,6 +11,7 @@ import (
 // needs space comes before it, so a full disk leaves the old identity in place.
 func (d *Dir) Commit(next ports.HostIdentity) error {
 	set := encode(next)
+	set.State = d.rewriteState(next.State)
 	journal := file{journalFile, encodeJournal(set), private}
 	if err := d.stage(append(set.files(), journal)...); err != nil {
 		return err
@@ -71,7 +72,7 @@ func (d *Dir) SaveState(state ports.HostState) error {
 		return cmp.Or[error](err, fault.LocalState.Errorf("the last change to %s is not finished", d.root.Name()).
 			Hint("check the disk; Scout finishes it by itself"))
 	}
-	return d.write(stateFile, encodeState(state))
+	return d.write(stateFile, d.rewriteState(state))
 }
 
 // Erase implements ports.DataDir. Without agent.crt the host is no longer enrolled, whatever

@@ -1,5 +1,5 @@
-// Package state keeps a Hub's local copies of what all Hubs share, and writes to the shared
-// store without losing anyone's edit. The copies serve while the database is away.
+// Package state keeps a Hub's local copies of the documents that all Hubs share, and watches
+// for changes to them. The copies serve while the database is unreachable.
 package state
 
 import (
@@ -10,6 +10,7 @@ import (
 
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/jsondoc"
 	"cyphers.example/scout/ports"
 )
 
@@ -27,6 +28,7 @@ type Document[T any] struct {
 type versioned[T any] struct {
 	version int64
 	value   T
+	read    []byte // the JSON that value was decoded from
 }
 
 // Open reads a document. blank gives the value of one that was never written, and of any field that it lacks.
@@ -42,18 +44,18 @@ func (d *Document[T]) Get() T { return d.local.Load().value }
 // Version is that of the local copy: 0 if the document was never written.
 func (d *Document[T]) Version() int64 { return d.local.Load().version }
 
-// Refresh adopts the version that the store has.
+// Refresh loads the stored version.
 func (d *Document[T]) Refresh(ctx context.Context) error {
 	before := d.local.Load()
 	stored, err := d.read(ctx)
 	if err == nil {
-		d.adopt(stored, before)
+		d.setLocal(stored, before)
 	}
 	return err
 }
 
-// Update applies an edit to the stored value by compare-and-set. After a lost race the edit
-// runs again on the winner's value, so both are kept.
+// Update applies an edit to the stored value by compare-and-set. If another writer came first, the
+// edit runs again on its value. Fields that T does not have are kept, as jsondoc.Rewrite describes.
 func (d *Document[T]) Update(ctx context.Context, edit func(*T) ([]audit.Event, error)) error {
 	return d.update(ctx, func(v *versioned[T]) ([]audit.Event, error) { return edit(&v.value) })
 }
@@ -83,14 +85,14 @@ func (d *Document[T]) update(ctx context.Context, edit func(*versioned[T]) ([]au
 		} else if err != nil {
 			return err
 		}
-		body, err := json.Marshal(next.value)
+		body, err := jsondoc.Rewrite(next.read, next.value)
 		if err != nil {
 			return err
 		}
 		err = d.store.PutDocument(ctx, d.name, ports.Document{Version: next.version, Body: body}, events...)
 		if err == nil {
 			next.version++
-			d.adopt(next, before)
+			d.setLocal(next, before)
 		}
 		if !errors.Is(err, ports.ErrConflict) {
 			return err
@@ -103,7 +105,7 @@ func (d *Document[T]) read(ctx context.Context) (*versioned[T], error) {
 	if err != nil {
 		return nil, err
 	}
-	stored := &versioned[T]{version: doc.Version, value: d.blank()}
+	stored := &versioned[T]{version: doc.Version, value: d.blank(), read: doc.Body}
 	if doc.Version > 0 {
 		if err := json.Unmarshal(doc.Body, &stored.value); err != nil {
 			return nil, fault.LocalState.Errorf("the database's %s document is damaged: %w", d.name, err).
@@ -113,15 +115,15 @@ func (d *Document[T]) read(ctx context.Context) (*versioned[T], error) {
 	return stored, nil
 }
 
-// adopt takes what was read or written while before was the local copy. That is the later of the
-// two even with a lower version, which a failover to a lagging standby brings. Only an empty
-// database, or a copy that was adopted meanwhile, is judged by version.
-func (d *Document[T]) adopt(next, before *versioned[T]) {
+// setLocal replaces the local copy with a version that was read or written after before. A lower
+// version counts too, since a failover to a lagging standby brings one. Versions are compared
+// only if the database is empty, or if the local copy has changed meanwhile.
+func (d *Document[T]) setLocal(next, before *versioned[T]) {
 	if next.version > 0 && d.local.CompareAndSwap(before, next) {
 		return
 	}
 	for {
-		if held := d.local.Load(); held.version >= next.version || d.local.CompareAndSwap(held, next) {
+		if local := d.local.Load(); local.version >= next.version || d.local.CompareAndSwap(local, next) {
 			return
 		}
 	}
