@@ -1,6 +1,7 @@
 package ports
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"time"
@@ -12,7 +13,7 @@ import (
 // RevocationStatus is what OCSP needs to know of a certificate, a Scout's or a Hub's.
 type RevocationStatus struct {
 	CA pki.Fingerprint
-	// RevokedAt is zero unless it is revoked. A retired certificate is not.
+	// RevokedAt is zero unless it is revoked. A retired certificate is not revoked.
 	RevokedAt time.Time
 	IsHub     bool
 }
@@ -20,18 +21,21 @@ type RevocationStatus struct {
 // Revocations keeps the Hubs' own certificates, and says what is revoked.
 type Revocations interface {
 	AddHubCertificate(ctx context.Context, cert *x509.Certificate, ca pki.Fingerprint) error
-	// RevokeHubCertificate fails with ErrNotFound. It goes by the event's time, and keeps an earlier one.
+	// RevokeHubCertificate fails with ErrNotFound. It uses the event's time, unless already revoked.
 	RevokeHubCertificate(ctx context.Context, serial pki.Serial, event audit.Event) error
 	// Standing fails with ErrNotFound.
 	Standing(ctx context.Context, serial pki.Serial) (RevocationStatus, error)
-	// Revoked lists a CA's revoked certificates, of both sorts, that have not expired by a time.
+	// Revoked lists a CA's revoked certificates, Scouts' and Hubs', that have not expired by a time.
 	Revoked(ctx context.Context, ca pki.Fingerprint, now time.Time) ([]pki.Revocation, error)
 }
 
 // NodeID names one Hub process's data directory.
 type NodeID string
 
-// Node is what a Hub tells the others of itself.
+// FeatureLevel says which features a Hub knows. The first release has level 0.
+type FeatureLevel int
+
+// Node is what a Hub tells the others of itself. SeenAt is by its own clock.
 type Node struct {
 	ID     NodeID    `json:"id"`
 	Name   string    `json:"name"`
@@ -39,15 +43,25 @@ type Node struct {
 	// Keys are the CA and signer keys that it can sign with.
 	Keys []pki.Fingerprint `json:"keys"`
 	// Serials are those of the certificates that it serves.
-	Serials []pki.Serial `json:"serials"`
+	Serials      []pki.Serial `json:"serials"`
+	FeatureLevel FeatureLevel `json:"feature_level"`
 }
 
-// Nodes keeps the latest word of each Hub that shares the database.
+// String names the Hub for an operator.
+func (n Node) String() string { return cmp.Or(n.Name, string(n.ID)) }
+
+// Nodes keeps the latest announcement of each Hub that shares the database.
 type Nodes interface {
 	Announce(ctx context.Context, node Node) error
 	// Leave removes a Hub that is stopping.
 	Leave(ctx context.Context, id NodeID) error
 	Nodes(ctx context.Context) ([]Node, error)
+}
+
+// DeadNodes removes Hubs that stopped without leaving.
+type DeadNodes interface {
+	// RemoveNode does nothing if the Hub has announced itself since node was read.
+	RemoveNode(ctx context.Context, node Node) error
 }
 
 // KeyRing keeps one Hub's key files, by the fingerprint of the public key.

@@ -6,11 +6,11 @@ import (
 	"cyphers.example/scout/domain/policy"
 )
 
-// Attempt is the note of a setup or restore that was begun. Whether it is done is for the
-// database to say: it is if the deployment there has these pins.
+// Attempt is the note of a bootstrap or restore that has begun. It has succeeded if the
+// database's deployment has these pins.
 type Attempt struct {
 	Pins policy.Pins `json:"pins"`
-	// The admin user, if any, is added once it is done.
+	// The admin user, if any, is added once it has succeeded.
 	Admin     account.Name `json:"admin,omitempty"`
 	AdminHash account.Hash `json:"admin_hash,omitempty"`
 }
@@ -39,7 +39,7 @@ type HubDir interface {
 	Finish() error
 }
 
-// SetupRing is a KeyRing from which setup can take back a key that came to nothing.
+// SetupRing is a KeyRing from which a failed bootstrap can remove its keys.
 type SetupRing interface {
 	KeyRing
 	Remove(key pki.Fingerprint) error

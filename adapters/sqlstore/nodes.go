@@ -8,9 +8,10 @@ import (
 
 // Announce implements ports.Nodes.
 func (s *Store) Announce(ctx context.Context, node ports.Node) error {
-	return s.writeAll(ctx, do(`INSERT INTO nodes (id, name, seen_at, keys, serials) VALUES ($1, $2, $3, $4, $5)
-		ON CONFLICT (id) DO UPDATE SET name = excluded.name, seen_at = excluded.seen_at, keys = excluded.keys, serials = excluded.serials`,
-		text(node.ID), text(node.Name), node.SeenAt.UnixMilli(), jsonText(node.Keys), jsonText(node.Serials)))
+	return s.writeAll(ctx, do(`INSERT INTO nodes (id, name, seen_at, keys, serials, feature_level) VALUES ($1, $2, $3, $4, $5, $6)
+		ON CONFLICT (id) DO UPDATE SET name = excluded.name, seen_at = excluded.seen_at, keys = excluded.keys, serials = excluded.serials,
+		feature_level = excluded.feature_level`,
+		text(node.ID), text(node.Name), node.SeenAt.UnixMilli(), jsonText(node.Keys), jsonText(node.Serials), int64(node.FeatureLevel)))
 }
 
 // Leave implements ports.Nodes.
@@ -18,9 +19,14 @@ func (s *Store) Leave(ctx context.Context, id ports.NodeID) error {
 	return s.writeAll(ctx, do(`DELETE FROM nodes WHERE id = $1`, text(id)))
 }
 
+// RemoveNode implements ports.DeadNodes.
+func (s *Store) RemoveNode(ctx context.Context, node ports.Node) error {
+	return s.writeAll(ctx, do(`DELETE FROM nodes WHERE id = $1 AND seen_at = $2`, text(node.ID), node.SeenAt.UnixMilli()))
+}
+
 // Nodes implements ports.Nodes. They are in the order of their ids.
 func (s *Store) Nodes(ctx context.Context) ([]ports.Node, error) {
 	return lookup(ctx, s, func(n *ports.Node) []any {
-		return []any{asText(&n.ID), &n.Name, asTime(&n.SeenAt), asJSON(&n.Keys), asJSON(&n.Serials)}
-	}, `SELECT id, name, seen_at, keys, serials FROM nodes ORDER BY id`)
+		return []any{asText(&n.ID), &n.Name, asTime(&n.SeenAt), asJSON(&n.Keys), asJSON(&n.Serials), asInt(&n.FeatureLevel)}
+	}, `SELECT id, name, seen_at, keys, serials, feature_level FROM nodes ORDER BY id`)
 }

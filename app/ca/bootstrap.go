@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
@@ -26,13 +25,13 @@ type Plan struct {
 	CAStore, SignerStore ports.KeyStore
 }
 
-func (p Plan) complete() (_ Plan, err error) {
+func (p Plan) withDefaults() (_ Plan, err error) {
 	p.TrustDomain = cmp.Or(p.TrustDomain, spiffeid.RequireTrustDomainFromString(identity.DefaultTrustDomain))
 	p.Hosts, err = ParseHosts(p.Hosts)
 	return p, err
 }
 
-// NewDeployment is a deployment whose keys are in the ring, and which Bootstrap has yet to commit.
+// NewDeployment has its keys in the ring, and is stored only once Bootstrap commits it.
 type NewDeployment struct {
 	// RootKey is the PEM key of a generated root. Nothing else keeps it.
 	RootKey []byte
@@ -44,7 +43,7 @@ func (f NewDeployment) Pins() policy.Pins { return f.record.pins() }
 
 // Generate makes a root, an issuing CA under it and a policy signer.
 func Generate(ctx context.Context, keys ports.Keys, ring ports.KeyRing, plan Plan, now time.Time) (NewDeployment, error) {
-	plan, err := plan.complete()
+	plan, err := plan.withDefaults()
 	if err != nil {
 		return NewDeployment{}, err
 	}
@@ -64,15 +63,15 @@ func Generate(ctx context.Context, keys ports.Keys, ring ports.KeyRing, plan Pla
 	if err != nil {
 		return NewDeployment{}, err
 	}
-	deployment, err := plan.found(ctx, keys, ring, chain, key, now)
+	deployment, err := plan.newDeployment(ctx, keys, ring, chain, key, now)
 	deployment.RootKey = rootKey
 	return deployment, err
 }
 
 // Supply takes an operator's issuing CA, and makes a policy signer. With no key given it looks
-// in the ring, where Request leaves one. A CA that fails its trial is refused before anything is saved.
+// in the ring, where Request leaves one. It tries the CA out before it saves anything.
 func Supply(ctx context.Context, keys ports.Keys, ring ports.KeyRing, plan Plan, certs []*x509.Certificate, ref ports.KeyRef, now time.Time) (NewDeployment, error) {
-	plan, err := plan.complete()
+	plan, err := plan.withDefaults()
 	if err != nil {
 		return NewDeployment{}, err
 	}
@@ -80,10 +79,10 @@ func Supply(ctx context.Context, keys ports.Keys, ring ports.KeyRing, plan Plan,
 	if err != nil {
 		return NewDeployment{}, err
 	}
-	return plan.found(ctx, keys, ring, chain, key, now)
+	return plan.newDeployment(ctx, keys, ring, chain, key, now)
 }
 
-func (p Plan) found(ctx context.Context, keys ports.Keys, ring ports.KeyRing, chain pki.Chain, key ports.Key, now time.Time) (NewDeployment, error) {
+func (p Plan) newDeployment(ctx context.Context, keys ports.Keys, ring ports.KeyRing, chain pki.Chain, key ports.Key, now time.Time) (NewDeployment, error) {
 	if err := (pki.Issuer{Chain: chain, Key: key}).TryOut(p.TrustDomain, p.Hosts, now); err != nil {
 		return NewDeployment{}, err
 	}
@@ -95,7 +94,7 @@ func (p Plan) found(ctx context.Context, keys ports.Keys, ring ports.KeyRing, ch
 	_, _ = rand.Read(secret) // never fails
 	return NewDeployment{record: record{
 		TrustDomain: p.TrustDomain, Secret: secret, Hosts: p.Hosts,
-		CAs: line{caHolder(chain, Current)}, Signers: line{{Key: publicKey{signer.Public()}, Stage: Current}},
+		CAs: keyList[*caKey]{newCAKey(chain, Current)}, Signers: keyList[*signerKey]{newSignerKey(signer, Current)},
 	}}, saveKey(ring, key)
 }
 
@@ -157,30 +156,4 @@ func Bootstrap(ctx context.Context, docs ports.Documents, deployment NewDeployme
 	pins := deployment.Pins()
 	return doc.Seed(ctx, deployment.record,
 		audit.Origin{Actor: audit.Hub}.Did("ca.found", now, "CA %s, policy signer %s", pins.CA, pins.Signer))
-}
-
-// ReadPins returns the current pins. It fails with ports.ErrNotFound if there is no deployment.
-func ReadPins(ctx context.Context, docs ports.Documents) (policy.Pins, error) {
-	doc, err := openRecord(ctx, docs)
-	if err != nil {
-		return policy.Pins{}, err
-	}
-	return doc.Get().pins(), nil
-}
-
-// RecordBackup records that a backup holds these keys, which a switch waits for. A key whose CA
-// is not yet prepared does not count: that backup lacks the certificate.
-func RecordBackup(ctx context.Context, docs ports.Documents, keys []pki.Fingerprint, event audit.Event) error {
-	doc, err := openRecord(ctx, docs)
-	if err != nil {
-		return err
-	}
-	return doc.Update(ctx, func(r *record) ([]audit.Event, error) {
-		for _, holders := range []line{r.CAs, r.Signers} {
-			for i, h := range holders {
-				holders[i].BackedUp = h.BackedUp || slices.Contains(keys, h.keyID())
-			}
-		}
-		return []audit.Event{event}, nil
-	})
 }

@@ -4,137 +4,123 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"cyphers.example/scout/domain/audit"
-	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
 )
+
+// longCRL is the length from which a CRL is expensive to sign.
+const longCRL = 1000
 
 // crlRecord is the last CRL number that any Hub has used.
 type crlRecord struct {
 	Number int64 `json:"number"`
 }
 
-// crl is a signed list, with what is needed to tell whether it still says all there is to say.
+// crlCache is one CA's latest CRL.
+type crlCache struct {
+	atomic.Pointer[crl]
+	renewing *semaphore.Weighted
+	// postponed is set while the database may hold revocations that nobody has compared with the CRL.
+	postponed atomic.Bool
+}
+
+// crl is a signed list, with what is needed to tell whether it is still complete.
 type crl struct {
 	pki.Status
 	serials map[pki.Serial]bool
-	// changes is the store's counter from before the list was last found complete.
+	// changes is the store's counter from before the list was last compared with the database.
 	changes int64
 	// incomplete is set once a revocation is known that the list lacks.
 	incomplete bool
 }
 
-// longCRL is the length from which a list is dear to sign.
-const longCRL = 1000
-
-// resting reports whether a long list is too new to be signed again unasked. Otherwise pruning
-// a large fleet would sign it after every batch. Whoever asks for it still gets every revocation.
-func (list *crl) resting(now time.Time) bool {
-	return list != nil && len(list.serials) >= longCRL && !aged(list.SignedAt, now, glanceInterval)
-}
-
-var errNoSuchCA = fault.Usage.Errorf("this Hub serves no such CA").Code(fault.NotFound).
-	Hint("a certificate names its own CRL and OCSP addresses; a retired CA has none")
-
-// Certificates are the chains of the CAs that are not retired, the current CA's first, as PEM.
-func (a *Authority) Certificates() []byte {
-	v := a.view.Load()
-	certs := slices.Clone(v.current.Chain)
-	for _, ca := range v.cas {
-		for _, cert := range ca.Chain {
-			if !slices.ContainsFunc(certs, cert.Equal) {
-				certs = append(certs, cert)
-			}
-		}
-	}
-	return pki.EncodeCertificates(certs...)
-}
-
-// CRL returns a CA's revocation list as DER, with every revocation made so far. While the
-// database is away it returns the last one for as long as that is current, unless a look at it was put off.
-func (a *Authority) CRL(ctx context.Context, pin pki.Fingerprint) ([]byte, error) {
-	ca := a.view.Load().ca(pin)
+// CRL returns a CA's revocation list as DER, with every revocation made so far. While the database
+// is unreachable it returns the last list, if that is current and no renewal of it was postponed.
+func (r *Revocation) CRL(ctx context.Context, pin pki.Fingerprint) ([]byte, error) {
+	ca := r.source.view().ca(pin)
 	if ca == nil {
 		return nil, errNoSuchCA
 	}
-	// Run reports what fails.
-	if unread(a.renewCRL(ctx, ca, publicPatience)) && ca.crlPutOff.Load() {
+	if isStoreError(r.renewCRL(ctx, ca, publicTimeout)) && ca.crl.postponed.Load() {
 		return nil, errCannotSign
 	}
-	if list := ca.crl.Load(); list != nil && !list.incomplete && list.Current(a.config.Now()) {
+	if list := ca.crl.Load(); list != nil && !list.incomplete && list.Current(r.source.now()) {
 		return list.DER, nil
 	}
 	return nil, errCannotSign
 }
 
-// unread reports whether renewCRL may have failed before it learned what is revoked.
-func unread(err error) bool { return err != nil && !errors.Is(err, errCannotSign) }
+func isStoreError(err error) bool { return err != nil && !errors.Is(err, errCannotSign) }
 
-func (a *Authority) renewCRLUnlessResting(ctx context.Context, ca *issuing) error {
-	if ca.crl.Load().resting(a.config.Now()) {
-		ca.crlPutOff.Store(true)
+// refreshCRL is the background renewal. It postpones a long list that was just signed, or pruning
+// a large fleet would sign it after every batch. A request for the list still renews it at once.
+func (r *Revocation) refreshCRL(ctx context.Context, ca *issuer) error {
+	if list := ca.crl.Load(); list != nil && len(list.serials) >= longCRL && !elapsed(list.SignedAt, r.source.now(), pollInterval) {
+		ca.crl.postponed.Store(true)
 		return nil
 	}
-	err := a.renewCRL(ctx, ca, storeTimeout)
-	if !unread(err) {
-		ca.crlPutOff.Store(false)
+	err := r.renewCRL(ctx, ca, storeTimeout)
+	if !isStoreError(err) {
+		ca.crl.postponed.Store(false)
 	}
 	return err
 }
 
 // renewCRL signs only if the list has changed or aged, however often it is called.
-func (a *Authority) renewCRL(ctx context.Context, ca *issuing, patience time.Duration) error {
-	waiting, cancel := context.WithTimeout(ctx, patience)
+func (r *Revocation) renewCRL(ctx context.Context, ca *issuer, timeout time.Duration) error {
+	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	select {
-	case ca.listing <- struct{}{}:
-		defer func() { <-ca.listing }()
-	case <-waiting.Done():
-		return waiting.Err()
+	if err := ca.crl.renewing.Acquire(waiting, 1); err != nil {
+		return err
 	}
-	changes, err := a.config.Store.Changes(waiting)
+	defer ca.crl.renewing.Release(1)
+	changes, err := r.store.Changes(waiting)
 	if err != nil {
 		return err
 	}
-	held, now := ca.crl.Load(), a.config.Now()
-	fresh := held != nil && !held.incomplete && !aged(held.SignedAt, now, statusInterval)
-	if fresh && held.changes == changes {
+	last, now := ca.crl.Load(), r.source.now()
+	fresh := last != nil && !last.incomplete && !elapsed(last.SignedAt, now, resignInterval)
+	if fresh && last.changes == changes {
 		return nil
 	}
-	if (held == nil || held.incomplete || held.changes == changes) && !ca.key.works() {
-		return errCannotSign // and reading the list would tell nothing new
+	// Without a working key, the database is read only to learn whether the last list may still be served.
+	if (last == nil || last.incomplete || last.changes == changes) && !ca.key.works() {
+		return errCannotSign
 	}
-	// The list is for everyone, so it is finished even if whoever asked has left.
-	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), policyTimeout)
+	// Other clients need the list too, so finish it even if this one has left.
+	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), signTimeout)
 	defer cancel()
-	revoked, err := a.config.Store.Revoked(ctx, ca.pin, now)
+	revoked, err := r.store.Revoked(ctx, ca.pin, now)
 	if err != nil {
 		return err
 	}
-	if held != nil {
-		incomplete := slices.ContainsFunc(revoked, func(r pki.Revocation) bool { return !held.serials[r.Serial] })
-		ca.crl.Store(&crl{Status: held.Status, serials: held.serials, changes: changes, incomplete: incomplete})
+	if last != nil {
+		incomplete := slices.ContainsFunc(revoked, func(entry pki.Revocation) bool { return !last.serials[entry.Serial] })
+		ca.crl.Store(&crl{Status: last.Status, serials: last.serials, changes: changes, incomplete: incomplete})
 		if fresh && !incomplete {
 			return nil
 		}
 	}
-	return a.signCRL(ctx, ca, revoked, changes)
+	return r.signCRL(ctx, ca, revoked, changes)
 }
 
-// signCRL numbers the list from the database, which orders it among all Hubs', and from the
-// clock, which carries the order over a restore.
-func (a *Authority) signCRL(ctx context.Context, ca *issuing, revoked []pki.Revocation, changes int64) error {
+// signCRL takes the list's number from the database, so that it rises across Hubs. The number
+// is at least the time in milliseconds, so that it also rises after a restore.
+func (r *Revocation) signCRL(ctx context.Context, ca *issuer, revoked []pki.Revocation, changes int64) error {
 	next := &crl{serials: make(map[pki.Serial]bool, len(revoked)), changes: changes}
 	for _, entry := range revoked {
 		next.serials[entry.Serial] = true
 	}
-	err := a.crlNumber.Update(ctx, func(last *crlRecord) (_ []audit.Event, err error) {
+	err := r.crlNumber.Update(ctx, func(last *crlRecord) (_ []audit.Event, err error) {
 		if !ca.key.works() {
 			return nil, errCannotSign
 		}
-		now := a.config.Now()
+		now := r.source.now()
 		last.Number = max(last.Number+1, now.UnixMilli())
 		if next.Status, err = ca.SignCRL(revoked, last.Number, now); !ca.key.signed(err) {
 			return nil, errCannotSign

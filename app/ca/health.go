@@ -16,37 +16,34 @@ const expiryNotice = 180 * span.Day
 
 // Snapshot is the authority's numbers, for metrics.
 type Snapshot struct {
-	// SigningFailures counts from the start.
+	// SigningFailures counts since the Hub started.
 	SigningFailures int64
 	// CAExpiry is when the current CA's chain ends.
 	CAExpiry time.Time
 }
 
-// Snapshot returns the numbers as they are now.
+// Snapshot returns the numbers at this moment.
 func (a *Authority) Snapshot() Snapshot {
-	return Snapshot{SigningFailures: a.failures.Load(), CAExpiry: a.view.Load().current.Chain.NotAfter()}
+	return Snapshot{SigningFailures: a.failures.Load(), CAExpiry: a.view().current.Chain.NotAfter()}
 }
 
 // Warnings says what is wrong with this Hub's keys and with what they have signed.
 func (a *Authority) Warnings() []message.Warning {
-	v, now := a.view.Load(), a.config.Now()
+	v, now := a.view(), a.now()
 	warnings := []message.Warning{}
 	warn := func(code message.WarningCode, hint, format string, args ...any) {
 		warnings = append(warnings, message.Warning{Code: code, Message: fmt.Sprintf(format, args...), Hint: hint})
 	}
-	for _, h := range slices.Concat(v.CAs, v.Signers) {
-		if h.Stage == Retired {
-			continue
-		}
-		if err := v.key(h.keyID()).fault(); errors.Is(err, errNoKeyFile) {
-			warn("key_missing", fault.HintOf(err), "cannot sign as the %s %s: %v", h.Stage, h, err)
+	for _, k := range v.signingKeys() {
+		if err := v.keyError(k); errors.Is(err, errNoKeyFile) {
+			warn("key_missing", fault.HintOf(err), "%v", err)
 		} else if err != nil {
-			warn("key_failing", fault.HintOf(err), "cannot sign as the %s %s: %v", h.Stage, h, err)
+			warn("key_failing", fault.HintOf(err), "%v", err)
 		}
 	}
-	for _, ca := range v.cas {
+	for _, ca := range v.issuers {
 		if own := ca.leaf.Load(); own != nil && now.Before(ca.Chain.NotAfter()) && !own.staple.Current(now) {
-			warn("staple_stale", "put the CA's key right, and check the clock", "this Hub has no current staple under the CA %s", ca.pin)
+			warn("staple_stale", "fix the CA's key, and check the clock", "this Hub has no current staple under the CA %s", ca.pin)
 		}
 	}
 	if !v.policy.content.Current(now) {

@@ -13,7 +13,7 @@ import (
 var hostNames = idna.New(idna.MapForLookup(), idna.BidiRule(), idna.VerifyDNSLength(true))
 
 // ParseHosts reads the Hub's names and addresses into the form that a certificate holds, in
-// order and without repeats. An entry may list several, apart by commas or space.
+// order and without repeats. An entry may list several, separated by commas or spaces.
 func ParseHosts(entries []string) ([]string, error) {
 	var hosts []string
 	for entry := range strings.FieldsSeq(strings.ReplaceAll(strings.Join(entries, " "), ",", " ")) {

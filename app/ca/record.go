@@ -3,24 +3,26 @@ package ca
 import (
 	"context"
 	"crypto"
-	"crypto/x509"
+	"fmt"
 	"slices"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
 	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/ports"
 )
 
+// The first release rewrites these documents and drops fields that it does not know, so they gain none.
 const (
 	authorityDocument ports.DocumentName = "authority"
 	policyDocument    ports.DocumentName = "policy"
 	crlDocument       ports.DocumentName = "crl"
 )
 
-// Stage is where a CA or a signer stands.
+// Stage is how far a signing key has come in its life.
 type Stage string
 
 // The stages, in order. A replaced signer is retired at once.
@@ -36,69 +38,88 @@ type record struct {
 	TrustDomain spiffeid.TrustDomain `json:"trust_domain"`
 	Secret      []byte               `json:"secret"`
 	Hosts       []string             `json:"hosts"`
-	CAs         line                 `json:"cas"`
-	Signers     line                 `json:"signers"`
+	CAs         keyList[*caKey]      `json:"cas"`
+	Signers     keyList[*signerKey]  `json:"signers"`
 	Successions []policy.Succession  `json:"successions"`
-	// Opening is the current signer's first policy, if it followed another. It is written
-	// with the switch, and stands in until the policy document has one from that signer.
-	Opening policy.Signed `json:"opening_policy,omitempty"`
+	// FirstPolicy is written by a signer's switch, and served until the policy document has one from that signer.
+	FirstPolicy policy.Signed `json:"opening_policy,omitempty"`
 }
 
-// line is every CA, or every signer, oldest first. Only the last can be prepared.
-type line []holder
-
-// holder is a CA or a signer. Only a CA has a chain.
-type holder struct {
-	Key      publicKey `json:"key"`
-	Chain    pki.Chain `json:"chain,omitempty"`
-	Stage    Stage     `json:"stage"`
-	BackedUp bool      `json:"backed_up"`
-}
-
-func caHolder(chain pki.Chain, stage Stage) holder {
-	return holder{Key: publicKey{chain.CA().PublicKey}, Chain: chain, Stage: stage}
-}
-
-func (h holder) keyID() pki.Fingerprint { return pki.KeyFingerprint(h.Key.PublicKey) }
-
-// pin is what Scouts know it by.
-func (h holder) pin() pki.Fingerprint {
-	if h.Chain == nil {
-		return h.keyID()
-	}
-	return h.Chain.Pin()
-}
-
-func (h holder) String() string {
-	if h.Chain == nil {
-		return "policy signer " + h.pin().String()
-	}
-	return "CA " + h.pin().String()
-}
-
-// at returns the first holder at a stage, or nil.
-func (l line) at(stage Stage) *holder {
-	if i := slices.IndexFunc(l, func(h holder) bool { return h.Stage == stage }); i >= 0 {
-		return &l[i]
-	}
-	return nil
-}
-
-// used leaves out the prepared one.
-func (l line) used() line {
-	return slices.DeleteFunc(slices.Clone(l), func(h holder) bool { return h.Stage == Prepared })
-}
+func (r record) signingKeys() []signingKey { return append(r.CAs.all(), r.Signers.all()...) }
 
 func (r record) pins() policy.Pins {
 	return policy.Pins{CA: r.CAs.at(Current).pin(), Signer: r.Signers.at(Current).pin()}
 }
 
-func (l line) holds(key pki.Fingerprint) bool {
-	return slices.ContainsFunc(l, func(h holder) bool { return h.keyID() == key })
+// signingKey is the stored, public side of one of the Hub's keys. Each purpose has its own type.
+type signingKey interface {
+	fmt.Stringer
+	entry() *keyEntry
+	// pin is the fingerprint by which hosts and operators know it.
+	pin() pki.Fingerprint
+	// content differs whenever the key or its certificates do.
+	content() string
 }
 
-func (h holder) same(other holder) bool {
-	return h.pin() == other.pin() && h.Stage == other.Stage && slices.EqualFunc(h.Chain, other.Chain, (*x509.Certificate).Equal)
+// keyEntry is what is stored for a key of any purpose.
+type keyEntry struct {
+	Key      publicKey `json:"key"`
+	Stage    Stage     `json:"stage"`
+	BackedUp bool      `json:"backed_up"`
+}
+
+func (e *keyEntry) entry() *keyEntry    { return e }
+func (e *keyEntry) id() pki.Fingerprint { return pki.KeyFingerprint(e.Key.PublicKey) }
+
+// required reports whether a Hub needs the key in order to start.
+func (e *keyEntry) required() bool { return e.Stage == Current || e.Stage == Former }
+
+// caKey is an issuing CA. Chain comes first because it identifies the entry for jsondoc.Rewrite.
+type caKey struct {
+	Chain pki.Chain `json:"chain"`
+	keyEntry
+}
+
+func newCAKey(chain pki.Chain, stage Stage) *caKey {
+	return &caKey{chain, keyEntry{Key: publicKey{chain.CA().PublicKey}, Stage: stage}}
+}
+
+func (k *caKey) pin() pki.Fingerprint { return k.Chain.Pin() }
+func (k *caKey) content() string      { return string(pki.EncodeCertificates(k.Chain...)) }
+func (k *caKey) String() string       { return "CA " + k.pin().String() }
+
+// signerKey is a policy signer.
+type signerKey struct{ keyEntry }
+
+func newSignerKey(key ports.Key, stage Stage) *signerKey {
+	return &signerKey{keyEntry{Key: publicKey{key.Public()}, Stage: stage}}
+}
+
+func (k *signerKey) pin() pki.Fingerprint { return k.id() }
+func (k *signerKey) content() string      { return k.id().String() }
+func (k *signerKey) String() string       { return "policy signer " + k.pin().String() }
+
+// keyList is every key of one purpose, oldest first. Only the last can be prepared.
+type keyList[K signingKey] []K
+
+// at returns the first key at a stage, or nil.
+func (l keyList[K]) at(stage Stage) K {
+	return find(l, func(k K) bool { return k.entry().Stage == stage })
+}
+
+// split parts the keys that are or were in use from the prepared one, if there is one.
+func (l keyList[K]) split() (used, prepared keyList[K]) {
+	if last := len(l) - 1; last >= 0 && l[last].entry().Stage == Prepared {
+		return l[:last], l[last:]
+	}
+	return l, nil
+}
+
+func (l keyList[K]) all() (keys []signingKey) {
+	for _, k := range l {
+		keys = append(keys, k)
+	}
+	return keys
 }
 
 // publicKey is PEM in JSON.
@@ -122,4 +143,42 @@ func openRecord(ctx context.Context, docs ports.Documents) (*state.Document[reco
 		return nil, ports.ErrNotFound
 	}
 	return doc, err
+}
+
+// ReadPins returns the current pins. It fails with ports.ErrNotFound if there is no deployment.
+func ReadPins(ctx context.Context, docs ports.Documents) (policy.Pins, error) {
+	doc, err := openRecord(ctx, docs)
+	if err != nil {
+		return policy.Pins{}, err
+	}
+	return doc.Get().pins(), nil
+}
+
+// NeededKeys lists the keys without which a Hub refuses to start.
+func NeededKeys(ctx context.Context, docs ports.Documents) (needed []pki.Fingerprint, err error) {
+	doc, err := openRecord(ctx, docs)
+	if err != nil {
+		return nil, err
+	}
+	for _, k := range doc.Get().signingKeys() {
+		if k.entry().required() {
+			needed = append(needed, k.entry().id())
+		}
+	}
+	return needed, nil
+}
+
+// RecordBackup records that a backup holds these keys, which a switch waits for. A key whose CA
+// is not yet prepared does not count, since that backup lacks the certificate.
+func RecordBackup(ctx context.Context, docs ports.Documents, keys []pki.Fingerprint, event audit.Event) error {
+	doc, err := openRecord(ctx, docs)
+	if err != nil {
+		return err
+	}
+	return doc.Update(ctx, func(r *record) ([]audit.Event, error) {
+		for _, k := range r.signingKeys() {
+			k.entry().BackedUp = k.entry().BackedUp || slices.Contains(keys, k.entry().id())
+		}
+		return []audit.Event{event}, nil
+	})
 }

@@ -1,7 +1,6 @@
 package ca
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -13,13 +12,9 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-const (
-	// liveFor is how long a Hub that stopped without a word still counts.
-	liveFor         = 3 * roundInterval
-	shownStragglers = 100
-)
+const maxStragglers = 100
 
-// Status is where the CAs, the signers and the Hubs stand. CAs and signers are oldest first.
+// Status describes the CAs, the signers and the live Hubs. CAs and signers are oldest first.
 type Status struct {
 	policy.Pins
 	CAs      []IssuerStatus    `json:"cas"`
@@ -28,7 +23,7 @@ type Status struct {
 	Warnings []message.Warning `json:"warnings"`
 }
 
-// KeyStatus is where a CA or a signer stands.
+// KeyStatus describes a signing key.
 type KeyStatus struct {
 	Pin   pki.Fingerprint `json:"fingerprint"`
 	Stage Stage           `json:"stage"`
@@ -39,7 +34,7 @@ type KeyStatus struct {
 	Lacking []string `json:"hubs_lacking_key"`
 }
 
-// IssuerStatus is where a CA stands, and who is on it.
+// IssuerStatus describes a CA and the agents on it.
 type IssuerStatus struct {
 	KeyStatus
 	Chain    pki.Chain `json:"chain_pem"`
@@ -56,28 +51,28 @@ type Straggler struct {
 	LastSeen time.Time        `json:"last_seen"`
 }
 
-// Status reads the database, so every Hub gives the same answer but for its own warnings.
+// Status reads the database, so every Hub gives the same answer, apart from its own warnings.
 func (a *Authority) Status(ctx context.Context) (Status, error) {
 	if err := a.load(ctx); err != nil {
 		return Status{}, err
 	}
-	v, now := a.view.Load(), a.config.Now()
-	hubs, err := a.liveHubs(ctx)
+	v, now := a.view(), a.now()
+	hubs, err := a.Cluster.Live(ctx)
 	if err != nil {
 		return Status{}, err
 	}
-	census, err := a.config.Store.Census(ctx, now, now)
+	counts, err := a.config.Store.Census(ctx, now, now)
 	if err != nil {
 		return Status{}, err
 	}
 	status := Status{Pins: v.pins(), Hubs: hubs, Warnings: a.Warnings()}
-	for _, h := range v.Signers {
-		status.Signers = append(status.Signers, h.status(hubs))
+	for _, k := range v.Signers {
+		status.Signers = append(status.Signers, keyStatus(k, hubs))
 	}
-	for _, h := range v.CAs {
-		ca := IssuerStatus{KeyStatus: h.status(hubs), Chain: h.Chain, NotAfter: h.Chain.NotAfter(), Agents: census.ByCA[h.pin()], Stragglers: []Straggler{}}
-		if h.Stage != Current && ca.Agents > 0 {
-			if ca.Stragglers, err = a.stragglers(ctx, h.pin()); err != nil {
+	for _, k := range v.CAs {
+		ca := IssuerStatus{KeyStatus: keyStatus(k, hubs), Chain: k.Chain, NotAfter: k.Chain.NotAfter(), Agents: counts.ByCA[k.pin()], Stragglers: []Straggler{}}
+		if k.Stage != Current && ca.Agents > 0 {
+			if ca.Stragglers, err = a.stragglers(ctx, k.pin()); err != nil {
 				return Status{}, err
 			}
 		}
@@ -86,40 +81,26 @@ func (a *Authority) Status(ctx context.Context) (Status, error) {
 	return status, nil
 }
 
-func (h holder) status(hubs []ports.Node) KeyStatus {
-	if h.Stage == Retired {
-		hubs = nil
+func keyStatus(k signingKey, hubs []ports.Node) KeyStatus {
+	e := k.entry()
+	status := KeyStatus{Pin: k.pin(), Stage: e.Stage, KeyFile: keyFile(e.id()), BackedUp: e.BackedUp, Lacking: []string{}}
+	for _, hub := range hubs {
+		if e.Stage != Retired && !slices.Contains(hub.Keys, e.id()) {
+			status.Lacking = append(status.Lacking, hub.String())
+		}
 	}
-	return KeyStatus{Pin: h.pin(), Stage: h.Stage, KeyFile: keyFile(h.keyID()), BackedUp: h.BackedUp, Lacking: lacking(hubs, h.keyID())}
+	return status
 }
 
 func (a *Authority) stragglers(ctx context.Context, ca pki.Fingerprint) ([]Straggler, error) {
 	found := []Straggler{}
-	for member, err := range a.config.Store.Members(ctx, ports.MemberFilter{CA: ca}) {
-		if err != nil || len(found) == shownStragglers {
+	for agent, err := range a.config.Store.Members(ctx, ports.MemberFilter{CA: ca}) {
+		if err != nil || len(found) == maxStragglers {
 			return found, err
 		}
-		if !member.Barred() {
-			found = append(found, Straggler{ID: member.ID, Name: member.Name, LastSeen: member.LastSeen().UTC()})
+		if !agent.Barred() {
+			found = append(found, Straggler{ID: agent.ID, Name: agent.Name, LastSeen: agent.LastSeen().UTC()})
 		}
 	}
 	return found, nil
-}
-
-// liveHubs lists this Hub first, as it is now, and the others as they last described themselves.
-func (a *Authority) liveHubs(ctx context.Context) ([]ports.Node, error) {
-	nodes, err := a.config.Store.Nodes(ctx)
-	own := a.node()
-	others := slices.DeleteFunc(nodes, func(n ports.Node) bool { return n.ID == own.ID || own.SeenAt.Sub(n.SeenAt) > liveFor })
-	return append([]ports.Node{own}, others...), err
-}
-
-func lacking(hubs []ports.Node, key pki.Fingerprint) []string {
-	names := []string{}
-	for _, hub := range hubs {
-		if !slices.Contains(hub.Keys, key) {
-			names = append(names, cmp.Or(hub.Name, string(hub.ID)))
-		}
-	}
-	return names
 }

@@ -1,127 +1,115 @@
 package ca
 
 import (
+	"cmp"
 	"crypto/x509"
 	"slices"
 	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
 
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 )
 
-// view is the documents as of one moment, joined to this Hub's keys. It is replaced whole, so
-// the pins, the successions and the policy in one always agree.
+// view is the documents at one moment, together with this Hub's keys. It is replaced as a whole,
+// so its pins, successions and policy always agree.
 type view struct {
 	record
-	// keys, cas and accepted leave out the retired.
-	keys     []*key
-	cas      []*issuing
+	// keys, issuers and accepted leave out what is retired.
+	keys     []*localKey
+	issuers  []*issuer
 	accepted []*x509.Certificate
-	current  *issuing
-	signer   *key
-	policy   published
+	current  *issuer
+	signer   *localKey
+	policy   verifiedPolicy
 }
 
-// issuing is a CA on this Hub. It lasts from one view to the next.
-type issuing struct {
+// issuer is a CA on this Hub. It is carried over from one view to the next.
+type issuer struct {
 	pki.Issuer
 	pin  pki.Fingerprint
-	key  *key
-	leaf atomic.Pointer[leaf]
-	crl  atomic.Pointer[crl]
-	// listing is a lock on making the CRL, which a request can give up waiting for.
-	listing chan struct{}
-	// crlPutOff is set while there may be revocations that nobody has held against the CRL.
-	crlPutOff atomic.Bool
+	key  *localKey
+	leaf atomic.Pointer[leaf] // only HubCertificate writes it
+	crl  crlCache             // only Revocation writes it
 }
 
-// published is a policy that verifies under its signer.
-type published struct {
+// verifiedPolicy is a policy that verifies under its signer.
+type verifiedPolicy struct {
 	message.SignedPolicy
 	signer  pki.Fingerprint
 	content policy.Policy
 }
 
-// publish puts the local copies of the documents in force.
-func (a *Authority) publish() *view {
-	a.publishing.Lock()
-	defer a.publishing.Unlock()
-	old, v := a.view.Load(), &view{record: a.record.Get()}
-	for _, h := range slices.Concat(v.CAs, v.Signers) {
-		if h.Stage != Retired {
-			a.join(v, old, h)
+// publish makes a new view from the local copies of the documents.
+func (s *Source) publish() *view {
+	s.publishing.Lock()
+	defer s.publishing.Unlock()
+	old, v := s.view(), &view{record: s.record.Get()}
+	for _, k := range v.signingKeys() {
+		if e := k.entry(); e.Stage != Retired {
+			v.keys = append(v.keys, cmp.Or(old.key(e.id()), &localKey{id: e.id(), public: e.Key.PublicKey, failures: &s.failures}))
 		}
 	}
-	v.policy = choosePolicy(v.signer, a.policy.Get().Signed, old.policy, v.Opening)
-	a.view.Store(v)
+	for _, k := range v.CAs {
+		if k.Stage == Retired {
+			continue
+		}
+		ca := old.ca(k.pin())
+		if ca == nil || !slices.EqualFunc(ca.Chain, k.Chain, (*x509.Certificate).Equal) {
+			ca = &issuer{pin: k.pin(), key: v.key(k.id()), crl: crlCache{renewing: semaphore.NewWeighted(1)}}
+			ca.Issuer = pki.Issuer{Chain: k.Chain, Key: ca.key, PKIURL: s.pkiURL}
+		}
+		v.issuers, v.accepted = append(v.issuers, ca), append(v.accepted, k.Chain.CA())
+	}
+	pins := v.pins()
+	v.current, v.signer = v.ca(pins.CA), v.key(pins.Signer)
+	v.policy = latestPolicy(v.signer, s.policy.Get().Signed, old.policy, v.FirstPolicy)
+	s.published.Store(v)
 	if v.policy.Policy != old.policy.Policy {
-		for _, listener := range a.listeners {
+		for _, listener := range s.listeners {
 			listener(v.policy.Policy)
 		}
 	}
 	return v
 }
 
-// join adds a CA or a signer to a view, with whatever the old view had for it.
-func (a *Authority) join(v, old *view, h holder) {
-	k := old.key(h.keyID())
-	if k == nil {
-		k = &key{id: h.keyID(), public: h.Key.PublicKey, failures: &a.failures}
-	}
-	v.keys = append(v.keys, k)
-	if h.Chain == nil {
-		if h.Stage == Current {
-			v.signer = k
+// latestPolicy returns a signer's latest policy. Around a switch, the stored one may be from the
+// signer before or after it. After a database failover, it may be older than the one being served.
+func latestPolicy(signer *localKey, stored policy.Signed, served verifiedPolicy, first policy.Signed) verifiedPolicy {
+	for _, signed := range []policy.Signed{stored, served.Policy, first} {
+		if signed == served.Policy && served.signer == signer.id {
+			return served
 		}
-		return
-	}
-	ca := old.ca(h.pin())
-	if ca == nil || !slices.EqualFunc(ca.Chain, h.Chain, (*x509.Certificate).Equal) {
-		ca = &issuing{
-			Issuer: pki.Issuer{Chain: h.Chain, Key: k, PKIURL: a.pkiURL},
-			pin:    h.pin(), key: k, listing: make(chan struct{}, 1),
-		}
-	}
-	v.cas, v.accepted = append(v.cas, ca), append(v.accepted, h.Chain.CA())
-	if h.Stage == Current {
-		v.current = ca
-	}
-}
-
-// choosePolicy returns the latest policy from a signer. Around a switch the stored one may be
-// from the signer before it, or from the one after. After a failover it may be older than the one held.
-func choosePolicy(signer *key, stored policy.Signed, held published, opening policy.Signed) published {
-	for _, signed := range []policy.Signed{stored, held.Policy, opening} {
-		if signed == held.Policy && held.signer == signer.id {
-			return held
-		}
-		if content, err := signed.Verify(signer.public); err == nil && (held.signer != signer.id || content.Version >= held.content.Version) {
+		if content, err := signed.Verify(signer.public); err == nil && (served.signer != signer.id || content.Version >= served.content.Version) {
 			pem, _ := pki.EncodePublicKey(signer.public) // it was read from PEM
-			return published{message.SignedPolicy{Policy: signed, Signer: string(pem)}, signer.id, content}
+			return verifiedPolicy{message.SignedPolicy{Policy: signed, Signer: string(pem)}, signer.id, content}
 		}
 	}
-	return held
+	return served
 }
 
-func (v *view) key(id pki.Fingerprint) *key {
-	if i := slices.IndexFunc(v.keys, func(k *key) bool { return k.id == id }); i >= 0 {
-		return v.keys[i]
-	}
-	return nil
+func (v *view) key(id pki.Fingerprint) *localKey {
+	return find(v.keys, func(k *localKey) bool { return k.id == id })
 }
 
-func (v *view) ca(pin pki.Fingerprint) *issuing {
-	if i := slices.IndexFunc(v.cas, func(ca *issuing) bool { return ca.pin == pin }); i >= 0 {
-		return v.cas[i]
-	}
-	return nil
+func (v *view) ca(pin pki.Fingerprint) *issuer {
+	return find(v.issuers, func(ca *issuer) bool { return ca.pin == pin })
 }
 
-// answering is the CA under which a client that names a pin is served.
-func (v *view) answering(named pki.Fingerprint) *issuing {
-	if ca := v.ca(named); ca != nil && ca.key.held() {
+// caOrCurrent is the CA that serves a client that names a pin.
+func (v *view) caOrCurrent(named pki.Fingerprint) *issuer {
+	if ca := v.ca(named); ca != nil && ca.key.isOpen() {
 		return ca
 	}
 	return v.current
+}
+
+// find returns the first match, or the zero value.
+func find[T any](items []T, match func(T) bool) (found T) {
+	if i := slices.IndexFunc(items, match); i >= 0 {
+		return items[i]
+	}
+	return found
 }

@@ -30,7 +30,7 @@ import (
 //	the store's export
 //	sha256:<hex of all the above>
 //
-// It names no file, so it cannot steer where a restore writes.
+// It names no file, so it cannot control where a restore writes.
 const (
 	magic         = "scout-hub backup "
 	archiveFormat = 1
@@ -39,7 +39,7 @@ const (
 	trailerSize = len("sha256:\n") + 2*sha256.Size
 )
 
-// Manifest says what a backup is of.
+// Manifest describes a backup.
 type Manifest struct {
 	TakenAt time.Time `json:"taken_at"`
 	policy.Pins
@@ -47,7 +47,7 @@ type Manifest struct {
 	Keys map[pki.Fingerprint]ports.KeyRef `json:"keys"`
 }
 
-// Held lists the keys.
+// Held lists the keys in the backup.
 func (m Manifest) Held() []pki.Fingerprint { return slices.Collect(maps.Keys(m.Keys)) }
 
 func writeArchive(w io.Writer, manifest Manifest, export func(io.Writer) error) error {
@@ -72,11 +72,11 @@ func writeArchive(w io.Writer, manifest Manifest, export func(io.Writer) error) 
 
 func trailer(sum hash.Hash) []byte { return fmt.Appendf(nil, "sha256:%x\n", sum.Sum(nil)) }
 
-// ErrNotBackup is the refusal of a file that does not even begin as a backup does.
+// ErrNotBackup is the error for a file that does not begin like a backup.
 var ErrNotBackup = fault.LocalState.Errorf("this is not a backup of a Hub").
 	Hint("give a file that `scout-hub backup` wrote, as it wrote it: still compressed, and not encrypted")
 
-// Archive is a backup that is being read. Nothing in it is to be relied on until Read has returned io.EOF.
+// Archive is a backup that is being read. Its content is unverified until Read has returned io.EOF.
 type Archive struct {
 	Manifest
 	rest *bufio.Reader
@@ -120,7 +120,7 @@ func (a *Archive) readHeader() error {
 	if err != nil {
 		return err
 	}
-	// The decoder's own words are left out, since they may quote a key.
+	// The decoder's error is left out, since it may quote a key.
 	if json.Unmarshal(second, &a.Manifest) != nil || a.CA.IsZero() || len(a.Keys[a.Signer]) == 0 || slices.Contains(a.Held(), pki.Fingerprint{}) {
 		return damaged(errors.New("its manifest cannot be read"))
 	}
@@ -136,7 +136,7 @@ func (a *Archive) line() ([]byte, error) {
 	return line[:len(line)-1], nil
 }
 
-// Read yields the store's export. It ends in io.EOF only if the whole backup is sound.
+// Read yields the store's export. It ends in io.EOF only if the whole backup is intact.
 func (a *Archive) Read(p []byte) (int, error) {
 	if a.end != nil {
 		return 0, a.end
@@ -158,7 +158,7 @@ func (a *Archive) Read(p []byte) (int, error) {
 	return 0, a.end
 }
 
-// Verify reads what is left, and fails unless the whole backup is sound.
+// Verify reads what is left, and fails unless the whole backup is intact.
 func (a *Archive) Verify() error {
 	_, err := io.Copy(io.Discard, a)
 	return err
@@ -167,7 +167,7 @@ func (a *Archive) Verify() error {
 func damaged(cause error) error {
 	const hint = "copy it again from where it is kept, or use another backup"
 	if errors.Is(cause, io.EOF) || errors.Is(cause, io.ErrUnexpectedEOF) {
-		// The cause is not wrapped, so that no reader takes it for the end.
+		// The cause is not wrapped, so that no reader mistakes it for a normal end of file.
 		return fault.LocalState.Errorf("the backup is cut short").Hint(hint)
 	}
 	return fault.LocalState.Errorf("the backup is damaged: %w", cause).Hint(hint)

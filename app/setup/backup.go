@@ -19,7 +19,7 @@ type Backups struct {
 	Now   func() time.Time
 }
 
-// Write writes a backup. It is audited first, since the keys leave even if the rest never does.
+// Write writes a backup. It writes the audit event first, since a backup that fails halfway has already given out the keys.
 func (b Backups) Write(ctx context.Context, by audit.Origin, w io.Writer) error {
 	manifest, err := b.manifest(ctx)
 	if err != nil {
@@ -31,7 +31,7 @@ func (b Backups) Write(ctx context.Context, by audit.Origin, w io.Writer) error 
 	return writeArchive(w, manifest, func(w io.Writer) error { return b.Store.Export(ctx, w) })
 }
 
-// manifest is read before the state, so that no key counts as backed up whose CA was prepared too late for it.
+// manifest is read before the state, so that the state has the certificate of every key that the manifest lists.
 func (b Backups) manifest(ctx context.Context) (manifest Manifest, err error) {
 	manifest = Manifest{TakenAt: b.Now().UTC(), Keys: map[pki.Fingerprint]ports.KeyRef{}}
 	if manifest.Pins, err = ca.ReadPins(ctx, b.Store); err != nil {
@@ -76,7 +76,7 @@ func (s Site) Restore(ctx context.Context, archive *Archive) (loaded bool, err e
 		}
 	}
 	if err := s.Store.Import(ctx, archive); err != nil {
-		// Damage upsets the store long before the checksum comes, and is the better thing to report.
+		// A damaged file makes the import fail before the checksum is reached. Report the damage, which is the cause.
 		if ctx.Err() == nil {
 			if damage := archive.Verify(); damage != nil {
 				return false, damage

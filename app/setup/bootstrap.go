@@ -1,7 +1,7 @@
-// Package setup brings a deployment into being, from an operator's choices or from a backup.
+// Package setup makes a deployment, from an operator's choices or from a backup, and takes backups.
 //
-// The database's commit is the one moment at which that happens. Files are written before
-// it, under a note that lets the next start finish the job or do it over.
+// A deployment exists once the database commits it. Its files are written before that, with a
+// note of the attempt, so that after a crash the next start can finish it or begin again.
 package setup
 
 import (
@@ -26,7 +26,7 @@ type Store interface {
 	ports.Backup
 }
 
-// Site is a data directory and a database. Its user holds the directory's lock.
+// Site is a data directory and a database. The caller holds the directory's lock.
 type Site struct {
 	Home  ports.HubDir
 	Ring  ports.SetupRing
@@ -40,7 +40,7 @@ type Site struct {
 // Choice is what an operator decides. Only the plan's hosts are required.
 type Choice struct {
 	ca.Plan
-	// Certs are a supplied CA's. With no Key, it is the one that `ca csr` made.
+	// Certs are a supplied CA's. With no Key, the key is the one that `ca csr` made.
 	Certs []*x509.Certificate
 	Key   ports.KeyRef
 
@@ -58,14 +58,14 @@ type Outcome struct {
 	Admin   account.Name `json:"-"`
 }
 
-// Exists is the refusal to found a deployment over another.
+// Exists is the error for a database that already has a deployment.
 type Exists struct{ Pins policy.Pins }
 
 func (e Exists) Error() string {
 	return "there is already a deployment here, whose CA is " + e.Pins.CA.String()
 }
 
-// BadCA is the refusal of a supplied CA.
+// BadCA is the error for a supplied CA that cannot be used.
 type BadCA struct {
 	error
 	// OfKey is set if the key is at fault: it is missing, unusable, or not a certificate's.
@@ -74,35 +74,35 @@ type BadCA struct {
 
 func (e BadCA) Unwrap() error { return e.error }
 
-// Operator is whoever works on the data directory itself, with no Hub to log in to.
+// Operator is the audit origin of commands that work on the data directory, without a login.
 var Operator = audit.Origin{Actor: audit.Actor(account.Node)}
 
 // Bootstrap makes a deployment, unless there is one.
 func (s Site) Bootstrap(ctx context.Context, choice Choice) (Outcome, error) {
-	if err := s.checkVacant(ctx); err != nil {
+	if err := s.checkNoDeployment(ctx); err != nil {
 		return Outcome{}, err
 	}
-	keys := &watchedKeys{Keys: s.Keys}
+	keys := &trackedKeys{Keys: s.Keys}
 	deployment, outcome, err := s.prepare(ctx, keys, choice)
 	if err == nil {
 		var created bool
 		if created, err = ca.Bootstrap(ctx, s.Store, deployment, s.Now()); err != nil {
-			// The commit may have gone through all the same, so everything stays for the next start to judge.
+			// The commit may still have succeeded, so keep everything for the next start to check.
 			return Outcome{}, err
 		} else if created {
-			_, err = s.settle(ctx)
+			_, err = s.resume(ctx)
 			return outcome, err
 		}
 	}
-	// It was refused, or another Hub on this database came first.
-	if undone := errors.Join(s.Home.Abandon(), keys.discard(ctx, s.Ring)); err != nil || undone != nil {
-		return Outcome{}, errors.Join(err, undone)
+	// The choice was refused, or another Hub on this database came first.
+	if undoErr := errors.Join(s.Home.Abandon(), keys.discard(ctx, s.Ring)); err != nil || undoErr != nil {
+		return Outcome{}, errors.Join(err, undoErr)
 	}
-	return Outcome{}, s.checkVacant(ctx)
+	return Outcome{}, s.checkNoDeployment(ctx)
 }
 
-// prepare does all that comes before the commit.
-func (s Site) prepare(ctx context.Context, keys *watchedKeys, choice Choice) (deployment ca.NewDeployment, _ Outcome, err error) {
+// prepare makes the keys and writes the files, which comes before the commit.
+func (s Site) prepare(ctx context.Context, keys *trackedKeys, choice Choice) (deployment ca.NewDeployment, _ Outcome, err error) {
 	attempt := ports.Attempt{Admin: choice.Admin}
 	if choice.Admin != "" {
 		if attempt.AdminHash, err = account.HashPassword(choice.AdminPassword); err != nil {
@@ -117,7 +117,7 @@ func (s Site) prepare(ctx context.Context, keys *watchedKeys, choice Choice) (de
 		deployment, err = ca.Generate(ctx, keys, s.Ring, choice.Plan, s.Now())
 		outcome.RootKey = s.Home.RootKeyPath()
 	} else if deployment, err = ca.Supply(ctx, keys, s.Ring, choice.Plan, choice.Certs, choice.Key, s.Now()); err != nil {
-		err = keys.blame(err, choice.Certs)
+		err = keys.asBadCA(err, choice.Certs)
 	}
 	if err != nil {
 		return deployment, Outcome{}, err
@@ -128,8 +128,8 @@ func (s Site) prepare(ctx context.Context, keys *watchedKeys, choice Choice) (de
 	})
 }
 
-func (s Site) checkVacant(ctx context.Context) error {
-	pins, err := s.settle(ctx)
+func (s Site) checkNoDeployment(ctx context.Context) error {
+	pins, err := s.resume(ctx)
 	switch {
 	case errors.Is(err, ports.ErrNotFound):
 		return nil
@@ -146,9 +146,9 @@ func AlreadyExists(pins policy.Pins) error {
 }
 
 // Join readies the directory to serve the database's deployment, and returns its pins.
-// It fails with ports.ErrNotFound if one may be created.
+// It fails with ports.ErrNotFound if the database has none and bootstrap is allowed.
 func (s Site) Join(ctx context.Context) (policy.Pins, error) {
-	pins, err := s.settle(ctx)
+	pins, err := s.resume(ctx)
 	if err != nil {
 		return pins, err
 	}
@@ -162,8 +162,8 @@ func (s Site) Join(ctx context.Context) (policy.Pins, error) {
 	return pins, s.Home.Finish()
 }
 
-// settle returns the deployment's pins, and finishes the attempt that committed it.
-func (s Site) settle(ctx context.Context) (policy.Pins, error) {
+// resume returns the deployment's pins. If this directory's attempt committed it, it finishes that attempt.
+func (s Site) resume(ctx context.Context) (policy.Pins, error) {
 	pins, err := ca.ReadPins(ctx, s.Store)
 	if errors.Is(err, ports.ErrNotFound) {
 		return pins, NoDeployment(s.Home)
@@ -187,7 +187,7 @@ func (s Site) settle(ctx context.Context) (policy.Pins, error) {
 }
 
 // NoDeployment is the error for a database with no deployment. It wraps ports.ErrNotFound unless the
-// directory once had one: a new CA in answer to a lost or mistyped database would strand its fleet.
+// directory once had one: making a new CA because the database is lost or mistyped would strand the fleet.
 func NoDeployment(home ports.HubDir) error {
 	setUp, err := home.IsSetUp()
 	switch {

@@ -10,17 +10,17 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// watchedKeys remembers what a setup did with keys, so that a refused one can say which input
-// was at fault, and leaves no key in a token or the ring.
-type watchedKeys struct {
+// trackedKeys records which keys a bootstrap opened and created. If it fails, that tells which
+// input was wrong, and which keys to delete.
+type trackedKeys struct {
 	ports.Keys
 	opened ports.Key
-	// trialOver is set once a key is asked for, which comes after a supplied CA's trial.
-	trialOver bool
-	made      []ports.Key
+	// caAccepted is set by the first Create, which comes only after a supplied CA has passed its checks.
+	caAccepted bool
+	created    []ports.Key
 }
 
-func (k *watchedKeys) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, error) {
+func (k *trackedKeys) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, error) {
 	key, err := k.Keys.Open(ctx, ref)
 	if err == nil {
 		k.opened = key
@@ -28,26 +28,26 @@ func (k *watchedKeys) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, er
 	return key, err
 }
 
-func (k *watchedKeys) Create(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) (ports.Key, error) {
-	k.trialOver = true
+func (k *trackedKeys) Create(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) (ports.Key, error) {
+	k.caAccepted = true
 	key, err := k.Keys.Create(ctx, store, owner)
 	if err == nil {
-		k.made = append(k.made, key)
+		k.created = append(k.created, key)
 	}
 	return key, err
 }
 
-// blame marks the failure of a setup with a supplied CA, if it was that CA's.
-func (k *watchedKeys) blame(err error, certs []*x509.Certificate) error {
-	if k.trialOver {
+// asBadCA wraps an error in BadCA if the supplied CA caused it.
+func (k *trackedKeys) asBadCA(err error, certs []*x509.Certificate) error {
+	if k.caAccepted {
 		return err
 	}
 	matches := func(cert *x509.Certificate) bool { return pki.SameKey(k.opened.Public(), cert.PublicKey) }
 	return BadCA{err, k.opened == nil || !slices.ContainsFunc(certs, matches)}
 }
 
-func (k *watchedKeys) discard(ctx context.Context, ring ports.SetupRing) (err error) {
-	for _, key := range k.made {
+func (k *trackedKeys) discard(ctx context.Context, ring ports.SetupRing) (err error) {
+	for _, key := range k.created {
 		err = errors.Join(err, ring.Remove(pki.KeyFingerprint(key.Public())), k.Delete(ctx, key.Ref()))
 	}
 	return err

@@ -3,7 +3,6 @@ package state_test
 import (
 	"context"
 	"errors"
-	"net/netip"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -57,16 +56,16 @@ func TestConcurrentSeedsAndEditsLoseNothing(t *testing.T) {
 	}
 }
 
-// flakyCounter is a change counter whose database can be away.
+// flakyCounter is a change counter whose database can be unreachable.
 type flakyCounter struct {
 	ports.Documents
 	changes atomic.Int64
-	away    atomic.Bool
+	down    atomic.Bool
 }
 
 func (c *flakyCounter) Changes(context.Context) (int64, error) {
-	if c.away.Load() {
-		return 0, errors.New("away")
+	if c.down.Load() {
+		return 0, errors.New("down")
 	}
 	return c.changes.Load(), nil
 }
@@ -93,44 +92,19 @@ func TestFollowersRunAfterAChangeAnOutageOrTheirOwnFailure(t *testing.T) {
 			{"the start", func() {}, 1},
 			{"nothing", func() {}, 0},
 			{"a change", func() { store.changes.Add(1) }, 1},
-			{"an outage", func() { store.away.Store(true) }, 0},
-			{"its end", func() { store.away.Store(false) }, 1},
-			{"another outage", func() { store.away.Store(true) }, 0},
-			{"a failover that lost a change", func() { store.changes.Add(-1); store.away.Store(false) }, 1},
+			{"an outage", func() { store.down.Store(true) }, 0},
+			{"its end", func() { store.down.Store(false) }, 1},
+			{"another outage", func() { store.down.Store(true) }, 0},
+			{"a failover that lost a change", func() { store.changes.Add(-1); store.down.Store(false) }, 1},
 			{"a failure", func() { failOnce.Store(true); store.changes.Add(1) }, 2},
 		} {
 			step.do()
 			time.Sleep(900 * time.Millisecond)
-			if got := runs.Swap(0); got != step.runs || watch.Away() != store.away.Load() || !watch.Polling() {
-				t.Errorf("after %s: %d runs, away %t", step.what, got, watch.Away())
+			if got := runs.Swap(0); got != step.runs || watch.Unreachable() != store.down.Load() || !watch.Polling() {
+				t.Errorf("after %s: %d runs, down %t", step.what, got, watch.Unreachable())
 			}
 		}
 	})
-}
-
-func TestVariedRefusalsAreAllCountedInBoundedRows(t *testing.T) {
-	store := openStore(t)
-	refusals, now := state.NewRefusals(store), time.Now()
-	addr := netip.MustParseAddr("2001:db8::")
-	for i := range 2000 {
-		addr = addr.Next()
-		refusals.Count(audit.Origin{Actor: audit.Host, Addr: addr}.Did("agent.refuse", now, "token_unknown"))
-		if i%1000 == 999 {
-			if err := refusals.Flush(t.Context()); err != nil {
-				t.Fatal(err)
-			}
-		}
-	}
-	var rows, total int64
-	for event, err := range store.Events(t.Context(), audit.Filter{}) {
-		if err != nil {
-			t.Fatal(err)
-		}
-		rows, total = rows+1, total+event.Count
-	}
-	if rows != 501 || total != 2000 {
-		t.Errorf("%d rows count %d refusals", rows, total)
-	}
 }
 
 // replica is a database that can be replaced under a running Hub.

@@ -20,37 +20,35 @@ const (
 // Watch polls the store's change counter, which is how a Hub learns of revocations and
 // edits, its own and other Hubs' alike.
 type Watch struct {
-	store     ports.Documents
-	followers []*follower
-	away      atomic.Bool
-	polled    atomic.Pointer[time.Time]
+	store       ports.Documents
+	followers   []*follower
+	unreachable atomic.Bool
+	polled      atomic.Pointer[time.Time]
 }
 
 type follower struct {
 	steps []func(context.Context) error
-	seen  mark
-	wake  chan mark
+	seen  position
+	wake  chan position
 }
 
-// mark moves with each change and each outage. They are counted apart, since a failover can put the counter back.
-type mark struct{ changes, outages int64 }
-
-var never = mark{changes: -1}
+// position differs after each change and each outage. Outages count too, since a failover can set the change counter back.
+type position struct{ changes, outages int64 }
 
 // NewWatch returns a watch that nothing follows yet.
 func NewWatch(store ports.Documents) *Watch { return &Watch{store: store} }
 
-// Follow has the steps run, in order, after each change and when the database is back from
+// Follow runs the steps, in order, after each change and when the database is back from
 // an outage. After an error they run again. Followers do not wait for each other, so a
 // slow signature delays no revocation. Call it before Run.
 func (w *Watch) Follow(steps ...func(context.Context) error) {
-	w.followers = append(w.followers, &follower{steps: steps, seen: never, wake: make(chan mark, 1)})
+	w.followers = append(w.followers, &follower{steps: steps, seen: position{changes: -1}, wake: make(chan position, 1)})
 }
 
 // Unreachable reports whether the last poll failed.
-func (w *Watch) Unreachable() bool { return w.away.Load() }
+func (w *Watch) Unreachable() bool { return w.unreachable.Load() }
 
-// Polling reports whether polls still come to an end, well or badly. If not, the process is stuck.
+// Polling reports whether polls still finish, with or without an error. If not, the process is stuck.
 func (w *Watch) Polling() bool {
 	last := w.polled.Load()
 	return last == nil || time.Since(*last) < 3*pollTimeout
@@ -69,21 +67,21 @@ func (w *Watch) Run(ctx context.Context) {
 		poll, cancel := context.WithTimeout(ctx, pollTimeout)
 		defer cancel()
 		counter, err := w.store.Changes(poll)
-		switch wasAway := w.away.Swap(err != nil); {
+		switch wasUnreachable := w.unreachable.Swap(err != nil); {
 		case ctx.Err() != nil:
 			return
-		case err != nil && !wasAway:
-			slog.Error("the database is away; connected Scouts stay connected", "error", err)
+		case err != nil && !wasUnreachable:
+			slog.Error("the database is unreachable; connected Scouts stay connected", "error", err)
 			return
 		case err != nil:
 			return
-		case wasAway:
+		case wasUnreachable:
 			outages++
 			slog.Info("the database is back")
 		}
 		for _, f := range w.followers {
 			select {
-			case f.wake <- mark{counter, outages}:
+			case f.wake <- position{counter, outages}:
 			default:
 			}
 		}
@@ -99,18 +97,18 @@ func (f *follower) run(ctx context.Context) {
 		case latest := <-f.wake:
 			err := f.catchUp(ctx, latest)
 			if err != nil && !failing && ctx.Err() == nil {
-				slog.Warn("cannot take up a change yet", "error", err)
+				slog.Warn("cannot apply a change yet", "error", err)
 			}
 			failing = err != nil
 		}
 	}
 }
 
-func (f *follower) catchUp(ctx context.Context, latest mark) error {
+func (f *follower) catchUp(ctx context.Context, latest position) error {
 	if latest == f.seen {
 		return nil
 	}
-	// A failed step does not hold back the rest, which may be the ones that cut a connection.
+	// A failed step does not stop the rest, since a later one may close a revoked host's connection.
 	var errs []error
 	for _, step := range f.steps {
 		errs = append(errs, step(ctx))

@@ -1,4 +1,4 @@
-// Package upkeep keeps what operators tune and review on a running Hub: its settings and its audit log.
+// Package upkeep serves a running Hub's settings and its audit log.
 package upkeep
 
 import (
@@ -61,7 +61,7 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 // Settings returns the local copy.
 func (s *Service) Settings() settings.Settings { return s.settings.Get() }
 
-// Refresh adopts changes to the settings that another Hub made.
+// Refresh loads changes to the settings that another Hub made.
 func (s *Service) Refresh(ctx context.Context) error { return s.settings.Refresh(ctx) }
 
 // Set changes all the given settings, or none.
@@ -90,7 +90,7 @@ func (s *Service) apply(to *settings.Settings, by audit.Origin, values Values) (
 	return events, nil
 }
 
-// Warnings names each setting that config gives in vain, because the store has another value.
+// Warnings names each setting whose configured value is ignored, because the store has another.
 func (s *Service) Warnings() (warnings []message.Warning) {
 	stored := s.Settings()
 	wanted := stored

@@ -59,7 +59,7 @@ func caPrepare() *cobra.Command {
 	})
 }
 
-// nextStoreFlag is never read from a config, which tells where the first key was made and not where today's is.
+// nextStoreFlag is never read from a config, which names the first key's store and not the current key's.
 func nextStoreFlag(cmd *cobra.Command, store *ports.KeyStore, name string) {
 	keyStoreFlag(cmd.Flags(), store, name, "")
 	cmd.Flags().Lookup(name).Usage = "the `store` in which to make the key: file, tpm or a pkcs11: URI (default: that of the current key)"
@@ -137,7 +137,7 @@ func caSwitch() *cobra.Command {
 }
 
 func caRetire() *cobra.Command {
-	var order wire.Retirement
+	var retirement wire.Retirement
 	cmd := &cobra.Command{
 		Use:     "retire [FINGERPRINT]",
 		Short:   "Stop serving and accepting a former CA",
@@ -145,14 +145,14 @@ func caRetire() *cobra.Command {
 		Example: "  scout-hub ca retire",
 		Args: func(cmd *cobra.Command, args []string) (err error) {
 			if err = cobra.MaximumNArgs(1)(cmd, args); err == nil && len(args) == 1 {
-				order.CA, err = pki.ParseFingerprint(args[0])
+				retirement.CA, err = pki.ParseFingerprint(args[0])
 			}
 			return err
 		},
 	}
-	cmd.Flags().BoolVar(&order.Force, "force", false, "retire it although agents are on it; each will need a new token")
+	cmd.Flags().BoolVar(&retirement.Force, "force", false, "retire it although agents are on it; each will need a new token")
 	cli.PerInvocation(cmd.Flags(), "force")
 	return managed(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		return changeAuthority(cmd, hub, wire.RetireCA, order, "Retired. New hosts need an installer or a config with a pin that is still served.")
+		return changeAuthority(cmd, hub, wire.RetireCA, retirement, "Retired. New hosts need an installer or a config with a pin that is still served.")
 	})
 }

@@ -28,7 +28,7 @@ func caStatus() *cobra.Command {
 	})
 }
 
-// changeAuthority makes a change, and prints where it leaves things and what comes next.
+// changeAuthority makes a change, and prints the new status and the next step.
 func changeAuthority[In any](cmd *cobra.Command, hub *client.Client, route wire.Call[In, ca.Status], in In, next string) error {
 	status, err := client.Call(cmd.Context(), hub, route, in)
 	if err != nil {
@@ -40,22 +40,22 @@ func changeAuthority[In any](cmd *cobra.Command, hub *client.Client, route wire.
 func describeAuthority(status ca.Status, now time.Time) []fmt.Stringer {
 	cas, signers := cli.Table{{"CA", "STAGE", "AGENTS", "EXPIRES"}}, cli.Table{{"POLICY SIGNER", "STAGE"}}
 	var notes []fmt.Stringer
-	for _, one := range status.CAs {
-		cas.Row(one.Pin.String(), string(one.Stage), strconv.Itoa(one.Agents), cli.Relative(one.NotAfter, now))
-		notes = append(notes, readiness("CA", one.KeyStatus))
-		notes = append(notes, stragglers(one, now)...)
+	for _, key := range status.CAs {
+		cas.Row(key.Pin.String(), string(key.Stage), strconv.Itoa(key.Agents), cli.Relative(key.NotAfter, now))
+		notes = append(notes, readiness("CA", key.KeyStatus))
+		notes = append(notes, stragglers(key, now)...)
 	}
-	for _, one := range status.Signers {
-		signers.Row(one.Pin.String(), string(one.Stage))
-		notes = append(notes, readiness("signer", one))
+	for _, key := range status.Signers {
+		signers.Row(key.Pin.String(), string(key.Stage))
+		notes = append(notes, readiness("signer", key))
 	}
-	hubs := cli.Table{{"HUB", "SEEN", "CERTIFICATE SERIALS"}}
+	hubs := cli.Table{{"HUB", "SEEN", "FEATURE LEVEL", "CERTIFICATE SERIALS"}}
 	for _, hub := range status.Hubs {
 		var serials []string
 		for _, serial := range hub.Serials {
 			serials = append(serials, serial.String())
 		}
-		hubs.Row(hub.Name, cli.Relative(hub.SeenAt, now), strings.Join(serials, " "))
+		hubs.Row(hub.Name, cli.Relative(hub.SeenAt, now), strconv.Itoa(int(hub.FeatureLevel)), strings.Join(serials, " "))
 	}
 	for _, warning := range status.Warnings {
 		notes = append(notes, cli.Fields{{"warning", warning.Message}, {"hint", warning.Hint}})
@@ -79,16 +79,16 @@ func readiness(kind string, key ca.KeyStatus) cli.Fields {
 	}
 }
 
-func stragglers(one ca.IssuerStatus, now time.Time) []fmt.Stringer {
-	if len(one.Stragglers) == 0 {
+func stragglers(key ca.IssuerStatus, now time.Time) []fmt.Stringer {
+	if len(key.Stragglers) == 0 {
 		return nil
 	}
 	table := cli.Table{{"AGENT", "NAME", "LAST SEEN"}}
-	for _, agent := range one.Stragglers {
+	for _, agent := range key.Stragglers {
 		table.Row(string(agent.ID), agent.Name, cli.Relative(agent.LastSeen, now))
 	}
-	parts := []fmt.Stringer{cli.Line("On the %s CA %s:", one.Stage, one.Pin), table}
-	if more := one.Agents - len(one.Stragglers); more > 0 {
+	parts := []fmt.Stringer{cli.Line("On the %s CA %s:", key.Stage, key.Pin), table}
+	if more := key.Agents - len(key.Stragglers); more > 0 {
 		parts = append(parts, cli.Line("And %d more. `scout-hub agent list --json` gives each agent's CA.", more))
 	}
 	return parts

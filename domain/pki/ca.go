@@ -36,7 +36,7 @@ func NewRoot(now time.Time) (Issuer, error) {
 // IssueCA signs an issuing CA, which can sign no further CA, and returns its whole chain.
 func (i Issuer) IssueCA(key crypto.PublicKey, now time.Time) (Chain, error) {
 	template := caTemplate("Scout Issuing CA", key, 0)
-	template.KeyUsage |= x509.KeyUsageDigitalSignature // it signs its own OCSP answers
+	template.KeyUsage |= x509.KeyUsageDigitalSignature // it signs its own OCSP responses
 	cert, err := i.issue(template, key, issuingLife, now)
 	if err != nil {
 		return nil, err

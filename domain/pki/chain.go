@@ -31,12 +31,12 @@ func BuildChain(ca *x509.Certificate, others []*x509.Certificate) Chain {
 
 // ChainFor orders certificates, given in any order, into the chain of the one that holds a key.
 func ChainFor(key crypto.PublicKey, certs []*x509.Certificate) (Chain, error) {
-	holder := slices.IndexFunc(certs, func(cert *x509.Certificate) bool { return SameKey(cert.PublicKey, key) })
-	if holder < 0 {
+	ca := slices.IndexFunc(certs, func(cert *x509.Certificate) bool { return SameKey(cert.PublicKey, key) })
+	if ca < 0 {
 		return nil, fault.Usage.Errorf("the key does not match any certificate given").
 			Hint("give the key and the certificate that belong together")
 	}
-	return BuildChain(certs[holder], certs), nil
+	return BuildChain(certs[ca], certs), nil
 }
 
 // CA returns the issuing CA.
@@ -45,7 +45,7 @@ func (c Chain) CA() *x509.Certificate { return c[0] }
 // Pin returns the issuing CA's fingerprint.
 func (c Chain) Pin() Fingerprint { return CertificateFingerprint(c.CA()) }
 
-// NotAfter is when the first of the chain's certificates ends.
+// NotAfter is the earliest expiry in the chain.
 func (c Chain) NotAfter() time.Time {
 	return slices.MinFunc(c, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
 }
@@ -59,7 +59,7 @@ func (c *Chain) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-// ValidityOf returns the time in which a certificate counts.
+// ValidityOf returns a certificate's validity period.
 func ValidityOf(cert *x509.Certificate) identity.Validity {
 	return identity.Validity{NotBefore: cert.NotBefore, NotAfter: cert.NotAfter}
 }

@@ -1,5 +1,5 @@
 // Package pki holds the X.509 rules: what a pin means, what each certificate may
-// do, and when a staple or a CRL counts.
+// do, and when a staple or a CRL can be trusted.
 package pki
 
 import (

@@ -96,7 +96,7 @@ func (i Issuer) issue(template *x509.Certificate, key crypto.PublicKey, life tim
 	}
 	template.NotBefore = Backdate(now, min(life, end.Sub(now)))
 	template.NotAfter = slices.MinFunc([]time.Time{template.NotBefore.Add(life), end}, time.Time.Compare)
-	// A clock that runs ahead must not date a CA in the future: a leaf is soon replaced, but hosts pin a CA.
+	// A CA starts no later than its parent, so that a fast clock cannot date it in the future. Hosts pin it for years.
 	if start := i.Chain.CA().NotBefore; template.IsCA && start.Before(template.NotBefore) {
 		template.NotBefore = start
 	}
@@ -119,7 +119,7 @@ func Backdate(now time.Time, life time.Duration) time.Time {
 }
 
 // CheckScout fails unless a CA itself issued the certificate, to a Scout. It does not look at
-// the time: an expired certificate still rotates, and only the Hub judges for how long.
+// the time: an expired certificate still rotates, and only the Hub decides for how long.
 func CheckScout(leaf, ca *x509.Certificate) error {
 	if !issuedBy(leaf, ca) {
 		return fault.Trust.Errorf("the certificate is not from the CA %s", CertificateFingerprint(ca))

@@ -41,7 +41,7 @@ func ParseCertificates(content []byte) ([]*x509.Certificate, error) {
 		}
 		certs = append(certs, cert)
 	}
-	// pem.Decode passes over a broken block in silence, which would shorten a chain.
+	// pem.Decode silently skips a broken block, which would shorten a chain.
 	if bytes.Count(text.Decode(content), []byte("-----BEGIN CERTIFICATE-----")) > len(certs) {
 		return nil, fault.Usage.Errorf("a certificate is cut short or damaged").
 			Hint("copy it again, from its BEGIN line to its END line")
@@ -123,7 +123,7 @@ func EncodePublicKey(key crypto.PublicKey) ([]byte, error) {
 	return pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der}), nil
 }
 
-// SameKey reports whether two public keys are one.
+// SameKey reports whether two public keys are equal.
 func SameKey(a, b crypto.PublicKey) bool {
 	key, ok := a.(interface{ Equal(crypto.PublicKey) bool })
 	return ok && key.Equal(b)

@@ -14,7 +14,7 @@ import (
 
 const comparePins = "compare with `scout-hub fingerprint` on the Hub. Nothing was sent."
 
-// maxServed bounds the search for issuers, which can try every pair, among what anyone may send.
+// maxServed limits the certificates that a server may send, since building a chain can try every pair.
 const maxServed = 16
 
 // VerifyHub is Scout's test of the certificates that a server sent: the pinned CA itself
@@ -112,7 +112,7 @@ func verifyServer(leaf, anchor *x509.Certificate, intermediates []*x509.Certific
 	if err == nil {
 		return nil
 	}
-	// The clock is blamed only for a path that is otherwise the pinned one.
+	// Report a clock problem only if the path does lead to the pin.
 	path := BuildChain(leaf, append([]*x509.Certificate{anchor}, intermediates...))
 	for _, cert := range path[:slices.Index(path, anchor)+1] {
 		if err := CheckCurrent("its certificate", cert, now); err != nil {

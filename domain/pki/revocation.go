@@ -14,7 +14,7 @@ import (
 // Verdict is what a staple or a CRL says of a certificate.
 type Verdict int
 
-// The verdicts. Evidence that does not count gives Undetermined.
+// The verdicts. A staple or CRL that cannot be trusted gives Undetermined.
 const (
 	Undetermined Verdict = iota
 	Good
@@ -27,7 +27,7 @@ type Revocation struct {
 	At     time.Time
 }
 
-// StapleVerdict reads an OCSP response. It counts only if the CA itself signed it, it is
+// StapleVerdict reads an OCSP response. It is trusted only if the CA itself signed it, it is
 // about this certificate, and it is current.
 func StapleVerdict(staple []byte, leaf, ca *x509.Certificate, now time.Time) Verdict {
 	// The parser's own check would accept any certificate that the CA issued as a responder, a Scout's too.
@@ -60,7 +60,7 @@ func ParseCRL(der []byte, ca *x509.Certificate) (CRL, error) {
 	if err := list.CheckSignatureFrom(ca); err != nil {
 		return CRL{}, fault.Trust.Errorf("the CRL is not signed by the pinned CA: %w", err)
 	}
-	// A critical extension narrows a list's scope, and then silence about a serial means nothing.
+	// A critical extension narrows a list's scope, so a serial that it omits may still be revoked.
 	if slices.ContainsFunc(list.Extensions, func(e pkix.Extension) bool { return e.Critical }) {
 		return CRL{}, fault.Protocol.Errorf("the CRL is a partial or delta list")
 	}

@@ -68,7 +68,7 @@ func (s Serial) Generation() Generation {
 }
 
 // Spread is a number in [0, 1) taken from the serial's random end. It gives each
-// certificate its own rotation time, which restarts do not change and nothing stores.
+// certificate its own rotation time, which survives a restart without being stored.
 func (s Serial) Spread() float64 {
 	var tail [4]byte
 	copy(tail[:], s.bytes[max(len(s.bytes)-len(tail), 0):])

@@ -19,7 +19,7 @@ import (
 
 const statusLife = span.Day
 
-// Status is a signed OCSP answer or CRL.
+// Status is a signed OCSP response or CRL.
 type Status struct {
 	DER []byte
 	// SignedAt has no monotonic reading, so that its age shows a jump of the clock.
@@ -37,19 +37,19 @@ func (s Status) times() (thisUpdate, nextUpdate time.Time) {
 	return thisUpdate, thisUpdate.Add(statusLife)
 }
 
-// dateOf backdates a revocation as the status itself is: one dated after thisUpdate is malformed,
+// revocationTime backdates a revocation as the status itself is: one dated after thisUpdate is malformed,
 // and a client with a slow clock may take it as not yet in force.
-func (s Status) dateOf(revokedAt time.Time) time.Time {
+func (s Status) revocationTime(revokedAt time.Time) time.Time {
 	if revokedAt.After(s.SignedAt) { // by another Hub's clock, or before this one was set back
 		revokedAt = s.SignedAt
 	}
 	return Backdate(revokedAt, statusLife)
 }
 
-// OCSPRequest is what an OCSP request asks of one CA.
+// OCSPRequest is the content of an OCSP request to one CA.
 type OCSPRequest struct {
 	Serial Serial
-	// Hash names the CA in the request. The answer must use the same; zero means SHA-1.
+	// Hash names the CA in the request. The response must use the same; zero means SHA-1.
 	Hash crypto.Hash
 }
 
@@ -78,16 +78,16 @@ func ParseOCSPRequest(der []byte, ca *x509.Certificate) (OCSPRequest, error) {
 	return OCSPRequest{Serial: serialFromInt(request.SerialNumber), Hash: request.HashAlgorithm}, nil
 }
 
-// SignOCSP signs an OCSP answer with the CA's own key. A zero revokedAt means good.
-func (i Issuer) SignOCSP(question OCSPRequest, revokedAt, now time.Time) (Status, error) {
+// SignOCSP signs an OCSP response with the CA's own key. A zero revokedAt means good.
+func (i Issuer) SignOCSP(request OCSPRequest, revokedAt, now time.Time) (Status, error) {
 	status := Status{SignedAt: now.Round(0)}
-	answer := ocsp.Response{SerialNumber: question.Serial.Int(), IssuerHash: question.Hash, Status: ocsp.Good}
-	answer.ThisUpdate, answer.NextUpdate = status.times()
+	response := ocsp.Response{SerialNumber: request.Serial.Int(), IssuerHash: request.Hash, Status: ocsp.Good}
+	response.ThisUpdate, response.NextUpdate = status.times()
 	if !revokedAt.IsZero() {
-		answer.Status, answer.RevokedAt = ocsp.Revoked, status.dateOf(revokedAt)
+		response.Status, response.RevokedAt = ocsp.Revoked, status.revocationTime(revokedAt)
 	}
 	ca := i.Chain.CA()
-	der, err := ocsp.CreateResponse(ca, ca, answer, i.Key)
+	der, err := ocsp.CreateResponse(ca, ca, response, i.Key)
 	if err != nil {
 		return Status{}, err
 	}
@@ -106,7 +106,7 @@ func (i Issuer) SignCRL(revoked []Revocation, number int64, now time.Time) (Stat
 	list.ThisUpdate, list.NextUpdate = status.times()
 	for _, entry := range revoked {
 		list.RevokedCertificateEntries = append(list.RevokedCertificateEntries,
-			x509.RevocationListEntry{SerialNumber: entry.Serial.Int(), RevocationTime: status.dateOf(entry.At)})
+			x509.RevocationListEntry{SerialNumber: entry.Serial.Int(), RevocationTime: status.revocationTime(entry.At)})
 	}
 	der, err := x509.CreateRevocationList(rand.Reader, list, i.Chain.CA(), i.Key)
 	if err != nil {

@@ -26,7 +26,7 @@ const (
 // TryOut refuses, with the reason, a CA that could not run a fleet. It issues both kinds of
 // leaf and a CRL, and verifies them up the chain. The leaves' key is thrown away.
 func (i Issuer) TryOut(domain spiffeid.TrustDomain, hosts []string, now time.Time) error {
-	if err := cmp.Or(checkProfile(i.Chain.CA()), i.Chain.checkSound(now)); err != nil {
+	if err := cmp.Or(checkProfile(i.Chain.CA()), i.Chain.checkKeysAndDates(now)); err != nil {
 		return err
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P384(), rand.Reader)
@@ -60,30 +60,30 @@ func checkProfile(ca *x509.Certificate) error {
 	supported := isRSA || isEC && (point.Curve == elliptic.P256() || point.Curve == elliptic.P384())
 	switch {
 	case !ca.IsCA:
-		return unfit(ca, "is not a CA").Hint(reissue + "basicConstraints=critical,CA:TRUE")
+		return unusable(ca, "is not a CA").Hint(reissue + "basicConstraints=critical,CA:TRUE")
 	case ca.KeyUsage&x509.KeyUsageCertSign == 0:
-		return unfit(ca, "lacks the key usage keyCertSign").Hint(reissue + "keyUsage=critical,digitalSignature,keyCertSign,cRLSign")
+		return unusable(ca, "lacks the key usage keyCertSign").Hint(reissue + "keyUsage=critical,digitalSignature,keyCertSign,cRLSign")
 	case ca.KeyUsage&x509.KeyUsageCRLSign == 0:
-		return unfit(ca, "lacks the key usage cRLSign").Hint(reissue + "keyUsage=critical,digitalSignature,keyCertSign,cRLSign")
+		return unusable(ca, "lacks the key usage cRLSign").Hint(reissue + "keyUsage=critical,digitalSignature,keyCertSign,cRLSign")
 	case len(ca.SubjectKeyId) == 0:
-		return unfit(ca, "has no subject key identifier, which a CRL needs").Hint(reissue + "subjectKeyIdentifier=hash")
+		return unusable(ca, "has no subject key identifier, which a CRL needs").Hint(reissue + "subjectKeyIdentifier=hash")
 	case !supported:
-		return unfit(ca, "has a kind of key that is not supported").Hint("use P-384, P-256, or RSA of at least %d bits", minRSABits)
+		return unusable(ca, "has a kind of key that is not supported").Hint("use P-384, P-256, or RSA of at least %d bits", minRSABits)
 	}
 	return nil
 }
 
-func (c Chain) checkSound(now time.Time) error {
+func (c Chain) checkKeysAndDates(now time.Time) error {
 	for _, cert := range c {
 		if key, ok := cert.PublicKey.(*rsa.PublicKey); ok && key.N.BitLen() < minRSABits {
-			return unfit(cert, "has a weak RSA key of %d bits", key.N.BitLen()).Hint("use at least %d bits", minRSABits)
+			return unusable(cert, "has a weak RSA key of %d bits", key.N.BitLen()).Hint("use at least %d bits", minRSABits)
 		}
 		if !now.Before(cert.NotAfter) {
-			return unfit(cert, "expired at %s, and this clock says %s", stamp(cert.NotAfter), stamp(now)).
+			return unusable(cert, "expired at %s, and this clock says %s", stamp(cert.NotAfter), stamp(now)).
 				Hint("check the clock, or have it renewed")
 		}
 		if now.Before(cert.NotBefore) {
-			return unfit(cert, "is not valid until %s, and this clock says %s", stamp(cert.NotBefore), stamp(now)).
+			return unusable(cert, "is not valid until %s, and this clock says %s", stamp(cert.NotBefore), stamp(now)).
 				Hint("check the clock, or wait until then")
 		}
 	}
@@ -91,7 +91,7 @@ func (c Chain) checkSound(now time.Time) error {
 }
 
 // CheckComplete fails if the chain stops short of a certificate that was given as its next
-// issuer. Leaving that one out in silence would hide a chain that nobody else accepts.
+// issuer. Silently leaving that one out would hide a chain that nobody else accepts.
 func (c Chain) CheckComplete(given []*x509.Certificate) error {
 	top := c[len(c)-1]
 	if bytes.Equal(top.RawIssuer, top.RawSubject) {
@@ -99,7 +99,7 @@ func (c Chain) CheckComplete(given []*x509.Certificate) error {
 	}
 	for _, parent := range given {
 		if bytes.Equal(top.RawIssuer, parent.RawSubject) && !slices.ContainsFunc(c, parent.Equal) {
-			return unfit(top, "does not verify under the issuer given for it: %w", top.CheckSignatureFrom(parent)).
+			return unusable(top, "does not verify under the issuer given for it: %w", top.CheckSignatureFrom(parent)).
 				Hint("give the CA certificate that signed it, with SHA-256 or better")
 		}
 	}
@@ -132,9 +132,9 @@ func (c Chain) checkLeaf(whose string, leaf *x509.Certificate, now time.Time) er
 			x509.TooManyIntermediates:       "the path length of a CA above it leaves no room for this CA",
 		}[invalid.Reason], hint)
 	}
-	return unfit(c.CA(), "cannot issue %s certificate that verifies: %w", whose, err).Hint("%s", hint)
+	return unusable(c.CA(), "cannot issue %s certificate that verifies: %w", whose, err).Hint("%s", hint)
 }
 
-func unfit(cert *x509.Certificate, format string, args ...any) *fault.Error {
+func unusable(cert *x509.Certificate, format string, args ...any) *fault.Error {
 	return fault.Usage.Errorf("the certificate %.120q "+format, append([]any{cert.Subject.String()}, args...)...).Code(fault.Malformed)
 }

@@ -13,48 +13,48 @@ type Pins struct {
 	Signer pki.Fingerprint `json:"policy_signer_fp"`
 }
 
-// Progress is where successions lead.
+// Progress is the result of following successions.
 type Progress struct {
 	Pins Pins
-	// Successions are the stored ones, then those newly taken.
+	// Successions are the stored ones, then those newly followed.
 	Successions []Succession
 }
 
 // Follow walks the Hub's successions from these pins, and skips those that start elsewhere
-// or are from another signer. One that returns to a pin already left fails the whole list,
+// or are from another signer. One that returns to a replaced pin fails the whole list,
 // since a CA or signer may have been replaced because it was stolen.
 func (p Pins) Follow(stored, offered []Succession) (Progress, error) {
 	progress := Progress{Pins: p, Successions: slices.Clone(stored)}
-	taken := openAll(stored)
-	left := map[pki.Fingerprint]bool{}
-	for _, earlier := range taken {
-		left[earlier.old] = true
+	followed := verifyAll(stored)
+	replaced := map[pki.Fingerprint]bool{}
+	for _, earlier := range followed {
+		replaced[earlier.old] = true
 	}
 	for _, succession := range offered {
-		next, err := succession.open()
+		next, err := succession.verify()
 		if err != nil {
 			continue
 		}
-		left[next.old] = true
+		replaced[next.old] = true
 		if next.signer != progress.Pins.Signer {
 			continue
 		}
-		starts := next.of == ofSigner || next.old == progress.Pins.CA
-		// A CA pin lags behind the stored steps until its rotation commits, so they are walked again.
-		known := slices.ContainsFunc(taken, next.sameMove)
-		if starts && !known && left[next.new] {
+		applies := next.of == ofSigner || next.old == progress.Pins.CA
+		// The CA pin moves only when a rotation commits, so a stored step may have to be followed again.
+		known := slices.ContainsFunc(followed, next.sameMove)
+		if applies && !known && replaced[next.new] {
 			return Progress{}, fault.Trust.Errorf("the Hub sent a succession that leads back to the replaced %s %s", next.of, next.new).
 				Hint("nothing was changed; check `scout-hub ca status`, and who holds the Hub's keys")
 		}
 		// A step signed again by a new signer is kept too, for a config that names only that signer.
-		if (starts || known) && !slices.ContainsFunc(taken, next.same) {
-			taken = append(taken, next)
+		if (applies || known) && !slices.ContainsFunc(followed, next.same) {
+			followed = append(followed, next)
 			progress.Successions = append(progress.Successions, succession)
 		}
 		switch {
 		case next.of == ofSigner:
 			progress.Pins.Signer = next.new
-		case starts:
+		case applies:
 			progress.Pins.CA = next.new
 		}
 	}
@@ -64,18 +64,18 @@ func (p Pins) Follow(stored, offered []Succession) (Progress, error) {
 // LeadTo reports whether successions lead from these pins, as a config gives them, to
 // the stored ones. A pin that the config does not give is not compared.
 func (p Pins) LeadTo(stored Pins, successions []Succession) bool {
-	steps := openAll(successions)
-	signers := reach(p.Signer, steps, func(s step) bool { return s.of == ofSigner })
-	cas := reach(p.CA, steps, func(s step) bool { return s.of == ofCA && (p.Signer.IsZero() || signers[s.signer]) })
+	steps := verifyAll(successions)
+	signers := reachable(p.Signer, steps, func(s step) bool { return s.of == ofSigner })
+	cas := reachable(p.CA, steps, func(s step) bool { return s.of == ofCA && (p.Signer.IsZero() || signers[s.signer]) })
 	return (p.Signer.IsZero() || signers[stored.Signer]) && (p.CA.IsZero() || cas[stored.CA])
 }
 
-func reach(start pki.Fingerprint, steps []step, counts func(step) bool) map[pki.Fingerprint]bool {
+func reachable(start pki.Fingerprint, steps []step, allowed func(step) bool) map[pki.Fingerprint]bool {
 	reached := map[pki.Fingerprint]bool{start: true}
 	for size := 0; size < len(reached); {
 		size = len(reached)
 		for _, s := range steps {
-			if counts(s) && reached[s.old] {
+			if allowed(s) && reached[s.old] {
 				reached[s.new] = true
 			}
 		}
@@ -83,11 +83,11 @@ func reach(start pki.Fingerprint, steps []step, counts func(step) bool) map[pki.
 	return reached
 }
 
-func openAll(successions []Succession) []step {
+func verifyAll(successions []Succession) []step {
 	var steps []step
 	for _, succession := range successions {
-		if opened, err := succession.open(); err == nil {
-			steps = append(steps, opened)
+		if verified, err := succession.verify(); err == nil {
+			steps = append(steps, verified)
 		}
 	}
 	return steps

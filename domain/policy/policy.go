@@ -52,7 +52,7 @@ func (p Policy) Sign(key crypto.Signer) (Signed, error) {
 	return Signed(compact), Signed(compact).checkSize()
 }
 
-// Verify returns the content of a policy that the signer signed. Whether it may be used is for CheckUpdate to say.
+// Verify returns the content of a policy that the signer signed. CheckUpdate decides whether it may be used.
 func (s Signed) Verify(signer crypto.PublicKey) (Policy, error) {
 	if err := s.checkSize(); err != nil {
 		return Policy{}, fault.Protocol.Errorf("%w", err)
@@ -85,7 +85,7 @@ func (s Signed) checkSize() error {
 	return nil
 }
 
-// Current reports whether the policy is in its time.
+// Current reports whether the policy is within its validity period.
 func (p Policy) Current(now time.Time) bool {
 	return !now.Before(p.IssuedAt) && now.Before(p.ExpiresAt)
 }
@@ -93,13 +93,14 @@ func (p Policy) Current(now time.Time) bool {
 // CheckUpdate says whether a verified policy may replace the one held from the same signer. With
 // none held, or one from an earlier signer, held is the zero Policy. The held one itself passes.
 func CheckUpdate(held, offered Policy, domain spiffeid.TrustDomain, now time.Time) error {
-	// A version from a Hub whose clock ran ahead would otherwise block all later ones for good.
-	outlived := !now.Before(held.ExpiresAt) && offered.IssuedAt.After(held.IssuedAt)
+	// Once the held policy has expired, a later one may have a lower version. Otherwise one policy
+	// from a Hub whose clock ran ahead would block all later ones.
+	supersedesExpired := !now.Before(held.ExpiresAt) && offered.IssuedAt.After(held.IssuedAt)
 	switch {
 	case offered.TrustDomain != domain:
 		return fault.Trust.Errorf("the policy is for the trust domain %q, not %q", offered.TrustDomain, domain).
 			Hint("check that this is the right Hub")
-	case offered.Version <= held.Version && !outlived && !reflect.DeepEqual(held, offered):
+	case offered.Version <= held.Version && !supersedesExpired && !reflect.DeepEqual(held, offered):
 		return fault.Trust.Errorf("the policy is not newer than the one in force: version %d against %d", offered.Version, held.Version)
 	case !offered.Current(now):
 		return fault.Trust.Errorf("the policy is not valid by this host's clock\n  this clock: %s\n  valid:      %s to %s",

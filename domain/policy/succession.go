@@ -29,7 +29,7 @@ type statement struct {
 	NewKey    []byte          `json:"new_key,omitempty"`
 }
 
-// step is a succession whose signature is good. Whether its signer counts is still open.
+// step is a succession whose signature is good. Its signer is not yet known to be trusted.
 type step struct {
 	of       subject
 	old, new pki.Fingerprint
@@ -58,29 +58,29 @@ func (s statement) sign(signer crypto.Signer) (_ Succession, err error) {
 	return Succession(compact), err
 }
 
-// open checks a succession against the key that it carries.
-func (s Succession) open() (step, error) {
+// verify checks a succession against the key that it carries.
+func (s Succession) verify() (step, error) {
 	signature, err := parseJWS(string(s))
 	if err != nil {
 		return step{}, err
 	}
-	var said statement
-	if err := json.Unmarshal(signature.UnsafePayloadWithoutVerification(), &said); err != nil {
+	var payload statement
+	if err := json.Unmarshal(signature.UnsafePayloadWithoutVerification(), &payload); err != nil {
 		return step{}, err
 	}
-	key, err := x509.ParsePKIXPublicKey(said.SignerKey)
+	key, err := x509.ParsePKIXPublicKey(payload.SignerKey)
 	if err != nil {
 		return step{}, err
 	}
 	if _, err := signature.Verify(key); err != nil {
 		return step{}, err
 	}
-	opened := step{of: said.Of, old: said.Old, new: said.New, signer: pki.KeyFingerprint(key)}
-	newKey, _ := x509.ParsePKIXPublicKey(said.NewKey) // without one, its fingerprint is zero
-	wellFormed := said.Of == ofCA ||
-		said.Of == ofSigner && said.Old == opened.signer && said.New == pki.KeyFingerprint(newKey)
-	if !wellFormed || said.Old.IsZero() || said.New.IsZero() {
+	verified := step{of: payload.Of, old: payload.Old, new: payload.New, signer: pki.KeyFingerprint(key)}
+	newKey, _ := x509.ParsePKIXPublicKey(payload.NewKey) // without one, its fingerprint is zero
+	wellFormed := payload.Of == ofCA ||
+		payload.Of == ofSigner && payload.Old == verified.signer && payload.New == pki.KeyFingerprint(newKey)
+	if !wellFormed || payload.Old.IsZero() || payload.New.IsZero() {
 		return step{}, errors.New("not a succession")
 	}
-	return opened, nil
+	return verified, nil
 }

@@ -49,33 +49,33 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			reply(w, "application/pkix-crl", list)
 		}
 	case get && strings.HasPrefix(path, pki.OCSPPath(pin)+"/"):
-		h.answer(w, r, pin, base64.NewDecoder(base64.StdEncoding, strings.NewReader(encoded)))
+		h.serveOCSP(w, r, pin, base64.NewDecoder(base64.StdEncoding, strings.NewReader(encoded)))
 	case r.Method == http.MethodPost && strings.TrimSuffix(path, "/") == pki.OCSPPath(pin):
-		h.answer(w, r, pin, r.Body)
+		h.serveOCSP(w, r, pin, r.Body)
 	default:
 		problem.Write(w, r, errNoSuchPath)
 	}
 }
 
-// answer refuses in OCSP's own unsigned replies, which is all that an OCSP client reads.
-func (h handler) answer(w http.ResponseWriter, r *http.Request, pin pki.Fingerprint, body io.Reader) {
-	answer := ocsp.MalformedRequestErrorResponse
+// serveOCSP reports errors as unsigned OCSP responses, since OCSP clients read nothing else.
+func (h handler) serveOCSP(w http.ResponseWriter, r *http.Request, pin pki.Fingerprint, body io.Reader) {
+	response := ocsp.MalformedRequestErrorResponse
 	if request, err := io.ReadAll(body); err == nil {
 		switch signed, err := h.authority.OCSP(r.Context(), pin, request); {
 		case err == nil:
-			answer = signed
+			response = signed
 		case fault.CodeOf(err) == fault.NotFound:
-			answer = ocsp.UnauthorizedErrorResponse
+			response = ocsp.UnauthorizedErrorResponse
 		case fault.CodeOf(err) != fault.Malformed:
-			answer = ocsp.TryLaterErrorResponse
+			response = ocsp.TryLaterErrorResponse
 		}
 	}
-	reply(w, "application/ocsp-response", answer)
+	reply(w, "application/ocsp-response", response)
 }
 
 func reply(w http.ResponseWriter, contentType string, body []byte) {
 	w.Header().Set("Content-Type", contentType)
 	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.Header().Set("Cache-Control", "no-cache") // or a proxy would hide a revocation
-	_, _ = w.Write(body)                        // the client has left
+	_, _ = w.Write(body)                        // it fails only if the client has left
 }

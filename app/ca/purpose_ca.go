@@ -1,0 +1,80 @@
+package ca
+
+import (
+	"context"
+
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/ports"
+)
+
+func (s *SigningKeys) cas() purpose[record, *caKey] {
+	return purpose[record, *caKey]{
+		SigningKeys: s, name: "ca", noun: "CA", doc: s.source.record, list: func(r *record) *keyList[*caKey] { return &r.CAs },
+		replaced: Former, activate: s.activateCA, checkUnused: s.checkNoAgents,
+	}
+}
+
+// RequestCA makes the next CA's key, and returns a PEM request for a root to sign.
+// With no store given, the key is made in the current CA's.
+func (s *SigningKeys) RequestCA(ctx context.Context, by audit.Origin, store ports.KeyStore) ([]byte, error) {
+	store, err := s.chooseStore(by, store, s.source.view().current.key)
+	if err != nil {
+		return nil, err
+	}
+	return Request(ctx, s.keys, s.ring, store, "")
+}
+
+// PrepareCA tries out a CA and makes it the next, in place of any that was prepared before.
+// With no key given it looks in the ring, where RequestCA and Request leave one.
+func (s *SigningKeys) PrepareCA(ctx context.Context, by audit.Origin, chainPEM []byte, ref ports.KeyRef) error {
+	certs, err := pki.ParseCertificates(chainPEM)
+	if err != nil {
+		return err
+	}
+	if err := s.checkRef(by, ref); err != nil {
+		return err
+	}
+	chain, key, err := openSupplied(ctx, s.keys, s.ring, certs, ref)
+	if err != nil {
+		return err
+	}
+	if err := (pki.Issuer{Chain: chain, Key: key}).TryOut(s.source.TrustDomain(), s.source.hosts, s.source.now()); err != nil {
+		return err
+	}
+	return s.cas().prepare(ctx, by, newCAKey(chain, Prepared), key)
+}
+
+// SwitchCA publishes the succession to the prepared CA, and makes that CA current.
+func (s *SigningKeys) SwitchCA(ctx context.Context, by audit.Origin) error {
+	return s.cas().switchKey(ctx, by)
+}
+
+// RetireCA stops serving and accepting a former CA, or with a zero pin all of them.
+// Unless forced, it refuses while an agent is on one.
+func (s *SigningKeys) RetireCA(ctx context.Context, by audit.Origin, pin pki.Fingerprint, force bool) error {
+	return s.cas().retire(ctx, by, pin, force)
+}
+
+func (s *SigningKeys) activateCA(r *record, v *view, old, next *caKey) error {
+	// Try it out again, since it may have been prepared long ago, or by a Hub with other host names.
+	if err := v.ca(next.pin()).TryOut(r.TrustDomain, s.source.hosts, s.source.now()); err != nil {
+		return err
+	}
+	succession, err := policy.NewCASuccession(old.pin(), next.pin(), v.signer)
+	r.Successions = append(r.Successions, succession)
+	return err
+}
+
+// checkNoAgents counts expired agents too, since they can still come back.
+func (s *SigningKeys) checkNoAgents(ctx context.Context, ca *caKey, fix string) error {
+	now := s.source.now()
+	counts, err := s.agents.Census(ctx, now, now)
+	if count := counts.ByCA[ca.pin()]; err == nil && count > 0 {
+		return fault.Usage.Errorf("the %s %s still has agents on it: %d", ca.Stage, ca, count).Code(fault.Conflict).
+			Hint("`scout-hub ca status` names them; %s", fix)
+	}
+	return err
+}

@@ -1,0 +1,140 @@
+package ca
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/ports"
+)
+
+// Anyone can reach the PKI port. These limits leave enrollment its share of the key and of the database.
+const (
+	maxResponses       = 10000
+	responsesPerSecond = 50
+	responseBurst      = 200
+	maxLookups         = 2
+	// publicTimeout leaves time to answer from memory, since a Scout waits for 5 s.
+	publicTimeout = 2 * time.Second
+)
+
+var (
+	errNoSuchCA = fault.Usage.Errorf("this Hub serves no such CA").Code(fault.NotFound).
+			Hint("a certificate names its own CRL and OCSP addresses; a retired CA has none")
+	errUnknownSerial = fault.Usage.Errorf("the CA issued no such certificate").Code(fault.NotFound)
+	errThrottled     = fault.Unreachable.Errorf("too many OCSP responses are being signed").Code(fault.Throttled).Hint("try again shortly")
+)
+
+// Revocation signs and caches the CAs' CRLs and OCSP responses.
+type Revocation struct {
+	source    *Source
+	store     Store
+	crlNumber *state.Document[crlRecord]
+	lookups   *semaphore.Weighted
+	signing   *rate.Limiter
+
+	mu        sync.Mutex
+	responses map[responseKey]response
+}
+
+type responseKey struct {
+	ca pki.Fingerprint
+	pki.OCSPRequest
+}
+
+type response struct {
+	pki.Status
+	revoked bool
+}
+
+func openRevocation(ctx context.Context, source *Source, store Store) (*Revocation, error) {
+	crlNumber, err := openDocument[crlRecord](ctx, store, crlDocument)
+	return &Revocation{
+		source: source, store: store, crlNumber: crlNumber, responses: map[responseKey]response{},
+		lookups: semaphore.NewWeighted(maxLookups), signing: rate.NewLimiter(responsesPerSecond, responseBurst),
+	}, err
+}
+
+// OCSP answers a DER request about any certificate of a CA. A serial that the CA did not issue
+// fails with the code fault.NotFound, and costs no signature.
+func (r *Revocation) OCSP(ctx context.Context, pin pki.Fingerprint, der []byte) ([]byte, error) {
+	ca := r.source.view().ca(pin)
+	if ca == nil {
+		return nil, errNoSuchCA
+	}
+	request, err := pki.ParseOCSPRequest(der, ca.Chain.CA())
+	if err != nil {
+		return nil, err
+	}
+	status, err := r.lookUp(ctx, request.Serial)
+	if errors.Is(err, ports.ErrNotFound) || err == nil && status.CA != pin {
+		return nil, errUnknownSerial
+	}
+	key, now := responseKey{pin, request}, r.source.now()
+	cached := r.cachedResponse(key)
+	if revoked := !status.RevokedAt.IsZero(); err == nil && revoked != cached.revoked {
+		// Drop the old response first, so that it is never served again even if signing fails.
+		cached = response{revoked: revoked}
+		r.cacheResponse(key, cached)
+	}
+	if err == nil && elapsed(cached.SignedAt, now, resignInterval) {
+		var signed pki.Status
+		if signed, err = r.signOCSP(ca, request, status.RevokedAt, now); err == nil {
+			cached.Status = signed
+			r.cacheResponse(key, cached)
+		}
+	}
+	if cached.Current(now) {
+		return cached.DER, nil
+	}
+	return nil, err
+}
+
+func (r *Revocation) lookUp(ctx context.Context, serial pki.Serial) (ports.RevocationStatus, error) {
+	ctx, cancel := context.WithTimeout(ctx, publicTimeout)
+	defer cancel()
+	if err := r.lookups.Acquire(ctx, 1); err != nil {
+		return ports.RevocationStatus{}, err
+	}
+	defer r.lookups.Release(1)
+	return r.store.Standing(ctx, serial)
+}
+
+func (r *Revocation) signOCSP(ca *issuer, request pki.OCSPRequest, revokedAt, now time.Time) (pki.Status, error) {
+	if !ca.key.works() {
+		return pki.Status{}, errCannotSign
+	}
+	if !r.signing.Allow() {
+		return pki.Status{}, errThrottled
+	}
+	if signed, err := ca.SignOCSP(request, revokedAt, now); ca.key.signed(err) {
+		return signed, nil
+	}
+	return pki.Status{}, errCannotSign
+}
+
+func (r *Revocation) cachedResponse(key responseKey) response {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.responses[key]
+}
+
+// cacheResponse evicts at random, so that no sequence of requests can make every lookup miss.
+func (r *Revocation) cacheResponse(key responseKey, signed response) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for other := range r.responses {
+		if len(r.responses) < maxResponses {
+			break
+		}
+		delete(r.responses, other)
+	}
+	r.responses[key] = signed
+}

@@ -1,0 +1,43 @@
+package store
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
+)
+
+func TestNodesAndTheFirstSchema(t *testing.T) {
+	t.Parallel()
+	for name, kind := range sorts(t) {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ctx, db := t.Context(), kind(t)
+			old := db.open().fill()
+			before := old.contents()
+			ok(t, db.exec(`ALTER TABLE nodes DROP COLUMN feature_level; DELETE FROM migrations WHERE version = 2`))
+			export := old.export()
+			if !strings.HasPrefix(export, `{"schema":1,`) {
+				t.Fatalf("the export begins %.20s", export)
+			}
+			restored := kind(t).open()
+			ok(t, restored.Import(ctx, strings.NewReader(export)))
+			s := db.open()
+			same(t, "the migrated contents", s.contents(), before)
+			same(t, "the imported contents", restored.contents(), before.restored())
+
+			// The first release names no level.
+			ok(t, db.exec(`INSERT INTO nodes (id, name, seen_at, keys, serials) VALUES ('2', 'old', 0, 'null', 'null')`))
+			upgraded := ports.Node{ID: "1", SeenAt: hours(1), FeatureLevel: 7}
+			ok(t, s.Announce(ctx, upgraded))
+			silent := ports.Node{ID: "2", Name: "old", SeenAt: time.UnixMilli(0).UTC()}
+			same(t, "the nodes", rig.Must(s.Nodes(ctx)), []ports.Node{upgraded, silent})
+
+			ok(t, s.RemoveNode(ctx, ports.Node{ID: "1", SeenAt: epoch}))
+			ok(t, s.RemoveNode(ctx, silent))
+			same(t, "those that announced themselves again", rig.Must(s.Nodes(ctx)), []ports.Node{upgraded})
+		})
+	}
+}
