@@ -37,11 +37,17 @@ type HostIdentity struct {
 	Cert  *x509.Certificate
 	Chain pki.Chain
 	State HostState
-	// Unfinished says why an identity that is safely committed is not in its four files yet.
+	// Unfinished says why a committed identity is not in its four files yet.
 	Unfinished error
 }
 
-// DataDir keeps a host's identity. Its errors are of kind fault.LocalState.
+// IdentitySource gives the identity that a Scout is using, and tells of changes to it.
+type IdentitySource interface {
+	// Identity never waits. Changed is closed when the certificate or the state next changes.
+	Identity() (current HostIdentity, changed <-chan struct{})
+}
+
+// DataDir keeps a host's identity, for one caller at a time. Its errors are of kind fault.LocalState.
 type DataDir interface {
 	// Load first finishes a commit that was cut off. With an error comes whatever could be read.
 	Load() (HostIdentity, error)
@@ -65,7 +71,7 @@ type PendingKey struct {
 	Ref   KeyRef   `json:"key"`
 }
 
-// KeyLedger accounts for a host's keys, so that none is lost in flight or left behind in a token.
+// KeyLedger records a host's keys, so that a crash neither loses one nor leaves one in a token.
 type KeyLedger interface {
 	// Pending is zero if the slot is empty or damaged.
 	Pending(KeySlot) (PendingKey, error)
@@ -74,18 +80,28 @@ type KeyLedger interface {
 	NamedKeys() ([]KeyRef, error)
 	// Owner differs between a directory and any copy of it.
 	Owner() (KeyOwner, error)
-	// ClaimOwner comes before a new identity. It changes Owner if that was made under another host name.
+	// ClaimOwner is called before an enrollment. It changes an Owner made under another host name.
 	ClaimOwner() error
 	// UsedStores are the stores that may still hold keys to delete.
 	UsedStores() ([]KeyStore, error)
 	SaveUsedStores([]KeyStore) error
 }
 
+// ExportDir holds a copy of the identity for other programs.
+type ExportDir interface {
+	// Check finds bad settings, and Verify fails unless Install has nothing to do. Neither writes.
+	Check() error
+	Verify(HostIdentity) error
+	// Write switches the files. Install also runs the reload command.
+	Write(HostIdentity) error
+	Install(context.Context, HostIdentity) error
+}
+
 // Handshake is Scout's part in a TLS handshake with the Hub, on either port.
 type Handshake struct {
 	// Pin is named to the Hub, so that it answers under that CA.
 	Pin pki.Fingerprint
-	// Verify judges what the server sent, before anything is sent to it.
+	// Verify checks what the server sent, before anything is sent to it.
 	Verify func(served []*x509.Certificate, staple []byte) error
 	// Cert and Key are nil on a host that is not enrolled.
 	Cert *x509.Certificate
@@ -94,12 +110,12 @@ type Handshake struct {
 
 // HubDialer reaches the Hub's enrollment port.
 type HubDialer interface {
-	// Dial does no I/O. The line's connections are its own, and all of them use this handshake.
-	Dial(url string, handshake Handshake) HubLine
+	// Dial does no I/O. The client shares no connection, and makes each with this handshake.
+	Dial(url string, handshake Handshake) EnrollClient
 }
 
-// HubLine carries requests to the enrollment port.
-type HubLine interface {
+// EnrollClient carries requests to the enrollment port.
+type EnrollClient interface {
 	Info(ctx context.Context) (message.HubInfo, error)
 	Enroll(ctx context.Context, request message.EnrollRequest) (message.EnrollReply, error)
 	Challenge(ctx context.Context, request message.AttestRequest) (attest.Challenge, error)

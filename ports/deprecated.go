@@ -62,3 +62,10 @@ type Inbox = HostMessages
 //
 //go:fix inline
 type Families = AgentRecords
+
+// HubLine is the former name of EnrollClient.
+//
+// Deprecated: Use EnrollClient.
+//
+//go:fix inline
+type HubLine = EnrollClient

@@ -12,10 +12,10 @@ import (
 // KeyStore is a key-store string, such as "file", "tpm:?pcrs=7" or a pkcs11: URI.
 type KeyStore string
 
-// KeyKind names a sort of store without saying which device.
+// KeyKind names a kind of store without saying which device.
 type KeyKind string
 
-// The sorts of store.
+// The kinds of store.
 const (
 	FileKey   KeyKind = "file"
 	TPMKey    KeyKind = "tpm"

@@ -16,10 +16,15 @@ import (
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/ports"
 )
 
-const defaultTimeout = 5 * time.Minute
+const (
+	defaultTimeout = 5 * time.Minute
+	// doctorTimeout leaves time for a device and every port to time out.
+	doctorTimeout = 90 * time.Second
+)
 
 // ErrNotRunning means that no Scout listens in the directory, and so that nothing was asked.
 var ErrNotRunning = errors.New("`scout run` is not running")
@@ -29,12 +34,14 @@ type Client struct{ Dir string }
 
 // Status returns the running Scout's status.
 func (c Client) Status(ctx context.Context) (agent.Status, error) {
-	return c.call(ctx, request{Verb: status, Timeout: requestLimit})
+	answer, err := c.call(ctx, request{Verb: status, Timeout: requestTimeout})
+	return answer.Status, err
 }
 
 // Rotate has it rotate, and returns its status afterwards.
 func (c Client) Rotate(ctx context.Context, store ports.KeyStore) (agent.Status, error) {
-	return c.call(ctx, request{Verb: rotate, KeyStore: store})
+	answer, err := c.call(ctx, request{Verb: rotate, KeyStore: store})
+	return answer.Status, err
 }
 
 // Report has it send a report, and keep trying for a time.
@@ -43,12 +50,16 @@ func (c Client) Report(ctx context.Context, kind identity.ReportKind, body []byt
 	return err
 }
 
-func (c Client) call(ctx context.Context, asked request) (agent.Status, error) {
-	said, err := c.exchange(ctx, asked)
-	return said.Status, err
+// Doctor has it run the doctor, since only it has the service's user, sandbox and proxy.
+func (c Client) Doctor(ctx context.Context, hub Hub) (message.Diagnosis, error) {
+	if _, err := c.Status(ctx); err != nil { // its short timeout finds a hung Scout sooner
+		return message.Diagnosis{}, err
+	}
+	answer, err := c.call(ctx, request{Verb: doctor, Hub: hub, Timeout: doctorTimeout})
+	return answer.Diagnosis, err
 }
 
-func (c Client) exchange(ctx context.Context, asked request) (reply, error) {
+func (c Client) call(ctx context.Context, asked request) (reply, error) {
 	conn, err := atSocket(c.Dir, func(path string) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", path) })
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
 		return reply{}, ErrNotRunning
@@ -58,16 +69,19 @@ func (c Client) exchange(ctx context.Context, asked request) (reply, error) {
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	// Later than the Scout's own limit, so that its reason for giving up arrives.
-	_ = conn.SetDeadline(time.Now().Add(cmp.Or(asked.Timeout, defaultTimeout) + requestLimit))
+	// Later than the Scout's own timeout, so that its reason for giving up arrives.
+	_ = conn.SetDeadline(time.Now().Add(cmp.Or(asked.Timeout, defaultTimeout) + requestTimeout))
 
-	var said reply
+	var answer reply
 	if err = json.NewEncoder(conn).Encode(asked); err == nil {
-		err = json.NewDecoder(io.LimitReader(conn, maxMessage)).Decode(&said)
+		err = json.NewDecoder(io.LimitReader(conn, maxMessage)).Decode(&answer)
 	}
 	if err != nil {
 		return reply{}, fault.Unreachable.Errorf("the running Scout did not answer: %w", err).
 			Hint("see its log (`journalctl -u scout`), and try again")
 	}
-	return said, said.err()
+	if answer.Error != "" {
+		err = message.Warning{Message: answer.Error, Kind: answer.Kind, Hint: answer.Hint}.Err()
+	}
+	return answer, err
 }

@@ -1,9 +1,8 @@
-// Package control lets `scout status`, `rotate` and `report` have the running Scout do their
-// work, over a Unix socket in the data directory. Whoever may enter that directory may use it.
+// Package control lets `scout status`, `doctor`, `rotate` and `report` have the running Scout do
+// their work, over a Unix socket in the data directory. The directory's mode guards it.
 package control
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,6 +12,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/ports"
 )
 
@@ -32,6 +32,13 @@ const (
 	doctor verb = "doctor"
 )
 
+// Hub is the caller's settings for reaching the Hub. Any may be empty.
+type Hub struct {
+	URL     string      `json:"url"`
+	Brokers []string    `json:"brokers"`
+	Pins    policy.Pins `json:"pins"`
+}
+
 // A connection carries one request and one reply, each a line of JSON.
 type request struct {
 	Verb     verb                `json:"verb"`
@@ -49,13 +56,6 @@ type reply struct {
 	Hint   string       `json:"hint,omitempty"`
 
 	Diagnosis message.Diagnosis `json:"diagnosis,omitzero"`
-}
-
-func (r reply) err() error {
-	if r.Error == "" {
-		return nil
-	}
-	return cmp.Or(r.Kind, fault.Internal).Errorf("%s", r.Error).Hint("%s", r.Hint)
 }
 
 // atSocket calls use with a name for the socket that is short enough, however long the directory's is.

@@ -16,12 +16,13 @@ import (
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/ports"
 )
 
 const (
-	requestLimit = 10 * time.Second
-	retryPause   = 10 * time.Second
+	requestTimeout = 10 * time.Second
+	retryPause     = 10 * time.Second
 )
 
 // Scout is what the socket gives access to.
@@ -31,8 +32,13 @@ type Scout interface {
 	Report(ctx context.Context, kind identity.ReportKind, body []byte) error
 }
 
+// Doctor is a Scout that can also diagnose itself.
+type Doctor interface {
+	Diagnose(ctx context.Context, hub Hub) message.Diagnosis
+}
+
 // Serve answers until stop is called. The caller holds the directory's lock. A socket that
-// cannot be made, as on a full disk, is logged and tried again: the host matters more.
+// cannot be made, as on a full disk, is logged and tried again, and does not stop Scout.
 func Serve(dir string, scout Scout) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var work sync.WaitGroup
@@ -85,35 +91,35 @@ func accept(ctx context.Context, listener net.Listener, scout Scout, work *sync.
 		if err != nil {
 			return err
 		}
-		work.Go(func() { answer(ctx, conn, scout) })
+		work.Go(func() { serveConn(ctx, conn, scout, work) })
 	}
 }
 
-func answer(ctx context.Context, conn net.Conn, scout Scout) {
+func serveConn(ctx context.Context, conn net.Conn, scout Scout, work *sync.WaitGroup) {
 	defer conn.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	_ = conn.SetReadDeadline(time.Now().Add(requestLimit))
+	_ = conn.SetReadDeadline(time.Now().Add(requestTimeout))
 	defer context.AfterFunc(ctx, func() { _ = conn.SetReadDeadline(time.Now()) })()
 	var asked request
 	if json.NewDecoder(io.LimitReader(conn, maxMessage)).Decode(&asked) != nil {
 		return
 	}
 	_ = conn.SetReadDeadline(time.Time{})
-	go func() { // a caller that hangs up no longer wants the work done
+	work.Go(func() { // a caller that hangs up no longer wants the work done
 		_, _ = io.Copy(io.Discard, conn)
 		cancel()
-	}()
+	})
 
-	var said reply
-	if able, ok := scout.(Doctor); ok && asked.Verb == doctor {
-		said.Diagnosis = able.Diagnose(ctx, asked.Hub)
+	var answer reply
+	if d, ok := scout.(Doctor); ok && asked.Verb == doctor {
+		answer.Diagnosis = d.Diagnose(ctx, asked.Hub)
 	} else if err := perform(ctx, asked, scout); err != nil {
-		said = reply{Error: err.Error(), Kind: fault.KindOf(err), Hint: fault.HintOf(err)}
+		answer = reply{Error: err.Error(), Kind: fault.KindOf(err), Hint: fault.HintOf(err)}
 	}
-	said.Status = scout.Status()
-	_ = conn.SetWriteDeadline(time.Now().Add(requestLimit))
-	_ = json.NewEncoder(conn).Encode(said) // a caller that left cannot be told
+	answer.Status = scout.Status()
+	_ = conn.SetWriteDeadline(time.Now().Add(requestTimeout))
+	_ = json.NewEncoder(conn).Encode(answer) // a caller that left cannot be told
 }
 
 func perform(ctx context.Context, asked request, scout Scout) error {

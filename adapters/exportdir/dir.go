@@ -30,7 +30,7 @@ type Dir struct {
 	// Group, a name or a number, may read the key. Without one, only the owner may.
 	Group  string
 	Reload Command
-	// DataDir's owner gets a directory that root makes, so that the service can go on writing there.
+	// When root makes the directory, DataDir's owner gets it, so that the service can write there.
 	DataDir string
 
 	// step, if set, comes before each change, and may stop it.
@@ -61,9 +61,26 @@ func (d Dir) Check() error {
 
 // Write makes the directory hold this identity. If it already does, nothing is switched.
 func (d Dir) Write(id ports.HostIdentity) error {
-	if err := d.Check(); err != nil {
-		return err
-	}
+	return d.writeThen(id, func(*os.Root) error { return nil })
+}
+
+// Install is Write, and then the reload command, unless that has already succeeded for this set.
+func (d Dir) Install(ctx context.Context, id ports.HostIdentity) error {
+	return d.writeThen(id, func(root *os.Root) error {
+		if !reloaded(root) {
+			if err := d.Reload.run(ctx, d.Path); err != nil {
+				return err
+			}
+			// If this is lost in a crash, the command runs once more.
+			if err := d.writeFile(root, current, file{name: reloadedMark, mode: 0o644, group: noGroup}); err != nil {
+				return d.explain("write to", err)
+			}
+		}
+		return d.explain("clean", d.removeOldSets(root))
+	})
+}
+
+func (d Dir) writeThen(id ports.HostIdentity, then func(*os.Root) error) error {
 	want, err := d.setOf(id)
 	if err != nil {
 		return err
@@ -73,53 +90,30 @@ func (d Dir) Write(id ports.HostIdentity) error {
 		return d.explain("create", err)
 	}
 	defer root.Close()
-	return d.explain("write to", d.switchTo(root, want))
-}
-
-// Install is Write, and then the reload command, unless that has already succeeded for this set.
-func (d Dir) Install(ctx context.Context, id ports.HostIdentity) error {
-	if err := d.Write(id); err != nil {
-		return err
+	if err := d.switchTo(root, want); err != nil {
+		return d.explain("write to", err)
 	}
-	root, err := d.open(false)
-	if err != nil {
-		return d.explain("open", err)
-	}
-	defer root.Close()
-	if !reloaded(root) {
-		if err := d.Reload.run(ctx, d.Path); err != nil {
-			return err
-		}
-		// If this is lost in a crash, the command runs once more.
-		if err := d.writeFile(root, current, file{name: reloadedMark, mode: 0o644, group: noGroup}); err != nil {
-			return d.explain("write to", err)
-		}
-	}
-	return d.explain("clean", d.removeOldSets(root))
+	return then(root)
 }
 
 // Verify fails unless Install has nothing left to do. It changes nothing.
 func (d Dir) Verify(id ports.HostIdentity) error {
-	const catchesUp = "`systemctl restart scout` puts it right, or `scout status` then says what stops it"
-	if err := d.Check(); err != nil {
-		return err
-	}
+	const fix = "`systemctl restart scout` repairs it, or `scout status` then says what stops it"
 	want, err := d.setOf(id)
 	if err != nil {
 		return err
 	}
 	root, err := os.OpenRoot(d.Path)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return d.explain("open", err)
-	}
 	if err == nil {
 		defer root.Close()
 	}
 	switch {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return d.explain("open", err)
 	case err != nil || !holds(root, ".", want):
-		return fault.LocalState.Errorf("%s does not hold the present identity with the modes and group asked for", d.Path).Hint(catchesUp)
+		return fault.LocalState.Errorf("%s does not hold the present identity with the modes and group asked for", d.Path).Hint(fix)
 	case len(d.Reload.Argv) > 0 && !reloaded(root):
-		return fault.LocalState.Errorf("the reload command has not succeeded since %s was switched", d.Path).Hint(catchesUp)
+		return fault.LocalState.Errorf("the reload command has not succeeded since %s was switched", d.Path).Hint(fix)
 	}
 	return nil
 }

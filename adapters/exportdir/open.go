@@ -31,7 +31,7 @@ func (d Dir) open(create bool) (*os.Root, error) {
 }
 
 // split cuts a path after the last directory that exists. For root it cuts after the first that
-// is another user's, so that no link of theirs can lead root out of it.
+// belongs to another user, so that none of that user's links can lead root out of it.
 func split(path string) (top, rest string) {
 	top, names := "/", strings.Split(path, "/")[1:]
 	for len(names) > 0 {

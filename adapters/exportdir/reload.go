@@ -16,7 +16,7 @@ import (
 	"cyphers.example/scout/domain/text"
 )
 
-// maxOutput is how much of a failing command's last words go into the warning.
+// maxOutput is how much of a failing command's last output goes into the warning.
 const maxOutput = 300
 
 // Command tells other programs that the files have been switched. Without an Argv it does nothing.
@@ -34,7 +34,7 @@ func (c Command) run(parent context.Context, dir string) error {
 	var output tail
 	cmd := exec.CommandContext(ctx, c.Argv[0], c.Argv[1:]...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = environment(dir), &output, &output
-	// Its own group, so that the time limit ends its children too.
+	// Its own group, so that the timeout ends its children too.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	// A daemon that it starts may keep the output open.
@@ -54,7 +54,7 @@ func (c Command) run(parent context.Context, dir string) error {
 		Hint("try it by hand as Scout's user; the new identity is exported and in use, and `scout run` tries the command again")
 }
 
-// environment keeps Scout's token and its line to systemd from the command.
+// environment keeps the token and systemd's notification settings from the command.
 func environment(dir string) []string {
 	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return strings.HasPrefix(entry, "SCOUT_TOKEN") || strings.HasPrefix(entry, "NOTIFY_SOCKET=") || strings.HasPrefix(entry, "WATCHDOG_")

@@ -2,6 +2,7 @@ package exportdir
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"io/fs"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"cyphers.example/scout/adapters/internal/durable"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
@@ -35,6 +37,7 @@ type file struct {
 	group   int
 }
 
+// setOf checks the settings, and returns the files to export.
 func (d Dir) setOf(id ports.HostIdentity) ([]file, error) {
 	group, err := d.groupID()
 	key := file{keyFile, id.Key, 0o640, group}
@@ -45,7 +48,7 @@ func (d Dir) setOf(id ports.HostIdentity) ([]file, error) {
 		key,
 		{certFile, pki.EncodeCertificates(id.Cert), 0o644, noGroup},
 		{chainFile, pki.EncodeCertificates(id.Chain...), 0o644, noGroup},
-	}, err
+	}, cmp.Or(err, d.Check())
 }
 
 func holds(root *os.Root, folder string, set []file) bool {
@@ -70,7 +73,7 @@ func (d Dir) isOurs(name string) bool {
 	return target == path.Join(current, name) || name == current && strings.HasPrefix(target, setPrefix)
 }
 
-// checkNamesAreOurs keeps a mistyped --export-dir from costing somebody their key.pem.
+// checkNamesAreOurs keeps a mistyped --export-dir from overwriting another program's files.
 func (d Dir) checkNamesAreOurs() error {
 	for _, name := range linkNames {
 		if _, err := os.Lstat(filepath.Join(d.Path, name)); err == nil && !d.isOurs(name) {
@@ -81,7 +84,7 @@ func (d Dir) checkNamesAreOurs() error {
 	return nil
 }
 
-// switchTo makes the links first, so that the first set too appears all at once.
+// switchTo makes the links first, so that even the first set appears all at once.
 func (d Dir) switchTo(root *os.Root, set []file) error {
 	for _, f := range set {
 		if err := d.change(func() error { return root.Symlink(path.Join(current, f.name), f.name) }); err != nil && !errors.Is(err, fs.ErrExist) {
@@ -102,7 +105,7 @@ func (d Dir) switchTo(root *os.Root, set []file) error {
 			return err
 		}
 	}
-	// Also when nothing was switched: the process that did it may have died just before this.
+	// Sync even if nothing was switched: an earlier process may have died between its rename and its sync.
 	return d.change(func() error { return syncFolder(root, ".") })
 }
 
@@ -119,7 +122,7 @@ func (d Dir) stage(root *os.Root, folder string, set []file) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(handle.Chmod(dirMode), inheritOwner(root, handle), handle.Sync(), handle.Close())
+	return errors.Join(handle.Chmod(dirMode), durable.InheritOwner(root, handle.Chown), handle.Sync(), handle.Close())
 }
 
 func (d Dir) writeFile(root *os.Root, folder string, f file) error {
@@ -128,7 +131,7 @@ func (d Dir) writeFile(root *os.Root, folder string, f file) error {
 		return err
 	}
 	defer handle.Close()
-	if err := inheritOwner(root, handle); err != nil {
+	if err := durable.InheritOwner(root, handle.Chown); err != nil {
 		return err
 	}
 	if f.group != noGroup {
@@ -141,15 +144,6 @@ func (d Dir) writeFile(root *os.Root, folder string, f file) error {
 	return errors.Join(err, handle.Chmod(f.mode), handle.Sync())
 }
 
-// inheritOwner goes by handles, so that the directory's owner cannot steer root with a link.
-func inheritOwner(root *os.Root, handle *os.File) error {
-	info, err := root.Stat(".")
-	if err != nil || os.Geteuid() != 0 {
-		return err
-	}
-	return handle.Chown(int(statOf(info).Uid), int(statOf(info).Gid))
-}
-
 func syncFolder(root *os.Root, folder string) error {
 	handle, err := openFolder(root, folder)
 	if err != nil {
@@ -158,7 +152,7 @@ func syncFolder(root *os.Root, folder string) error {
 	return errors.Join(handle.Sync(), handle.Close())
 }
 
-// removeOldSets also takes what a crash left half made.
+// removeOldSets also removes what a crash left half made.
 func (d Dir) removeOldSets(root *os.Root) error {
 	inUse, err := root.Readlink(current)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {

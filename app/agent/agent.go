@@ -1,5 +1,8 @@
-// Package agent is Scout itself: it enrolls a host, keeps its certificate fresh and keeps it
-// connected. Whatever goes wrong on the way, it holds on to the identity that it has.
+// Package agent is Scout itself: it enrolls a host, renews its certificate and keeps it connected.
+// No failure costs the host the identity that it has.
+//
+// The keeper owns the identity, the schedule decides when the keeper checks it, and the session
+// holds the NATS connection. They write warnings to the health, and never read them.
 package agent
 
 import (
@@ -11,8 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
-	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/ports"
 )
@@ -44,81 +47,89 @@ type Config struct {
 	Doctor func(context.Context, *Agent) (json.RawMessage, error)
 }
 
-// Agent is one host's Scout. Enroll, Replace, Open or Inspect comes first. It is safe for concurrent use.
+// Agent is one host's Scout. Call Enroll, Replace, Open or Inspect first. It is safe for concurrent use.
 type Agent struct {
-	cfg     Config
-	process message.ProcessID
-
-	held     atomic.Pointer[held]
-	crl      atomic.Pointer[pki.CRL]
-	health   health
-	commands commands
-	uplink   uplink
-
-	running atomic.Bool
-	// ticked is how long after born the upkeep loop last went round.
-	born   time.Time
-	ticked atomic.Int64
-	// pinGood ends when the identity's token rejects the PIN.
-	pinGood   context.Context
-	rejectPIN context.CancelCauseFunc
-	// moving: the successions lead to another CA, which makes the certificate due.
-	moving atomic.Bool
-	// retryNow: the Hub is back, so a failed check need not sit out its backoff.
-	retryNow atomic.Bool
-	// restUntil is the Uptime before which there is no further unasked rotation.
-	restUntil atomic.Int64
-
-	changed signal             // the identity, policy or brokers are new
-	wake    signal             // the next check may have come closer
-	offers  chan policy.Signed // policies that came over NATS
-
-	// turn is held while the identity may change, and guards the rest.
-	turn chan struct{}
-	// unsure: a commit failed, so the directory may hold another identity than this process.
-	// unsaved: state.json is behind. untidy: the last commit's clean-up is not done.
-	unsure, unsaved, untidy bool
+	cfg      Config
+	running  atomic.Bool
+	health   *health
+	schedule *schedule
+	keeper   *keeper
+	session  *session
 }
 
 // New returns an Agent. It does no I/O.
 func New(cfg Config) *Agent {
 	cfg.Log = cmp.Or(cfg.Log, slog.Default())
-	a := &Agent{
-		cfg: cfg, process: message.ProcessID(rand.Text()),
-		changed: make(signal, 1), wake: make(signal, 1), offers: make(chan policy.Signed, 4),
-		turn: make(chan struct{}, 1), born: time.Now(),
+	a := &Agent{cfg: cfg}
+	a.health = &health{log: cfg.Log, running: a.running.Load, causes: map[message.WarningCode]error{}}
+	a.schedule = &schedule{cfg: &a.cfg, wake: make(signal, 1)}
+	a.schedule.expectProgress(0)
+	a.keeper = newKeeper(&a.cfg, a.health, a.schedule)
+	a.session = &session{
+		cfg: &a.cfg, keeper: a.keeper, health: a.health, onConnect: a.schedule.brokerAnswered,
+		process: message.ProcessID(rand.Text()), brokers: brokerDialer{cfg: &a.cfg}, policies: make(chan policy.Signed, 4),
 	}
-	a.pinGood, a.rejectPIN = context.WithCancelCause(context.Background())
+	a.session.commands = commands{cfg: &a.cfg, conn: &a.session.conn, execute: a.execute, seen: map[message.CommandID]*pendingCommand{}}
 	return a
 }
 
-// inTurn runs work while nothing else changes the identity.
-func (a *Agent) inTurn(ctx context.Context, work func() error) error {
-	select {
-	case a.turn <- struct{}{}:
-		defer func() { <-a.turn }()
-		return work()
-	case <-ctx.Done():
-		return interrupted(ctx)
-	}
+// Enroll gives the host an identity, or fails at once. If it has one, Enroll is Open, the token
+// stays unspent, and fresh is false.
+func (a *Agent) Enroll(ctx context.Context) (fresh bool, err error) { return a.keeper.open(ctx, true) }
+
+// Open loads and verifies the stored identity. It needs neither the Hub nor a device, unless the
+// configured pins are newer than the stored ones.
+func (a *Agent) Open(ctx context.Context) error {
+	_, err := a.keeper.open(ctx, false)
+	return err
 }
 
-// signal wakes one waiter, now or when it next waits.
-type signal chan struct{}
-
-func (s signal) raise() { offer(s, struct{}{}) }
-
-// offer drops a value for which there is no room.
-func offer[T any](to chan<- T, value T) {
-	select {
-	case to <- value:
-	default:
-	}
+// Inspect verifies an identity that was read without the lock. A bad key file is a warning.
+// After it, only Status and Identity may be called.
+func (a *Agent) Inspect(ctx context.Context, stored ports.HostIdentity) error {
+	return a.keeper.inspect(ctx, stored)
 }
 
-func (s signal) clear() {
-	select {
-	case <-s:
-	default:
+// Replace enrolls over whatever the directory holds, even a damaged identity. The old files
+// stay until the new ones are committed.
+func (a *Agent) Replace(ctx context.Context) error { return a.keeper.replace(ctx) }
+
+// Rotate replaces the key and certificate now. With a store, the identity moves there.
+func (a *Agent) Rotate(ctx context.Context, store ports.KeyStore) error {
+	return a.keeper.rotate(ctx, store)
+}
+
+// Check asks the Hub what has changed, rotates if that is due, and finishes what a failure left
+// undone. Run calls it on time, and again after an error.
+func (a *Agent) Check(ctx context.Context) error { return a.keeper.check(ctx) }
+
+// CleanUp runs Config.Installed and deletes old keys, as a commit does. A failure is a warning.
+func (a *Agent) CleanUp(ctx context.Context) { _ = a.keeper.cleanUp(ctx) }
+
+// Reset deletes the identity, and then its keys from any token.
+func (a *Agent) Reset(ctx context.Context) error { return a.keeper.reset(ctx) }
+
+// Identity implements ports.IdentitySource.
+func (a *Agent) Identity() (current ports.HostIdentity, changed <-chan struct{}) {
+	id, changed := a.keeper.current.watch()
+	if id != nil {
+		current = id.HostIdentity
 	}
+	return current, changed
+}
+
+// Connect makes one connection to a broker, which the caller closes. The Hub does not count it
+// as a running Scout.
+func (a *Agent) Connect(ctx context.Context) (ports.BrokerLink, error) {
+	conn, _, err := a.session.connect(ctx, &reconnectStorm{})
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
+}
+
+// Report sends a report until the Hub has stored or refused it, or ctx ends. While Run is up
+// it waits out a lost connection; otherwise it connects by itself, and fails if it cannot.
+func (a *Agent) Report(ctx context.Context, kind identity.ReportKind, body []byte) error {
+	return a.session.report(ctx, kind, body, a.running.Load)
 }

@@ -1,10 +1,12 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"cyphers.example/scout/domain/fault"
@@ -13,84 +15,80 @@ import (
 
 const (
 	maxRemembered = 10_000
-	// lateRepeat is how long past its deadline a command is remembered, for a repeat that was held up.
+	// lateRepeat is how long past its deadline a command is remembered, for a repeat that is delayed.
 	lateRepeat = time.Minute
 )
 
-// commands remembers what the Hub has asked, so that a repeat is answered and not run again.
+// commands runs the Hub's commands, and remembers them so that a repeat is answered and not run again.
 type commands struct {
-	mu      sync.Mutex
-	seen    map[message.CommandID]*errand
-	stopped bool
+	cfg     *Config
+	conn    *watched[*brokerConn]
+	execute func(context.Context, message.Command) (json.RawMessage, error)
 	working sync.WaitGroup
-	// pruneAt is the Uptime at which seen is next searched for what can be forgotten.
-	pruneAt time.Duration
+
+	mu      sync.Mutex
+	seen    map[message.CommandID]*pendingCommand
+	stopped bool
+	pruneAt time.Duration // the Uptime at which old commands are next forgotten
 }
 
-type errand struct {
+type pendingCommand struct {
 	forgetAt time.Duration
-	// result is nil while the command runs.
-	result *message.Result
-	unsent bool
+	result   atomic.Pointer[message.Result] // nil while the command runs
+	sent     atomic.Bool
 }
 
-// obey starts a command, or answers its repeat. It does not block.
-func (a *Agent) obey(ctx context.Context, command message.Command) {
-	remaining := command.Remaining.Duration()
-	if remaining == 0 {
-		remaining = command.Deadline.Sub(a.cfg.Now())
+// handle starts a command, or answers its repeat. It does not wait for the command.
+func (c *commands) handle(ctx context.Context, command message.Command) {
+	if repeated := c.start(ctx, command); repeated != nil {
+		c.answer(command.ID, repeated)
 	}
-	c, uptime := &a.commands, a.cfg.Uptime()
+}
+
+func (c *commands) start(ctx context.Context, command message.Command) (repeated *pendingCommand) {
+	remaining := cmp.Or(command.Remaining.Duration(), command.Deadline.Sub(c.cfg.Now()))
+	uptime := c.cfg.Uptime()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.prune(uptime)
-	switch known := c.seen[command.ID]; {
-	case known != nil:
-		a.deliver(command.ID, known)
-	case c.stopped || remaining <= 0:
+	if uptime >= c.pruneAt {
+		maps.DeleteFunc(c.seen, func(_ message.CommandID, p *pendingCommand) bool {
+			return p.result.Load() != nil && uptime >= p.forgetAt
+		})
+		c.pruneAt = uptime + time.Second
+	}
+	switch repeated = c.seen[command.ID]; {
+	case repeated != nil || c.stopped || remaining <= 0:
 	case len(c.seen) >= maxRemembered: // left unanswered, so the Hub sends it again
-		a.cfg.Log.Debug("too many commands at once", "id", command.ID)
+		c.cfg.Log.Debug("too many commands at once", "id", command.ID)
 	default:
-		e := &errand{forgetAt: uptime + remaining + lateRepeat}
-		c.seen[command.ID] = e
+		pending := &pendingCommand{forgetAt: uptime + remaining + lateRepeat}
+		c.seen[command.ID] = pending
 		c.working.Go(func() {
 			ctx, cancel := context.WithTimeout(ctx, remaining)
 			defer cancel()
-			result := resultOf(a.execute(ctx, command))
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			e.result = &result
-			a.deliver(command.ID, e)
+			pending.result.Store(new(resultOf(c.execute(ctx, command))))
+			c.answer(command.ID, pending)
 		})
 	}
+	return repeated
 }
 
-// deliver needs the lock.
-func (a *Agent) deliver(id message.CommandID, e *errand) {
-	if e.result != nil {
-		s, _ := a.uplink.get()
-		e.unsent = s == nil || s.Answer(id, *e.result) != nil
+func (c *commands) answer(id message.CommandID, pending *pendingCommand) {
+	if result := pending.result.Load(); result != nil {
+		conn := c.conn.get()
+		pending.sent.Store(conn != nil && conn.Answer(id, *result) == nil)
 	}
 }
 
-// resendResults sends those that found no connection, as a rotation's may.
-func (a *Agent) resendResults() {
-	a.commands.mu.Lock()
-	defer a.commands.mu.Unlock()
-	for id, e := range a.commands.seen {
-		if e.unsent {
-			a.deliver(id, e)
+// resend sends the results that found no connection, as that of a rotation may.
+func (c *commands) resend() {
+	c.mu.Lock()
+	seen := maps.Clone(c.seen)
+	c.mu.Unlock()
+	for id, pending := range seen {
+		if !pending.sent.Load() {
+			c.answer(id, pending)
 		}
-	}
-}
-
-func (c *commands) prune(uptime time.Duration) {
-	if c.seen == nil {
-		c.seen = map[message.CommandID]*errand{}
-	}
-	if uptime >= c.pruneAt {
-		maps.DeleteFunc(c.seen, func(_ message.CommandID, e *errand) bool { return e.result != nil && uptime >= e.forgetAt })
-		c.pruneAt = uptime + time.Second
 	}
 }
 
@@ -110,7 +108,7 @@ func (a *Agent) execute(ctx context.Context, command message.Command) (json.RawM
 		return json.Marshal(a.Status())
 	case command.Name == message.Rotate:
 		if err := a.Rotate(ctx, ""); err != nil {
-			a.stopOnRejectedPIN(err)
+			a.keeper.monitor.stopOnRejectedPIN(err)
 			return nil, err
 		}
 		return json.Marshal(a.Status())

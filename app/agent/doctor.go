@@ -10,8 +10,8 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// Survey is what the doctor is told of the things that an Agent does not reach.
-type Survey struct {
+// DoctorInput is what the doctor cannot find out through a Config.
+type DoctorInput struct {
 	// Stored was read without the lock, and Unreadable says why it is not whole.
 	Stored     ports.HostIdentity
 	Unreadable error
@@ -26,33 +26,35 @@ type Survey struct {
 	ServiceFault error
 }
 
-// doctor has an Agent of its own, so that a running one's health is left as it is.
+// doctor shares nothing with a running Agent, so it neither waits for it nor changes its health.
 type doctor struct {
-	*Agent
-	Survey
+	cfg     *Config
+	brokers brokerDialer
+	monitor *keyMonitor
+	DoctorInput
 	findings []message.Finding
 
-	// sound is the identity, if it passes the offline checks. Otherwise unsound says why not.
-	sound   *held
-	unsound error
-	// signs: the key is there, and is the certificate's.
+	// id is the identity, if it passes the offline checks. Otherwise idErr says why not.
+	id    *verifiedIdentity
+	idErr error
+	// signs is true if the key works, and is the certificate's.
 	signs bool
-	hub   sighting
+	hub   hubProbe
 }
 
 // Diagnose tests each link in order, and goes on past a failure wherever it can. It needs no
 // Config.Dir: it writes nothing. It opens the key once, so it costs at most one try at a PIN.
-func Diagnose(ctx context.Context, cfg Config, survey Survey) message.Diagnosis {
-	d := &doctor{Agent: New(cfg), Survey: survey}
-	if d.unsound = survey.Unreadable; d.unsound == nil {
-		d.sound, d.unsound = d.examine(survey.Stored)
+func Diagnose(ctx context.Context, cfg Config, input DoctorInput) message.Diagnosis {
+	d := &doctor{cfg: &cfg, brokers: brokerDialer{cfg: &cfg}, monitor: newKeyMonitor(func(error) {}), DoctorInput: input}
+	if d.idErr = input.Unreadable; d.idErr == nil {
+		d.id, d.idErr = verifyIdentity(d.cfg, input.Stored, d.monitor)
 	}
-	if d.sound != nil {
-		if d.unsound = d.checkConfiguredPins(d.sound); d.unsound != nil {
-			d.sound = nil
+	if d.id != nil {
+		if d.idErr = cfg.checkPins(d.id); d.idErr != nil {
+			d.id = nil
 		}
 	}
-	d.hub = d.sightHub(ctx)
+	d.hub = d.probeHub(ctx)
 
 	d.testFiles()
 	d.testKey(ctx)
@@ -71,7 +73,7 @@ func Diagnose(ctx context.Context, cfg Config, survey Survey) message.Diagnosis 
 // Why a link is skipped.
 const (
 	needsFiles    = "needs the files"
-	needsIdentity = "needs sound files and pins"
+	needsIdentity = "needs valid files and pins"
 )
 
 func (d *doctor) pass(link message.Link, format string, args ...any) {

@@ -18,8 +18,8 @@ const (
 
 func (d *doctor) testFiles() {
 	before := len(d.findings)
-	if d.unsound != nil && fault.KindOf(d.unsound) != fault.Trust {
-		d.fail(message.FilesLink, d.unsound)
+	if d.idErr != nil && fault.KindOf(d.idErr) != fault.Trust {
+		d.fail(message.FilesLink, d.idErr)
 	}
 	for _, flaw := range d.Flaws {
 		d.fail(message.FilesLink, flaw)
@@ -38,9 +38,9 @@ func (d *doctor) testKey(ctx context.Context) {
 		d.skip(message.KeyStoreLink, needsFiles)
 		return
 	}
-	key := &hostKey{agent: d.Agent, ref: d.Stored.Key, cert: d.Stored.Cert}
-	if d.sound != nil {
-		key = d.sound.key
+	key := newHostKey(d.cfg, d.Stored, d.monitor)
+	if d.id != nil {
+		key = d.id.key
 	}
 	err := key.checkFile(ctx)
 	if err == nil {
@@ -50,11 +50,11 @@ func (d *doctor) testKey(ctx context.Context) {
 		d.fail(message.KeyStoreLink, err)
 		return
 	}
-	home, _ := d.cfg.Keys.Locate(d.Stored.Key) // it has just been opened
-	d.pass(message.KeyStoreLink, "the %s key signs, and matches the certificate", home.Kind)
+	location, _ := d.cfg.Keys.Locate(d.Stored.Key) // it has just been opened
+	d.pass(message.KeyStoreLink, "the %s key signs, and matches the certificate", location.Kind)
 }
 
-// testClock puts the Hub's time in place of a wrong one, so that one fault shows as one failure.
+// testClock has later tests use the Hub's time if this clock is wrong, so that the fault shows once.
 func (d *doctor) testClock() {
 	const fix = "set the clock (`timedatectl set-ntp true`); if this one is right, set the Hub's"
 	local, skew := d.cfg.Now, d.hub.skew
@@ -84,11 +84,11 @@ func (d *doctor) testCertificate() {
 		d.skip(message.CertificateLink, needsFiles)
 		return
 	}
-	h := &held{HostIdentity: d.Stored}
-	switch _, err := h.datesFault(d.cfg.Now()); {
+	cert := d.Stored.Cert
+	switch _, err := checkDates(cert, d.cfg.Now()); {
 	case err == nil:
-		d.pass(message.CertificateLink, "valid until %s, rotates after %s", stamp(h.Cert.NotAfter), stamp(h.rotateAfter()))
-	case h.validity().Covers(d.cfg.Now()):
+		d.pass(message.CertificateLink, "valid until %s, rotates after %s", stamp(cert.NotAfter), stamp(rotateAfter(cert)))
+	case pki.ValidityOf(cert).Covers(d.cfg.Now()):
 		d.warn(message.CertificateLink, err)
 	default:
 		d.fail(message.CertificateLink, err)
@@ -97,40 +97,40 @@ func (d *doctor) testCertificate() {
 
 func (d *doctor) testPins() {
 	switch {
-	case fault.KindOf(d.unsound) == fault.Trust:
-		d.fail(message.PinsLink, d.unsound)
-	case d.sound == nil:
+	case fault.KindOf(d.idErr) == fault.Trust:
+		d.fail(message.PinsLink, d.idErr)
+	case d.id == nil:
 		d.skip(message.PinsLink, needsFiles)
-	case d.sound.State.CA.IsZero():
-		d.warn(message.PinsLink, fault.Trust.Errorf("state.json has no pins, so the CA in ca.crt is trusted as it stands").Hint("`scout rotate` stores them"))
+	case d.id.State.CA.IsZero():
+		d.warn(message.PinsLink, errNoPins.Hint("`scout rotate` stores them"))
 	default:
-		d.pass(message.PinsLink, "ca.crt is the pinned CA, %s", pki.CertificateFingerprint(d.sound.Chain.CA()))
+		d.pass(message.PinsLink, "ca.crt is the pinned CA, %s", pki.CertificateFingerprint(d.id.Chain.CA()))
 	}
 }
 
 func (d *doctor) testPolicy() {
-	if d.sound == nil {
+	if d.id == nil {
 		d.skip(message.PolicyLink, needsIdentity)
 		return
 	}
 	const fetch = "`scout run` fetches a new one as soon as it reaches the enroll port; `scout rotate` does it now"
-	now, held := d.cfg.Now(), d.sound.policy
-	switch err := d.sound.permitsNATS(now); {
-	case d.sound.State.Policy != "" && !now.Before(held.ExpiresAt):
-		d.fail(message.PolicyLink, fault.Trust.Errorf("the policy expired at %s, and this clock says %s", stamp(held.ExpiresAt), stamp(now)).Hint(fetch))
+	now, inForce := d.cfg.Now(), d.id.policy
+	switch err := d.id.permitsNATS(now); {
+	case d.id.State.Policy != "" && !now.Before(inForce.ExpiresAt):
+		d.fail(message.PolicyLink, fault.Trust.Errorf("the policy expired at %s, and this clock says %s", stamp(inForce.ExpiresAt), stamp(now)).Hint(fetch))
 	case err != nil:
 		d.fail(message.PolicyLink, err)
-	case held.ExpiresAt.Sub(now) < now.Sub(held.IssuedAt):
-		d.warn(message.PolicyLink, fault.Trust.Errorf("the policy has not been renewed since %s, and expires at %s", stamp(held.IssuedAt), stamp(held.ExpiresAt)).Hint(fetch))
+	case d.id.policyStale(now):
+		d.warn(message.PolicyLink, fault.Trust.Errorf("the policy has not been renewed since %s, and expires at %s", stamp(inForce.IssuedAt), stamp(inForce.ExpiresAt)).Hint(fetch))
 	default:
-		d.pass(message.PolicyLink, "version %d accepts the Hub, until %s", held.Version, stamp(held.ExpiresAt))
+		d.pass(message.PolicyLink, "version %d accepts the Hub, until %s", inForce.Version, stamp(inForce.ExpiresAt))
 	}
 }
 
 func (d *doctor) testExport() {
 	switch {
 	case d.ExportDir == "":
-	case d.sound == nil:
+	case d.id == nil:
 		d.skip(message.ExportLink, needsIdentity)
 	case d.ExportFault != nil:
 		d.fail(message.ExportLink, d.ExportFault)
@@ -139,7 +139,7 @@ func (d *doctor) testExport() {
 	}
 }
 
-// testService adds what only a running Scout knows: how the work that changes things has gone.
+// testService adds what only a running Scout knows: how its rotations and writes have gone.
 func (d *doctor) testService() {
 	before := len(d.findings)
 	for _, w := range d.Service.Warnings {

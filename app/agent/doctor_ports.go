@@ -16,11 +16,11 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// probeLimit is the time for one try at one port, so that the doctor ends within the Hub's wait.
-const probeLimit = 8 * time.Second
+// probeTimeout is the time for one try at one port, so that the doctor ends within the Hub's wait.
+const probeTimeout = 8 * time.Second
 
-// sighting is what the enrollment port shows a caller without a certificate.
-type sighting struct {
+// hubProbe is what the enrollment port shows a caller without a certificate.
+type hubProbe struct {
 	// url is empty if there is no address or no pin to try.
 	url string
 	pin pki.Fingerprint
@@ -32,28 +32,27 @@ type sighting struct {
 	skew time.Duration
 }
 
-// sightHub checks the pin but not the dates, since it is there to learn whether the clock is
-// right. It sends nothing of this host's.
-func (d *doctor) sightHub(ctx context.Context) (s sighting) {
+// probeHub checks the pin but not the dates, because this host's clock may be wrong. It sends
+// nothing about this host.
+func (d *doctor) probeHub(ctx context.Context) (s hubProbe) {
 	s.pin = cmp.Or(d.cfg.Pins.CA, d.Stored.State.CA)
-	if d.sound != nil {
-		s.pin = d.sound.Chain.Pin()
+	if d.id != nil {
+		s.pin = d.id.Chain.Pin()
 	}
-	url, err := d.hubURL(d.Stored.State)
+	url, err := d.cfg.hubURL(d.Stored.State)
 	if err != nil || s.pin.IsZero() {
-		return sighting{pin: s.pin, err: err}
+		return hubProbe{pin: s.pin, err: err}
 	}
 	var served atomic.Pointer[[]*x509.Certificate]
-	line := d.cfg.Hub.Dial(url, ports.Handshake{Pin: s.pin, Verify: func(certs []*x509.Certificate, _ []byte) error {
+	client := d.cfg.Hub.Dial(url, ports.Handshake{Pin: s.pin, Verify: func(certs []*x509.Certificate, _ []byte) error {
 		served.Store(&certs)
-		err := pki.VerifyHub(certs, s.pin, certs[0].NotAfter) // TLS has refused an empty chain
-		return err
+		return pki.VerifyHub(certs, s.pin, certs[0].NotAfter) // TLS has refused an empty chain
 	}})
-	defer line.Close()
-	ctx, cancel := context.WithTimeout(ctx, probeLimit)
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	s.url = url
-	if s.info, s.err = line.Info(ctx); s.err == nil {
+	if s.info, s.err = client.Info(ctx); s.err == nil {
 		s.served, s.skew = *served.Load(), d.cfg.Now().Sub(s.info.Time)
 	}
 	return s
@@ -61,7 +60,7 @@ func (d *doctor) sightHub(ctx context.Context) (s sighting) {
 
 func (d *doctor) testPorts(ctx context.Context) {
 	open := d.testEnrollPort()
-	if d.sound == nil {
+	if d.id == nil {
 		for _, link := range []message.Link{message.AdmissionLink, message.NATSPortLink, message.PKIPortLink} {
 			d.skip(link, needsIdentity)
 		}
@@ -75,7 +74,7 @@ func (d *doctor) testPorts(ctx context.Context) {
 		d.skip(message.PKIPortLink, "the certificates name no CRL")
 	case crlErr == nil:
 		d.pass(message.PKIPortLink, "serves a current CRL from the pinned CA")
-	case d.sound.rule().RevocationCheck == policy.NoCheck:
+	case d.id.rule().RevocationCheck == policy.NoCheck:
 		d.warn(message.PKIPortLink, crlErr)
 	default:
 		d.fail(message.PKIPortLink, crlErr)
@@ -84,7 +83,7 @@ func (d *doctor) testPorts(ctx context.Context) {
 
 func (d *doctor) testEnrollPort() (open bool) {
 	err := d.hub.err
-	if d.hub.url == "" && d.sound == nil {
+	if d.hub.url == "" && d.id == nil {
 		d.skip(message.EnrollPortLink, "needs --hub-url and --ca-fingerprint")
 		return false
 	}
@@ -102,19 +101,19 @@ func (d *doctor) testEnrollPort() (open bool) {
 // testAdmission asks the enrollment port, which unlike the broker says why it refuses.
 // Where that cannot be asked, the CRL still shows a revocation.
 func (d *doctor) testAdmission(ctx context.Context, open bool, crl pki.CRL) (refused bool) {
-	h := d.sound
+	id := d.id
 	switch {
 	case open && d.signs:
-		ctx, cancel := context.WithTimeout(ctx, probeLimit)
+		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()
-		v, err := d.visitAs(ctx, h)
+		conn, err := dialHubAs(ctx, d.cfg, id)
 		if err != nil {
 			d.fail(message.AdmissionLink, err)
 			return true
 		}
-		v.Close()
-		d.pass(message.AdmissionLink, "the Hub accepts this host as %s", h.State.AgentID)
-	case crl.Judge(h.Cert, h.Chain.CA(), d.cfg.Now()) == pki.Revoked:
+		conn.Close()
+		d.pass(message.AdmissionLink, "the Hub accepts this host as %s", id.State.AgentID)
+	case crl.Judge(id.Cert, id.Chain.CA(), d.cfg.Now()) == pki.Revoked:
 		d.fail(message.AdmissionLink, fault.Denied.Errorf("the CRL lists this host's certificate as revoked").
 			Hint("get a new token (`scout-hub token create`) and run `scout enroll --replace`"))
 		return true
@@ -128,15 +127,12 @@ func (d *doctor) testAdmission(ctx context.Context, open bool, crl pki.CRL) (ref
 
 // testBrokers tries every broker, since a running Scout may pick any.
 func (d *doctor) testBrokers(ctx context.Context, refused bool) {
-	h, now := *d.sound, d.cfg.Now()
-	if named := brokersIn(d.hub.info); len(named) > 0 {
-		h.State.Brokers = named
-	}
-	urls := d.brokers(&h)
+	id, now := d.id, d.cfg.Now()
+	urls := d.cfg.brokerURLs(brokersIn(d.hub.info, id.State.Brokers))
 	if len(urls) == 0 {
-		d.fail(message.NATSPortLink, noBroker())
+		d.fail(message.NATSPortLink, errNoBroker)
 	}
-	logIn := d.signs && !refused && h.validity().Covers(now) && h.permitsNATS(now) == nil
+	logIn := d.signs && !refused && pki.ValidityOf(id.Cert).Covers(now) && id.permitsNATS(now) == nil
 	errs := make([]error, len(urls))
 	var probes sync.WaitGroup
 	for i, url := range urls {
@@ -148,33 +144,34 @@ func (d *doctor) testBrokers(ctx context.Context, refused bool) {
 		case errs[i] != nil:
 			d.fail(message.NATSPortLink, errs[i])
 		case logIn:
-			d.pass(message.NATSPortLink, "%s is the pinned Hub, and lets this host in", url)
+			d.pass(message.NATSPortLink, "%s is the pinned Hub, and accepts this host", url)
 		default:
 			d.pass(message.NATSPortLink, "%s is the pinned Hub; no login was tried, for the failure above", url)
 		}
 	}
 }
 
-// probeBroker does not subscribe, so the Hub does not take it for a running Scout.
+// probeBroker does not subscribe, so the Hub does not count it as a running Scout.
 func (d *doctor) probeBroker(ctx context.Context, url string, logIn bool) error {
-	ctx, cancel := context.WithTimeout(ctx, probeLimit)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	h, seenEnough := d.sound, errors.New("seen enough")
-	link, err := d.cfg.Broker.Connect(ctx, url, h.State.AgentID, ports.Handshake{
-		Pin: h.Chain.Pin(), Cert: h.Cert, Key: h.key,
-		Verify: func(served []*x509.Certificate, staple []byte) (err error) {
-			if logIn {
-				_, err = d.verifyBroker(ctx, h, served, staple)
-				return err
-			}
-			err = pki.VerifyHub(served, h.Chain.Pin(), d.cfg.Now())
-			return cmp.Or(err, seenEnough)
-		},
-	})
+	var link ports.BrokerLink
+	var err error
+	verified := errors.New("the broker is verified") // ends the handshake before the login
+	if id := d.id; logIn {
+		link, err = d.brokers.dial(ctx, id, url)
+	} else {
+		link, err = d.cfg.Broker.Connect(ctx, url, id.State.AgentID, ports.Handshake{
+			Pin: id.Chain.Pin(), Cert: id.Cert, Key: id.key,
+			Verify: func(served []*x509.Certificate, _ []byte) error {
+				return cmp.Or(pki.VerifyHub(served, id.Chain.Pin(), d.cfg.Now()), verified)
+			},
+		})
+	}
 	if err == nil {
 		link.Close()
 	}
-	if errors.Is(err, seenEnough) {
+	if errors.Is(err, verified) {
 		return nil
 	}
 	return err
@@ -182,7 +179,7 @@ func (d *doctor) probeBroker(ctx context.Context, url string, logIn bool) error 
 
 // crlURL prefers the Hub's certificate, which is the newer and the one that Scout looks up.
 func (d *doctor) crlURL() string {
-	cert := d.sound.Cert
+	cert := d.id.Cert
 	if len(d.hub.served) > 0 {
 		cert = d.hub.served[0]
 	}
@@ -193,18 +190,18 @@ func (d *doctor) crlURL() string {
 }
 
 func (d *doctor) fetchCRL(ctx context.Context, url string) (pki.CRL, error) {
-	ctx, cancel := context.WithTimeout(ctx, crlLimit)
+	ctx, cancel := context.WithTimeout(ctx, crlTimeout)
 	defer cancel()
 	der, err := d.cfg.CRLs.FetchCRL(ctx, url)
 	if err != nil {
 		return pki.CRL{}, err
 	}
-	h := d.sound
-	crl, err := pki.ParseCRL(der, h.Chain.CA())
+	id := d.id
+	crl, err := pki.ParseCRL(der, id.Chain.CA())
 	if err != nil {
 		return crl, fault.KindOf(err).Errorf("%w", err).Hint("check the Hub's --public-pki-url, and any proxy on the way to %s", url)
 	}
-	if crl.Judge(h.Cert, h.Chain.CA(), d.cfg.Now()) == pki.Undetermined {
+	if crl.Judge(id.Cert, id.Chain.CA(), d.cfg.Now()) == pki.Undetermined {
 		return crl, fault.Trust.Errorf("the CRL is not current by this clock").Hint("see the Hub's log for signing failures, and check both clocks")
 	}
 	return crl, nil

@@ -3,9 +3,11 @@ package agent
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/message"
@@ -30,57 +32,56 @@ const (
 	ExportFailed        message.WarningCode = "export_failed"
 )
 
-// health holds the latest failure of each activity, until that activity next succeeds.
+// health holds the latest failure of each activity, until that activity succeeds. It is only output.
 type health struct {
+	log     *slog.Logger
+	running func() bool
+
 	mu     sync.Mutex
 	causes map[message.WarningCode]error
 }
 
-// note records how an activity went, and logs only what is new.
-func (a *Agent) note(code message.WarningCode, err error) {
+// record sets a warning, or with nil clears it. It logs only a change.
+func (h *health) record(code message.WarningCode, err error) {
 	if errors.Is(err, context.Canceled) {
 		return
 	}
-	before := a.health.cause(code)
-	a.health.set(code, err)
-	switch {
+	// Without Run, only the failures of clean-up are logged: the caller gets the others as errors.
+	logged := h.running() || code == CleanupFailed || code == ExportFailed
+	switch before := h.swap(code, err); {
 	case err == nil && before != nil:
-		a.cfg.Log.Info("put right", "code", code)
-	case err != nil && (before == nil || before.Error() != err.Error()) && (a.running.Load() || code == CleanupFailed || code == ExportFailed):
-		// Without Run, the caller gets the error itself.
-		a.cfg.Log.Warn(err.Error(), "code", code, "hint", fault.HintOf(err))
+		h.log.Info("warning cleared", "code", code)
+	case err != nil && logged && (before == nil || before.Error() != err.Error()):
+		h.log.Warn(err.Error(), "code", code, "hint", fault.HintOf(err))
 	}
 }
 
-func (h *health) set(code message.WarningCode, err error) {
+func (h *health) swap(code message.WarningCode, err error) (before error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	switch {
-	case err == nil:
-		delete(h.causes, code)
-	case h.causes == nil:
-		h.causes = map[message.WarningCode]error{code: err}
-	default:
-		h.causes[code] = err
-	}
+	before, h.causes[code] = h.causes[code], err
+	return before
 }
 
-func (h *health) cause(code message.WarningCode) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.causes[code]
-}
-
-func (h *health) has(codes ...message.WarningCode) bool {
-	return slices.ContainsFunc(codes, func(code message.WarningCode) bool { return h.cause(code) != nil })
-}
-
-func (h *health) warnings() []message.Warning {
-	h.mu.Lock()
-	defer h.mu.Unlock()
+// warnings are first those that follow from an identity, which may be nil, and then the recorded ones.
+func (h *health) warnings(id *verifiedIdentity, now time.Time) []message.Warning {
 	warnings := []message.Warning{}
+	add := func(code message.WarningCode, cause error) {
+		if cause != nil {
+			warnings = append(warnings, message.WarningOf(code, cause))
+		}
+	}
+	if id != nil {
+		add(checkDates(id.Cert, now))
+		add(PolicyBlocks, id.permitsNATS(now))
+		if id.State.CA.IsZero() {
+			add(PinsNotStored, errNoPins.Hint("the next rotation stores them"))
+		}
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	for _, code := range slices.Sorted(maps.Keys(h.causes)) {
-		warnings = append(warnings, message.WarningOf(code, h.causes[code]))
+		add(code, h.causes[code])
 	}
 	return warnings
 }

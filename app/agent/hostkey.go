@@ -12,28 +12,58 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// hostKey is the identity's key. It is opened when first needed, since its device may be away
-// at start, and every outcome shows in the health.
-type hostKey struct {
-	agent *Agent
-	ref   ports.KeyRef
-	cert  *x509.Certificate
+// keyMonitor sees the outcome of each use of a host's keys. After a token has rejected the PIN it
+// allows no more, because each try brings the token closer to locking.
+type keyMonitor struct {
+	pinAccepted context.Context // ends with the rejection as its cause
+	rejectPIN   context.CancelCauseFunc
+	onUse       func(error)
+}
 
-	mu     sync.Mutex
+func newKeyMonitor(onUse func(error)) *keyMonitor {
+	accepted, reject := context.WithCancelCause(context.Background())
+	return &keyMonitor{accepted, reject, onUse}
+}
+
+func (m *keyMonitor) observe(err error) error {
+	m.stopOnRejectedPIN(err)
+	m.onUse(err)
+	return err
+}
+
+func (m *keyMonitor) stopOnRejectedPIN(err error) (stopped bool) {
+	if isPINRejected(err) {
+		m.rejectPIN(err)
+	}
+	return isPINRejected(err)
+}
+
+func isPINRejected(err error) bool { return fault.CodeOf(err) == fault.PINRejected }
+
+// hostKey is the identity's key. It is opened when first needed, since its device may be
+// unavailable at start.
+type hostKey struct {
+	cfg     *Config
+	monitor *keyMonitor
+	ref     ports.KeyRef
+	cert    *x509.Certificate
+
+	mu     sync.Mutex // one use at a time, so that a wrong PIN is tried once
 	opened ports.Key
 }
 
-// checkFile judges agent.key as far as that needs no device.
+func newHostKey(cfg *Config, stored ports.HostIdentity, monitor *keyMonitor) *hostKey {
+	return &hostKey{cfg: cfg, monitor: monitor, ref: stored.Key, cert: stored.Cert}
+}
+
+// checkFile makes those checks of agent.key that need no device.
 func (k *hostKey) checkFile(ctx context.Context) error {
-	path := k.agent.file("agent.key")
-	if k.ref == nil {
-		return fault.LocalState.Errorf("%s is missing", path).Hint(reEnroll)
-	}
-	home, err := k.agent.cfg.Keys.Locate(k.ref)
-	if err != nil {
-		return fault.LocalState.Errorf("%s is damaged: %w", path, err).Hint(reEnroll)
-	}
-	if home.Kind == ports.FileKey {
+	switch location, err := k.cfg.Keys.Locate(k.ref); {
+	case k.ref == nil:
+		return fault.LocalState.Errorf("%s is missing", k.cfg.file("agent.key")).Hint(reEnroll)
+	case err != nil:
+		return fault.LocalState.Errorf("%s is damaged: %w", k.cfg.file("agent.key"), err).Hint(reEnroll)
+	case location.Kind == ports.FileKey:
 		return k.load(ctx)
 	}
 	return nil
@@ -42,19 +72,19 @@ func (k *hostKey) checkFile(ctx context.Context) error {
 func (k *hostKey) open(ctx context.Context) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if err := context.Cause(k.agent.pinGood); err != nil || k.opened != nil {
+	if err := context.Cause(k.monitor.pinAccepted); err != nil || k.opened != nil {
 		return err
 	}
-	return k.observe(k.load(ctx))
+	return k.monitor.observe(k.load(ctx))
 }
 
 func (k *hostKey) load(ctx context.Context) error {
-	key, err := k.agent.cfg.Keys.Open(ctx, k.ref)
+	key, err := k.cfg.Keys.Open(ctx, k.ref)
 	if err != nil {
 		return err
 	}
 	if !pki.SameKey(key.Public(), k.cert.PublicKey) {
-		return fault.LocalState.Errorf("%s is not the key of %s", k.agent.file("agent.key"), k.agent.file("agent.crt")).Hint(reEnroll)
+		return fault.LocalState.Errorf("%s is not the key of %s", k.cfg.file("agent.key"), k.cfg.file("agent.crt")).Hint(reEnroll)
 	}
 	k.opened = key
 	return nil
@@ -67,25 +97,9 @@ func (k *hostKey) Public() crypto.PublicKey { return k.cert.PublicKey }
 func (k *hostKey) Sign(random io.Reader, digest []byte, opts crypto.SignerOpts) ([]byte, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if err := context.Cause(k.agent.pinGood); err != nil {
+	if err := context.Cause(k.monitor.pinAccepted); err != nil {
 		return nil, err
 	}
 	signature, err := k.opened.Sign(random, digest, opts)
-	return signature, k.observe(err)
-}
-
-func (k *hostKey) observe(err error) error {
-	k.agent.note(KeyStoreFailed, err)
-	if !k.agent.stopOnRejectedPIN(err) && err != nil {
-		k.agent.wake.raise() // only another try shows when the device is back
-	}
-	return err
-}
-
-// stopOnRejectedPIN ends Run: every further try brings the token closer to locking.
-func (a *Agent) stopOnRejectedPIN(err error) (stopping bool) {
-	if stopping = fault.CodeOf(err) == fault.PINRejected; stopping {
-		a.rejectPIN(err)
-	}
-	return stopping
+	return signature, k.monitor.observe(err)
 }

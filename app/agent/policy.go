@@ -2,10 +2,7 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"time"
-
-	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
@@ -28,11 +25,12 @@ func verifyPolicy(signed policy.Signed, keyPEM string, pin pki.Fingerprint) (pol
 	return signed.Verify(key)
 }
 
-// takeReplyPolicy puts the policy that came with a certificate into the state. A rotation
-// survives a genuine one that is old or out of its time, and keeps the one held.
-func (a *Agent) takeReplyPolicy(state *ports.HostState, offer message.SignedPolicy, domain spiffeid.TrustDomain, before *held) error {
+// takeReplyPolicy adds the policy that came with a certificate to the next identity. If it is
+// genuine but old or not current, a rotation goes on with the policy that it has.
+func (k *keeper) takeReplyPolicy(next *ports.HostIdentity, offer message.SignedPolicy, before *verifiedIdentity) error {
+	state, domain := &next.State, identity.URIOf(next.Cert).TrustDomain()
 	if key, err := pki.ParsePublicKey([]byte(offer.Signer)); err == nil && state.Signer.IsZero() {
-		state.Signer = pki.KeyFingerprint(key) // legacy state: the only trust on first use
+		state.Signer = pki.KeyFingerprint(key) // legacy state is the only case of trust on first use
 	}
 	offered, err := verifyPolicy(offer.Policy, offer.Signer, state.Signer)
 	if err != nil {
@@ -43,118 +41,107 @@ func (a *Agent) takeReplyPolicy(state *ports.HostState, offer message.SignedPoli
 	if before != nil && before.State.Signer == state.Signer {
 		inForce, state.Policy = before.policy, before.State.Policy
 	}
-	switch err := policy.Admit(inForce, offered, domain, a.cfg.Now()); {
+	switch err := policy.Admit(inForce, offered, domain, k.cfg.Now()); {
 	case err == nil:
 		state.Policy = offer.Policy
 	case before == nil || offered.TrustDomain != domain:
 		return err
 	default:
-		a.cfg.Log.Warn("the policy that came with the certificate is not taken", "error", err)
+		k.cfg.Log.Warn("the policy that came with the certificate is refused", "error", err)
 	}
 	return nil
 }
 
-// admit returns h with an offered policy in force.
-func (a *Agent) admit(h held, offer message.SignedPolicy) (*held, error) {
-	offered, err := verifyPolicy(offer.Policy, offer.Signer, h.State.Signer)
-	if err != nil {
-		return nil, unverified{err}
+// applyPolicy puts an offered policy in force in id. One that is not verified may be from a
+// signer that this host does not know yet.
+func (k *keeper) applyPolicy(id *verifiedIdentity, offer message.SignedPolicy) (verified bool, err error) {
+	offered, err := verifyPolicy(offer.Policy, offer.Signer, id.State.Signer)
+	if verified = err == nil; verified {
+		err = policy.Admit(id.policy, offered, id.uri.TrustDomain(), k.cfg.Now())
 	}
-	if err := policy.Admit(h.policy, offered, h.uri.TrustDomain(), a.cfg.Now()); err != nil {
-		return nil, err
+	if k.health.record(PolicyRefused, err); err != nil {
+		return verified, err
 	}
-	if offered.Version != h.policy.Version {
-		a.cfg.Log.Info("policy applied", "version", offered.Version)
+	if offered.Version != id.policy.Version {
+		k.cfg.Log.Info("policy applied", "version", offered.Version)
 	}
-	h.policy, h.State.Policy, h.State.SignerKey = offered, offer.Policy, offer.Signer
-	return &h, nil
+	id.policy, id.State.Policy, id.State.SignerKey = offered, offer.Policy, offer.Signer
+	return true, nil
 }
 
-// unverified marks a policy that may be from a signer which this host has not heard of yet.
-type unverified struct{ error }
-
-func (u unverified) Unwrap() error { return u.error }
-
-// takePushed judges a policy that came over NATS.
-func (a *Agent) takePushed(ctx context.Context, signed policy.Signed) {
-	_ = a.inTurn(ctx, func() error {
-		h := a.held.Load()
-		next, err := a.admit(*h, message.SignedPolicy{Policy: signed, Signer: h.State.SignerKey})
-		a.note(PolicyRefused, err)
-		if _, unknownSigner := errors.AsType[unverified](err); unknownSigner {
-			return a.consult(ctx, true)
-		}
-		if err == nil {
-			a.update(next)
-		}
-		return nil
+// applyPushedPolicy takes a policy that came over NATS. It makes no network call.
+func (k *keeper) applyPushedPolicy(signed policy.Signed) (verified bool) {
+	k.update(func(id *verifiedIdentity) {
+		verified, _ = k.applyPolicy(id, message.SignedPolicy{Policy: signed, Signer: id.State.SignerKey})
 	})
+	return verified
 }
 
-// consult asks the Hub for its brokers and successions, and for its policy if one is needed or wanted.
-func (a *Agent) consult(ctx context.Context, wantPolicy bool) error {
-	missed := a.health.has(HubUnavailable)
-	v, err := a.visitAs(ctx, a.held.Load())
-	// No check was missed. A warning would take one to clear, by every host of the fleet as the Hub came back.
-	if fault.KindOf(err) != fault.Unreachable {
-		a.noteVisit(err)
+// refresh asks the Hub for its brokers and successions, and for its policy if one is needed or wanted.
+func (k *keeper) refresh(ctx context.Context, wantPolicy bool) error {
+	id := k.current.get()
+	conn, err := dialHubAs(ctx, k.cfg, id)
+	if err == nil {
+		defer conn.Close()
+		k.schedule.enrollPortAnswered()
+	}
+	// Don't warn while the Hub is unreachable: clearing the warning costs a request, and every host
+	// would send one as the Hub returns. Nor warn of a certificate that a rotation has just replaced.
+	if current := k.current.get(); fault.KindOf(err) != fault.Unreachable && current != nil && current.Cert == id.Cert {
+		k.recordDial(conn, err)
 	}
 	if err != nil {
 		return err
 	}
-	defer v.Close()
-	if missed {
-		a.retryNow.Store(true)
-	}
-	a.moving.Store(v.moved())
-	a.wake.raise()
-	return a.catchUp(ctx, v, wantPolicy)
+	return k.catchUp(ctx, conn, wantPolicy)
 }
 
-// catchUp stores what a visit brought. A new signer applies at once, and its predecessor's policy
-// ends with it. The CA pin stays until the rotation onto the new CA.
-func (a *Agent) catchUp(ctx context.Context, v *visit, wantPolicy bool) error {
-	next := *v.as
-	next.State.Brokers = v.state.Brokers
-	if next.State.Signer.IsZero() { // legacy state gets its signer by rotating
-		a.update(&next)
-		return nil
+// catchUp stores what the Hub has said. A new signer applies at once, and ends its predecessor's
+// policy. The CA pin changes only with the rotation onto the new CA.
+func (k *keeper) catchUp(ctx context.Context, conn *hubConn, wantPolicy bool) (err error) {
+	before, now := conn.as, k.cfg.Now()
+	legacy := before.State.Signer.IsZero() // it gets its signer by rotating
+	fetch := !legacy && (wantPolicy || before.State.Signer != conn.state.Signer || before.policyStale(now) || before.permitsNATS(now) != nil)
+	var offer message.SignedPolicy
+	if fetch {
+		offer, err = conn.Policy(ctx)
 	}
-	next.State.Successions = v.state.Successions
-	if next.State.Signer != v.state.Signer {
-		next.State.Signer, next.State.SignerKey, next.State.Policy, next.policy = v.state.Signer, "", "", policy.Policy{}
-		a.cfg.Log.Info("the policy signer has a successor", "policy_signer_fp", v.state.Signer.String())
-	}
-	// Half its life is over only if the daily pushes have not been arriving.
-	stale := a.cfg.Now().After(next.policy.IssuedAt.Add(next.policy.ExpiresAt.Sub(next.policy.IssuedAt) / 2))
-	if !wantPolicy && !stale && next.permitsNATS(a.cfg.Now()) == nil {
-		a.update(&next)
-		return nil
-	}
-	offer, err := v.Policy(ctx)
-	if err == nil {
-		var with *held
-		if with, err = a.admit(next, offer); err == nil {
-			next = *with
+	k.update(func(id *verifiedIdentity) {
+		if conn.outdatedBy(id) {
+			return
 		}
-		a.note(PolicyRefused, err)
-	}
-	a.update(&next)
+		if id.State.Brokers = conn.state.Brokers; legacy {
+			return
+		}
+		id.State.Successions = conn.state.Successions
+		if id.State.Signer != conn.state.Signer {
+			id.State.Signer, id.State.SignerKey, id.State.Policy, id.policy = conn.state.Signer, "", "", policy.Policy{}
+			k.cfg.Log.Info("the policy signer has a successor", "policy_signer_fp", conn.state.Signer.String())
+		}
+		if fetch && err == nil && id.policy.Version <= before.policy.Version { // else a push has overtaken the offer
+			_, err = k.applyPolicy(id, offer)
+		}
+	})
 	return err
 }
 
+// policyStale means that half of the policy's life is over, so its daily renewals are not arriving.
+func (id *verifiedIdentity) policyStale(now time.Time) bool {
+	return id.policy.ExpiresAt.Sub(now) < now.Sub(id.policy.IssuedAt)
+}
+
 // permitsNATS says why the policy allows no connection to the Hub, if it does not.
-func (h *held) permitsNATS(now time.Time) error {
+func (id *verifiedIdentity) permitsNATS(now time.Time) error {
 	const fetches = "Scout fetches a new one by itself"
-	hub := identity.HubURI(h.uri.TrustDomain())
+	hub := identity.HubURI(id.uri.TrustDomain())
 	switch {
-	case h.State.Policy == "":
+	case id.State.Policy == "":
 		return fault.Trust.Errorf("there is no acceptance policy").Hint(fetches)
-	case !h.policy.Current(now):
-		return fault.Trust.Errorf("the policy is valid from %s to %s, and this clock says %s", stamp(h.policy.IssuedAt), stamp(h.policy.ExpiresAt), stamp(now)).
+	case !id.policy.Current(now):
+		return fault.Trust.Errorf("the policy is valid from %s to %s, and this clock says %s", stamp(id.policy.IssuedAt), stamp(id.policy.ExpiresAt), stamp(now)).
 			Hint(fetches + "; check the clock (`timedatectl`)")
-	case !h.rule().Accepts(hub):
-		return fault.Trust.Errorf("the policy does not let %s accept %s", h.uri, hub).Hint("see `scout-hub policy show`; " + fetches)
+	case !id.rule().Accepts(hub):
+		return fault.Trust.Errorf("the policy does not let %s accept %s", id.uri, hub).Hint("see `scout-hub policy show`; " + fetches)
 	}
 	return nil
 }

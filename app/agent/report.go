@@ -10,7 +10,6 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
-	"cyphers.example/scout/ports"
 )
 
 // CheckReport refuses what the Hub would.
@@ -30,25 +29,31 @@ func CheckReport(kind identity.ReportKind, body []byte) error {
 	return nil
 }
 
-// Report sends a report until the Hub has stored or refused it, or ctx ends. While Run is up
-// it waits out a lost connection; otherwise it connects by itself, and fails if it cannot.
-func (a *Agent) Report(ctx context.Context, kind identity.ReportKind, body []byte) error {
+func (s *session) report(ctx context.Context, kind identity.ReportKind, body []byte, running func() bool) error {
 	if err := CheckReport(kind, body); err != nil {
 		return err
 	}
-	if a.held.Load() == nil {
-		return notEnrolledYet()
+	if s.keeper.current.get() == nil {
+		return errNotEnrolled
 	}
 	var last error
 	for ctx.Err() == nil {
-		link, done, err := a.borrowLink(ctx)
-		if err != nil {
-			return err
+		conn, changed := s.conn.watch()
+		own := !running()
+		if own {
+			if conn, _, last = s.connect(ctx, &reconnectStorm{}); last != nil {
+				return last
+			}
+		} else if conn == nil {
+			sleep(ctx, pollInterval, changed)
+			last = s.failure.get()
+			continue
 		}
-		call, cancel := context.WithTimeout(ctx, answerLimit)
-		ack, err := link.Report(call, kind, body)
-		cancel()
-		done()
+		call, cancel := context.WithTimeout(ctx, answerTimeout)
+		ack, err := conn.Report(call, kind, body)
+		if cancel(); own {
+			conn.Close()
+		}
 		switch last = err; {
 		case err != nil:
 			sleep(ctx, time.Second, nil)
@@ -58,29 +63,6 @@ func (a *Agent) Report(ctx context.Context, kind identity.ReportKind, body []byt
 			return fault.Usage.Errorf("the Hub refused the report: %s", ack.Error).Hint("%s", ack.Hint)
 		}
 	}
-	return unconfirmed(cmp.Or(last, interrupted(ctx)))
-}
-
-func (a *Agent) borrowLink(ctx context.Context) (link ports.BrokerLink, done func(), err error) {
-	if !a.running.Load() {
-		if link, err = a.Connect(ctx); err != nil {
-			return nil, nil, err
-		}
-		return link, link.Close, nil
-	}
-	for {
-		s, changed := a.uplink.get()
-		if s != nil {
-			return s, func() {}, nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil, nil, unconfirmed(cmp.Or(a.health.cause(NotConnected), interrupted(ctx)))
-		}
-	}
-}
-
-func unconfirmed(cause error) error {
-	return fault.KindOf(cause).Errorf("the Hub has not confirmed the report: %w", cause)
+	last = cmp.Or(last, interrupted(ctx))
+	return fault.KindOf(last).Errorf("the Hub has not confirmed the report: %w", last)
 }

@@ -3,93 +3,92 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
 )
 
-// Rotate replaces the key and certificate now. With a store, the identity moves there.
-func (a *Agent) Rotate(ctx context.Context, store ports.KeyStore) error {
-	return a.whileEnrolled(ctx, func() error {
-		if err := a.reconcile(a.held.Load()); a.unsure {
-			return err
+var errNotEnrolled = fault.Unreachable.Errorf("this host is not enrolled yet").Hint("`scout status` shows what it is waiting for")
+
+// writeEnrolled is write for work that needs an identity. Work is told why the directory is behind, if it is.
+func (k *keeper) writeEnrolled(ctx context.Context, work func(storageErr error) error) error {
+	return k.write(ctx, func() error {
+		if k.current.get() == nil {
+			return errNotEnrolled
 		}
-		v, err := a.visitAs(ctx, a.held.Load())
+		k.mu.Lock()
+		err := k.reconcile(k.current.get())
+		k.mu.Unlock()
+		return work(err)
+	})
+}
+
+func (k *keeper) rotate(ctx context.Context, store ports.KeyStore) error {
+	return k.writeEnrolled(ctx, func(storageErr error) error {
+		id := k.settled()
+		if id == nil {
+			return storageErr
+		}
+		conn, err := dialHubAs(ctx, k.cfg, id)
 		if err != nil {
 			return err
 		}
-		defer v.Close()
-		return a.rotate(ctx, v, store)
+		defer conn.Close()
+		return k.rotateOn(ctx, conn, store)
 	})
 }
 
-// Check is one round of upkeep: it asks the Hub what has changed, rotates if that is due, and
-// finishes what a fault left undone. Run calls it on time, and again after an error.
-func (a *Agent) Check(ctx context.Context) error {
-	return a.whileEnrolled(ctx, func() error {
-		stored := a.reconcile(a.held.Load())
-		checked := a.check(ctx)
-		if a.stopOnRejectedPIN(checked) {
-			return checked
-		}
-		return cmp.Or(checked, stored, a.tidy(ctx))
-	})
+func (k *keeper) check(ctx context.Context) error {
+	err := k.writeEnrolled(ctx, func(storageErr error) error { return cmp.Or(k.rotateIfDue(ctx), storageErr) })
+	if k.monitor.stopOnRejectedPIN(err) {
+		return err
+	}
+	return cmp.Or(err, k.cleanUp(ctx))
 }
 
-func (a *Agent) check(ctx context.Context) error {
-	h := a.held.Load()
-	due := h.due(a.cfg.Now()) || a.rotationBegun()
-	v, err := a.visitAs(ctx, h)
-	if a.noteVisit(err); err != nil {
+func (k *keeper) rotateIfDue(ctx context.Context) error {
+	id := k.current.get()
+	// A pending key means that a rotation was cut off. It is finished even if none is due.
+	pending, err := k.cfg.Dir.Pending(defaultSlot)
+	due := id.due(k.cfg.Now()) || err == nil && pending.Ref != nil
+	conn, err := dialHubAs(ctx, k.cfg, id)
+	if k.recordDial(conn, err); err != nil {
 		return err
 	}
-	defer v.Close()
-	err = a.catchUp(ctx, v, false)
-
-	a.moving.Store(v.moved())
-	if !due && !v.moved() || a.restLeft() > 0 || a.unsure || !a.held.Load().Cert.Equal(h.Cert) {
+	defer conn.Close()
+	err = k.catchUp(ctx, conn, false)
+	if !due && !conn.hasNewCA() || k.schedule.holdsRotation() || k.settled() == nil {
 		return err
 	}
-	v.as = a.held.Load() // with the policy that has just come
-	if err := a.rotate(ctx, v, ""); err != nil {
-		a.note(RotationFailed, err)
+	if err = k.rotateOn(ctx, conn, ""); err != nil {
+		k.health.record(RotationFailed, err)
 		return err
 	}
-	// However wrong the wall clock is, it cannot make this a loop.
-	a.restUntil.Store(int64(a.cfg.Uptime() + a.held.Load().validity().CheckInterval()))
+	k.schedule.holdRotation(pki.ValidityOf(k.current.get().Cert).CheckInterval())
 	return nil
 }
 
-// rotationBegun reports whether a rotation was cut off, even one that was asked for and is not due.
-func (a *Agent) rotationBegun() bool {
-	pending, err := a.cfg.Dir.Pending(defaultSlot)
-	return err == nil && pending.Ref != nil
-}
-
-func (a *Agent) rotate(ctx context.Context, v *visit, store ports.KeyStore) error {
-	if err := a.moveOn(ctx, v); err != nil {
+func (k *keeper) rotateOn(ctx context.Context, conn *hubConn, store ports.KeyStore) error {
+	if err := conn.moveToNewCA(ctx); err != nil {
 		return err
 	}
 	slot := storeSlot(defaultSlot, store)
 	if store == "" {
-		slot, store = defaultSlot, v.as.home.Store
+		slot, store = defaultSlot, conn.as.location.Store
 	}
-	key, _, err := a.pendingKey(ctx, slot, store)
+	key, _, err := k.keys.pendingKey(ctx, slot, store)
 	if err != nil {
 		return err
 	}
-	return a.obtain(ctx, v, v.as.State.ReEnrollmentToken, key)
+	return k.obtain(ctx, conn, conn.as.State.ReEnrollmentToken, key)
 }
 
-func (a *Agent) whileEnrolled(ctx context.Context, work func() error) error {
-	return a.inTurn(ctx, func() error {
-		if a.held.Load() == nil {
-			return notEnrolledYet()
-		}
-		return work()
-	})
-}
-
-func notEnrolledYet() error {
-	return fault.Unreachable.Errorf("this host is not enrolled yet").Hint("`scout status` shows what it is waiting for")
+// recordDial records the outcome of a dial that no operator asked for.
+func (k *keeper) recordDial(conn *hubConn, err error) {
+	if fault.KindOf(err) != fault.KeyStore && !errors.Is(err, context.Canceled) { // the key has its own warning
+		k.health.record(HubUnavailable, err)
+		k.schedule.hubDialed(err, err == nil && conn.hasNewCA())
+	}
 }

@@ -10,14 +10,12 @@ import (
 )
 
 const (
-	// glance is how often the clocks are read. Timers stand still while a host sleeps, and
-	// know nothing of a clock that steps.
-	glance = 20 * time.Second
+	// pollInterval is how often the clocks are read, because timers stop while a host sleeps and
+	// do not notice a step of the clock.
+	pollInterval = 20 * time.Second
 	// maxRetryPause and maxReconnectPause cap the backoff of checks and of connections.
 	maxRetryPause     = 5 * time.Minute
 	maxReconnectPause = time.Minute
-	// stuckAfter is longer than any round of upkeep, whose every step has a time limit.
-	stuckAfter = 30 * time.Minute
 )
 
 // Run enrolls if need be, waiting for an unreachable Hub, and then keeps the host valid and
@@ -27,66 +25,47 @@ func (a *Agent) Run(ctx context.Context, ready func()) error {
 	a.running.Store(true)
 	defer a.running.Store(false)
 	ready = sync.OnceFunc(ready)
-	if err := a.enrollPatiently(ctx, ready); err != nil || ctx.Err() != nil {
+	if err := a.enrollWithRetries(ctx, ready); err != nil || ctx.Err() != nil {
 		return err
 	}
-	if err := a.held.Load().key.open(ctx); fault.CodeOf(err) == fault.PINRejected {
+	if err := a.keeper.current.get().key.open(ctx); isPINRejected(err) {
 		return err
 	}
 	ready()
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	defer context.AfterFunc(a.pinGood, stop)()
-	var upkeep sync.WaitGroup
-	upkeep.Go(func() { a.keepUp(ctx) })
-	a.stayConnected(ctx)
-	upkeep.Wait()
-	a.commands.stop()
-	return context.Cause(a.pinGood)
+	defer context.AfterFunc(a.keeper.monitor.pinAccepted, stop)()
+	var checks sync.WaitGroup
+	checks.Go(func() { a.schedule.run(ctx, a.keeper.current.get, a.keeper.check) })
+	a.session.run(ctx)
+	checks.Wait()
+	return context.Cause(a.keeper.monitor.pinAccepted)
 }
 
-func (a *Agent) enrollPatiently(ctx context.Context, waiting func()) error {
-	defer a.note(NotEnrolled, nil)
+func (a *Agent) enrollWithRetries(ctx context.Context, waiting func()) error {
+	defer a.health.record(NotEnrolled, nil)
+	a.schedule.expectProgress(0)
 	for failures := 0; ; failures++ {
-		a.tick()
 		fresh, err := a.Enroll(ctx)
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // told to stop
 		}
-		if !fresh || !passing(err) {
+		if !fresh || !isTransient(err) {
 			return err
 		}
-		a.note(NotEnrolled, err)
+		a.health.record(NotEnrolled, err)
 		waiting()
-		for left := backoff(failures, maxReconnectPause, err); left > 0; left -= glance {
-			a.tick()
-			sleep(ctx, min(left, glance), nil)
-		}
+		pause := backoff(failures, maxReconnectPause, err)
+		a.schedule.expectProgress(pause)
+		sleep(ctx, pause, nil)
 	}
 }
 
 // Alive is false only if Run is stuck, which a restart would cure.
-func (a *Agent) Alive() bool {
-	return time.Since(a.born)-time.Duration(a.ticked.Load()) < stuckAfter
-}
-
-func (a *Agent) tick() { a.ticked.Store(int64(time.Since(a.born))) }
+func (a *Agent) Alive() bool { return time.Now().Before(a.schedule.stuckAt.get()) }
 
 // backoff doubles from a second up to a limit, with full jitter, and honours Retry-After.
 func backoff(failures int, limit time.Duration, err error) time.Duration {
 	return fault.RetryAfterOf(err) + rand.N(min(time.Second<<min(failures, 20), limit))
-}
-
-// sleep ends early with ctx or the signal, which may be nil.
-func sleep(ctx context.Context, pause time.Duration, early signal) {
-	select {
-	case <-time.After(pause):
-	case <-early:
-	case <-ctx.Done():
-	}
-}
-
-func interrupted(ctx context.Context) error {
-	return fault.Unreachable.Errorf("gave up waiting: %w", ctx.Err()).Hint("try again")
 }

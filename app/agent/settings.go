@@ -2,6 +2,7 @@ package agent
 
 import (
 	"cmp"
+	"path/filepath"
 	"strings"
 
 	"cyphers.example/scout/domain/endpoint"
@@ -50,7 +51,39 @@ func (s Settings) pinsOver(stored policy.Pins) policy.Pins {
 	return policy.Pins{CA: cmp.Or(s.Pins.CA, stored.CA), Signer: cmp.Or(s.Pins.Signer, stored.Signer)}
 }
 
-// over lays the settings that may change in an agent's life over its state.
+// checkPins fails unless the stored successions lead from the configured pins to the stored ones.
+func (s Settings) checkPins(id *verifiedIdentity) error {
+	given, stored := s.Pins, id.pins()
+	stored.Signer = cmp.Or(stored.Signer, given.Signer) // legacy state may have none yet
+	if given.LeadTo(stored, id.State.Successions) {
+		return nil
+	}
+	what, was, is := "CA", stored.CA, given.CA
+	if is.IsZero() || is == was {
+		what, was, is = "policy signer", stored.Signer, given.Signer
+	}
+	return fault.Trust.Errorf("the %s in %s is not the one that flags or config pin\n  stored:     %s\n  configured: %s", what, s.DataDir, was, is).
+		Hint("compare with `scout-hub fingerprint` on the Hub; to join another Hub, use `scout enroll --replace`")
+}
+
+func (s Settings) file(name string) string { return filepath.Join(s.DataDir, name) }
+
+func (s Settings) hubURL(state ports.HostState) (string, error) {
+	url, err := ParseHubURL(cmp.Or(s.HubURL, state.HubURL))
+	if err != nil {
+		return "", fault.Usage.Errorf("%s has no usable hub_url", s.file("state.json")).Hint("give the Hub's https:// URL with --hub-url")
+	}
+	return url, nil
+}
+
+func (s Settings) brokerURLs(named []string) []string {
+	if len(s.Brokers) > 0 {
+		return s.Brokers
+	}
+	return named
+}
+
+// over returns the state with the settings that may change after enrollment.
 func (s Settings) over(state ports.HostState) ports.HostState {
 	state.HubURL = cmp.Or(s.HubURL, state.HubURL)
 	state.Name = cmp.Or(s.Profile.Name, state.Name, s.Profile.Hostname)

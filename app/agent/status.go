@@ -2,6 +2,7 @@ package agent
 
 import (
 	"cmp"
+	"crypto/x509"
 	"time"
 
 	"cyphers.example/scout/domain/fault"
@@ -32,49 +33,34 @@ type Status struct {
 }
 
 // Status touches no device, and waits for nothing.
-func (a *Agent) Status() Status { return a.status(a.held.Load()) }
-
-func (a *Agent) status(h *held) Status {
-	if h == nil {
-		return Status{Running: a.running.Load(), HubURL: a.cfg.HubURL, Warnings: a.health.warnings()}
+func (a *Agent) Status() Status {
+	id := a.keeper.current.get()
+	// A warning is cleared before the connection shows, so a connected Scout is never also not_connected.
+	connected := a.session.conn.get() != nil
+	warnings := a.health.warnings(id, a.cfg.Now())
+	if id == nil {
+		return Status{Running: a.running.Load(), HubURL: a.cfg.HubURL, Warnings: warnings}
 	}
-	session, _ := a.uplink.get()
 	return Status{
-		AgentID: h.State.AgentID, Name: h.State.Name, URI: h.State.URI,
-		Serial: pki.SerialOf(h.Cert), NotAfter: h.Cert.NotAfter, RotateAfter: h.rotateAfter().Truncate(time.Millisecond),
-		KeyStore: h.home.Kind, HubURL: cmp.Or(a.cfg.HubURL, h.State.HubURL), Pins: h.pins(),
-		PolicyVersion: h.policy.Version, PolicyExpiresAt: h.policy.ExpiresAt,
-		Running: a.running.Load(), Connected: session != nil,
-		Warnings: append(h.warnings(a.cfg.Now()), a.health.warnings()...),
+		AgentID: id.State.AgentID, Name: id.State.Name, URI: id.State.URI,
+		Serial: pki.SerialOf(id.Cert), NotAfter: id.Cert.NotAfter, RotateAfter: rotateAfter(id.Cert).Truncate(time.Millisecond),
+		KeyStore: id.location.Kind, HubURL: cmp.Or(a.cfg.HubURL, id.State.HubURL), Pins: id.pins(),
+		PolicyVersion: id.policy.Version, PolicyExpiresAt: id.policy.ExpiresAt,
+		Running: a.running.Load(), Connected: connected, Warnings: warnings,
 	}
 }
 
-// warnings are those that follow from the identity and the time alone.
-func (h *held) warnings(now time.Time) []message.Warning {
-	warnings := []message.Warning{}
-	add := func(code message.WarningCode, cause error) {
-		if cause != nil {
-			warnings = append(warnings, message.WarningOf(code, cause))
-		}
-	}
-	add(h.datesFault(now))
-	add(PolicyBlocks, h.permitsNATS(now))
-	if h.State.CA.IsZero() {
-		add(PinsNotStored, fault.Trust.Errorf("state.json has no pins, so the CA in ca.crt is trusted as it stands").Hint("the next rotation stores them"))
-	}
-	return warnings
-}
+var errNoPins = fault.Trust.Errorf("state.json has no pins, so the CA in ca.crt is trusted as it stands")
 
-// datesFault needs only the certificate.
-func (h *held) datesFault(now time.Time) (message.WarningCode, error) {
+func checkDates(cert *x509.Certificate, now time.Time) (message.WarningCode, error) {
 	const rotates = "`scout run` rotates by itself when it can reach the Hub; `scout rotate` shows what stops it"
 	switch {
-	case now.After(h.Cert.NotAfter):
-		return CertificateExpired, fault.Trust.Errorf("the certificate expired at %s, and this clock says %s", stamp(h.Cert.NotAfter), stamp(now)).Hint(rotates)
-	case now.Before(h.Cert.NotBefore):
-		return CertificateTooEarly, pki.CheckCurrent("the certificate", h.Cert, now)
-	case now.After(h.rotateAfter().Add(h.validity().CheckInterval())):
-		return RotationOverdue, fault.Trust.Errorf("rotation has been due since %s", stamp(h.rotateAfter())).Hint(rotates)
+	case now.After(cert.NotAfter):
+		return CertificateExpired, fault.Trust.Errorf("the certificate expired at %s, and this clock says %s", stamp(cert.NotAfter), stamp(now)).Hint(rotates)
+	case now.Before(cert.NotBefore):
+		return CertificateTooEarly, pki.CheckCurrent("the certificate", cert, now)
+	case now.After(rotateAfter(cert).Add(pki.ValidityOf(cert).CheckInterval())):
+		return RotationOverdue, fault.Trust.Errorf("rotation has been due since %s", stamp(rotateAfter(cert))).Hint(rotates)
 	}
 	return "", nil
 }

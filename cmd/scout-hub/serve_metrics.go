@@ -33,7 +33,7 @@ func (h *hub) serveMetrics(ctx context.Context) error {
 	metrics.Timestamp(r, "scout_hub_ca_expiry_timestamp_seconds", "When the current CA's chain ends.",
 		func() time.Time { return h.Authority.Snapshot().CAExpiry })
 	metrics.GaugeBy(r, "scout_hub_warning", "1 for each warning that stands.", "code", func() map[message.WarningCode]int {
-		return message.Standing(slices.Concat(h.Authority.Warnings(), h.Auth.Warnings(), h.Upkeep.Warnings()))
+		return message.WarningGauges(slices.Concat(h.Authority.Warnings(), h.Auth.Warnings(), h.Upkeep.Warnings()))
 	})
 
 	return metrics.Serve(ctx, h.listeners.metrics, r, h.ready)

@@ -43,17 +43,17 @@ It changes nothing. A running Scout does the tests itself, as its own user and w
 	return cmd
 }
 
-// diagnose looks again if a rotation came between, which makes all that it saw out of date.
+// diagnose starts again if a rotation has made its findings out of date.
 func (h *host) diagnose(ctx context.Context, service agent.Status, serviceFault error) message.Diagnosis {
 	config := h.config(nil)
 	config.Keys = keystore.Inspecting(h.DataDir)
 	for tries := 1; ; tries++ {
-		survey := agent.Survey{Service: service, ServiceFault: serviceFault, ExportDir: h.export.Path}
-		survey.Stored, survey.Unreadable = statedir.Peek(h.DataDir)
-		survey.Flaws, survey.Unfinished = statedir.Audit(h.DataDir)
-		survey.ExportFault = h.verifyExport(survey.Stored)
-		diagnosis := agent.Diagnose(ctx, config, survey)
-		if after, _ := statedir.Peek(h.DataDir); diagnosis.OK || tries == 3 || after.Cert.Equal(survey.Stored.Cert) {
+		input := agent.DoctorInput{Service: service, ServiceFault: serviceFault, ExportDir: h.export.Path}
+		input.Stored, input.Unreadable = statedir.Peek(h.DataDir)
+		input.Flaws, input.Unfinished = statedir.Audit(h.DataDir)
+		input.ExportFault = h.exporter().Verify(input.Stored)
+		diagnosis := agent.Diagnose(ctx, config, input)
+		if after, _ := statedir.Peek(h.DataDir); diagnosis.OK || tries == 3 || after.Cert.Equal(input.Stored.Cert) {
 			return diagnosis
 		}
 	}

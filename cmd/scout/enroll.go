@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -12,6 +13,8 @@ import (
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/fault"
 )
+
+const alreadyEnrolled = "This host is already enrolled as %s; no token was used."
 
 func enrollCommand(h *host) *cobra.Command {
 	cmd := &cobra.Command{
@@ -31,46 +34,40 @@ attempt is picked up, and a host that is already enrolled keeps its identity and
 		if err := h.prepare(cmd, token, *replace); err != nil {
 			return err
 		}
-		if *replace {
-			return h.withLock(ctx, h.refuseBesideRun(ctx), func(scout *agent.Agent) error {
-				if err := scout.Replace(ctx); err != nil {
-					return err
-				}
-				return printEnrolled(cmd, scout.Status(), true)
-			})
-		}
-		besideRun := func(running control.Client) error {
+		viaRun := func(ctx context.Context, running control.Client) error {
 			status, err := running.Status(ctx)
 			if err != nil {
 				return err
 			}
 			if status.AgentID == "" {
-				return h.refuseBesideRun(ctx)(running)
+				return refuseIfRunning(ctx, running)
 			}
 			if _, err := h.inspect(ctx); err != nil {
 				return err
 			}
-			return printEnrolled(cmd, status, false)
+			return printOutcome(cmd, status, alreadyEnrolled)
 		}
-		return h.withLock(ctx, besideRun, func(scout *agent.Agent) error {
-			fresh, err := scout.Enroll(ctx)
-			if err != nil {
+		if *replace {
+			viaRun = refuseIfRunning
+		}
+		return h.withLock(ctx, viaRun, func(scout *agent.Agent) (err error) {
+			fresh := true
+			if *replace {
+				err = scout.Replace(ctx)
+			} else {
+				fresh, err = scout.Enroll(ctx)
+			}
+			switch {
+			case err != nil:
 				return err
+			case fresh:
+				return printOutcome(cmd, scout.Status(), "Enrolled as %s. `scout run` keeps it valid and connected.")
 			}
-			if !fresh {
-				scout.Tidy(ctx)
-			}
-			return printEnrolled(cmd, scout.Status(), fresh)
+			scout.CleanUp(ctx)
+			return printOutcome(cmd, scout.Status(), alreadyEnrolled)
 		})
 	}
 	return cmd
-}
-
-func printEnrolled(cmd *cobra.Command, status agent.Status, fresh bool) error {
-	if fresh {
-		return printOutcome(cmd, status, "Enrolled as %s. `scout run` keeps it valid and connected.")
-	}
-	return printOutcome(cmd, status, "This host is already enrolled as %s; no token was used.")
 }
 
 func resetCommand(h *host) *cobra.Command {
@@ -89,12 +86,14 @@ The Hub is not told: use "scout-hub agent revoke" there.`,
 		}
 		ctx := cmd.Context()
 		if _, err := os.Stat(h.DataDir); !errors.Is(err, fs.ErrNotExist) {
-			if err := h.withLock(ctx, h.refuseBesideRun(ctx), func(scout *agent.Agent) error { return scout.Reset(ctx) }); err != nil {
+			if err := h.withLock(ctx, refuseIfRunning, func(scout *agent.Agent) error { return scout.Reset(ctx) }); err != nil {
 				return err
 			}
 		}
-		if err := h.eraseExport(); err != nil {
-			return err
+		if h.export.Path != "" {
+			if err := h.export.Erase(); err != nil {
+				return err
+			}
 		}
 		return cli.Print(cmd, map[string]bool{"enrolled": false}, cli.Line("%s now holds no identity.", h.DataDir))
 	}

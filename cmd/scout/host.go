@@ -27,7 +27,7 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// host holds the settings, and wires an agent to the real world.
+// host holds the settings, and wires an Agent to its adapters.
 type host struct {
 	agent.Settings
 	export exportdir.Dir
@@ -75,24 +75,24 @@ func (h *host) prepare(cmd *cobra.Command, token cli.Secret, replace bool) error
 	}
 	stored, err := statedir.Peek(h.DataDir)
 	if !replace && (err != nil || stored.Cert != nil) {
-		return h.Profile.Check() // taking the directory up finds any fault in it
+		return h.Profile.Check() // opening the directory reports any fault in it
 	}
 	secret, err := token.Read(cmd)
 	if err != nil {
 		return err
 	}
 	h.Token = lineage.Token(secret)
-	return cmp.Or(h.CanEnroll(stored.State), h.checkFirstExport(stored.Key))
+	return cmp.Or(h.CanEnroll(stored.State), h.exporter().CheckEnrollment(h.KeyStore, stored.Key))
 }
 
 func (h *host) config(dir ports.DataDir) agent.Config {
 	settings := h.Settings
-	settings.Profile.Hostname, _ = os.Hostname() // the Hub does without
+	settings.Profile.Hostname, _ = os.Hostname() // the Hub does not need it
 	return agent.Config{
 		Settings: settings, Dir: dir, Keys: keystore.For(h.DataDir),
 		Hub: enrollclient.Dialer{}, Broker: natsclient.Dialer{}, CRLs: pkiclient.CRLs{},
 		Now: time.Now, Uptime: uptime, Version: cli.Version(),
-		Installed: h.installExport, Doctor: h.answerDoctor,
+		Installed: h.exporter().Install, Doctor: h.answerDoctor,
 	}
 }
 
@@ -113,14 +113,14 @@ func (h *host) inspect(ctx context.Context) (*agent.Agent, error) {
 }
 
 const (
-	lockPatience = 30 * time.Second
-	lockPoll     = 50 * time.Millisecond
+	lockTimeout = 30 * time.Second
+	lockPoll    = 50 * time.Millisecond
 )
 
-// withLock does work with the directory to itself. It waits for another command to finish.
-// For as long as it waits, it offers the work to viaRun, which returns control.ErrNotRunning to decline.
-func (h *host) withLock(ctx context.Context, viaRun func(control.Client) error, work func(*agent.Agent) error) error {
-	for deadline := time.Now().Add(lockPatience); ; time.Sleep(lockPoll) {
+// withLock locks the directory and does work. While another process has the lock, it asks viaRun to
+// have a running Scout do the work, and keeps waiting if that returns control.ErrNotRunning.
+func (h *host) withLock(ctx context.Context, viaRun func(context.Context, control.Client) error, work func(*agent.Agent) error) error {
+	for deadline := time.Now().Add(lockTimeout); ; time.Sleep(lockPoll) {
 		dir, err := statedir.Open(h.DataDir)
 		if err == nil {
 			defer dir.Close()
@@ -129,25 +129,23 @@ func (h *host) withLock(ctx context.Context, viaRun func(control.Client) error, 
 		if !errors.Is(err, statedir.ErrLocked) || ctx.Err() != nil || time.Now().After(deadline) {
 			return err
 		}
-		if err := viaRun(control.Client{Dir: h.DataDir}); !errors.Is(err, control.ErrNotRunning) {
+		if err := viaRun(ctx, control.Client{Dir: h.DataDir}); !errors.Is(err, control.ErrNotRunning) {
 			return err
 		}
 	}
 }
 
-// refuseBesideRun is the viaRun of work that a running Scout cannot do for us.
-func (h *host) refuseBesideRun(ctx context.Context) func(control.Client) error {
-	return func(running control.Client) error {
-		if _, err := running.Status(ctx); errors.Is(err, control.ErrNotRunning) {
-			return err
-		}
-		return fault.LocalState.Errorf("%s is locked: `scout run` is already using it", h.DataDir).
-			Hint("stop it first (`systemctl stop scout`), or choose another directory with --data-dir")
+// refuseIfRunning is the viaRun of work that a running Scout cannot do.
+func refuseIfRunning(ctx context.Context, running control.Client) error {
+	if _, err := running.Status(ctx); errors.Is(err, control.ErrNotRunning) {
+		return err
 	}
+	return fault.LocalState.Errorf("%s is locked: `scout run` is already using it", running.Dir).
+		Hint("stop it first (`systemctl stop scout`), or choose another directory with --data-dir")
 }
 
 // withIdentity is withLock for work that needs an enrolled host. It creates no directory.
-func (h *host) withIdentity(ctx context.Context, viaRun func(control.Client) error, work func(*agent.Agent) error) error {
+func (h *host) withIdentity(ctx context.Context, viaRun func(context.Context, control.Client) error, work func(*agent.Agent) error) error {
 	if _, err := os.Stat(h.DataDir); err != nil {
 		_, err := h.inspect(ctx)
 		return err

@@ -16,7 +16,7 @@ import (
 	"cyphers.example/scout/domain/message"
 )
 
-const listenAgain = 10 * time.Second
+const listenRetryPause = 10 * time.Second
 
 func parseMetricsAddr(text string) (string, error) {
 	addr := strings.TrimSpace(text)
@@ -27,7 +27,7 @@ func parseMetricsAddr(text string) (string, error) {
 	return addr, nil
 }
 
-// serveMetrics waits for a port that is taken: the identity matters more than its numbers.
+// serveMetrics retries a port that is taken, since that must not stop Scout.
 func serveMetrics(ctx context.Context, addr string, scout *agent.Agent) {
 	registry := scoutMetrics(scout)
 	for logged := false; ; logged = true {
@@ -39,7 +39,7 @@ func serveMetrics(ctx context.Context, addr string, scout *agent.Agent) {
 			slog.Warn("metrics are not served", "error", err, "hint", "free the port, or change --metrics-addr; Scout keeps trying")
 		}
 		select {
-		case <-time.After(listenAgain):
+		case <-time.After(listenRetryPause):
 		case <-ctx.Done():
 			return
 		}
@@ -54,13 +54,13 @@ func scoutMetrics(scout *agent.Agent) *metrics.Registry {
 	metrics.Timestamp(r, "scout_rotate_after_timestamp_seconds", "When the certificate is due to be replaced.", func() time.Time { return scout.Status().RotateAfter })
 	metrics.Timestamp(r, "scout_policy_expiry_timestamp_seconds", "When the policy in force ends.", func() time.Time { return scout.Status().PolicyExpiresAt })
 	metrics.GaugeBy(r, "scout_warning", "1 for each warning that stands.", "code", func() map[message.WarningCode]int {
-		return message.Standing(scout.Status().Warnings)
+		return message.WarningGauges(scout.Status().Warnings)
 	})
 	return r
 }
 
-// usable says whether the identity works now. It does through an outage of the Hub, which must
-// not take a whole fleet out of service. Only a code is given, since anyone may ask.
+// usable says whether the identity works now. An outage of the Hub does not count, so that it cannot
+// take a fleet out of service. The error is only a code, since anyone may ask.
 func usable(status agent.Status) error {
 	if status.AgentID == "" {
 		return errors.New(string(agent.NotEnrolled))

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"os"
@@ -48,28 +49,24 @@ The Hub keeps the latest report of each kind, and "scout-hub agent show" prints 
 			return fault.Usage.Errorf("--timeout is 0, which leaves no time to send").Hint("give a time such as 30s")
 		}
 		body, err := readReport(cmd, args[1:])
-		if err == nil {
-			err = agent.CheckReport(kind, body)
+		if err = cmp.Or(err, agent.CheckReport(kind, body)); err != nil {
+			return err
 		}
-		if err == nil {
-			err = h.report(cmd.Context(), kind, body, timeout.Duration())
-		}
+		err = h.withIdentity(cmd.Context(),
+			func(ctx context.Context, running control.Client) error {
+				return running.Report(ctx, kind, body, timeout.Duration())
+			},
+			func(scout *agent.Agent) error {
+				ctx, cancel := context.WithTimeout(cmd.Context(), timeout.Duration())
+				defer cancel()
+				return scout.Report(ctx, kind, body)
+			})
 		if err != nil {
 			return err
 		}
 		return cli.Print(cmd, reportOutcome{kind, true}, cli.Line("The Hub has stored the %s report.", kind))
 	}
 	return cmd
-}
-
-func (h *host) report(ctx context.Context, kind identity.ReportKind, body []byte, timeout time.Duration) error {
-	return h.withIdentity(ctx,
-		func(running control.Client) error { return running.Report(ctx, kind, body, timeout) },
-		func(scout *agent.Agent) error {
-			ctx, cancel := context.WithTimeout(ctx, timeout)
-			defer cancel()
-			return scout.Report(ctx, kind, body)
-		})
 }
 
 func readReport(cmd *cobra.Command, file []string) ([]byte, error) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 
 	"github.com/spf13/cobra"
 
@@ -29,12 +30,12 @@ A running Scout does the work, with its own settings, and reconnects without a r
 	cli.PerInvocation(cmd.Flags(), "key-store")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx := cmd.Context()
-		if err := cmp.Or(h.checkExportFlags(), h.checkExportable(store)); err != nil {
+		if err := cmp.Or(h.checkExportFlags(), h.exporter().CheckStore(store)); err != nil {
 			return err
 		}
 		var status agent.Status
 		err := h.withIdentity(ctx,
-			func(running control.Client) (err error) {
+			func(ctx context.Context, running control.Client) (err error) {
 				status, err = running.Rotate(ctx, store)
 				return err
 			},

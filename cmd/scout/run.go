@@ -30,7 +30,7 @@ Given the flags of "scout enroll", it enrolls first, and waits for a Hub that is
 		if err := h.prepare(cmd, token, false); err != nil {
 			return err
 		}
-		return systemd.Restartable(h.withLock(cmd.Context(), h.refuseBesideRun(cmd.Context()), func(scout *agent.Agent) error {
+		return systemd.Restartable(h.withLock(cmd.Context(), refuseIfRunning, func(scout *agent.Agent) error {
 			return h.run(cmd.Context(), scout, metricsAddr)
 		}))
 	}
@@ -38,18 +38,18 @@ Given the flags of "scout enroll", it enrolls first, and waits for a Hub that is
 }
 
 func (h *host) run(ctx context.Context, scout *agent.Agent, metricsAddr string) error {
-	var notifier sync.WaitGroup
-	defer notifier.Wait()
+	var background sync.WaitGroup
+	defer background.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	if metricsAddr != "" {
-		notifier.Go(func() { serveMetrics(ctx, metricsAddr, scout) })
+		background.Go(func() { serveMetrics(ctx, metricsAddr, scout) })
 	}
 	closeSocket := func() {}
 	defer func() { closeSocket() }()
 	return scout.Run(ctx, func() {
-		h.exportAtStart()
+		h.exporter().WriteCurrent(scout)
 		closeSocket = control.Serve(h.DataDir, service{scout, *h})
-		notifier.Go(func() { systemd.Run(ctx, scout.Alive) })
+		background.Go(func() { systemd.Run(ctx, scout.Alive) })
 	})
 }

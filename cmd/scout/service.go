@@ -16,8 +16,7 @@ type service struct {
 	host host
 }
 
-// Diagnose lays the caller's settings over the service's, so a config that was edited since the
-// start is tested before a restart depends on it.
+// Diagnose prefers the caller's settings, so that an edited config is tested before a restart.
 func (s service) Diagnose(ctx context.Context, asked control.Hub) message.Diagnosis {
 	h := s.host
 	h.HubURL = cmp.Or(asked.URL, h.HubURL)
@@ -30,7 +29,7 @@ func (s service) Diagnose(ctx context.Context, asked control.Hub) message.Diagno
 
 // Rotate refuses a store that would end the export.
 func (s service) Rotate(ctx context.Context, store ports.KeyStore) error {
-	if err := s.host.checkExportable(store); err != nil {
+	if err := s.host.exporter().CheckStore(store); err != nil {
 		return err
 	}
 	return s.Agent.Rotate(ctx, store)

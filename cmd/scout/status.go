@@ -12,6 +12,7 @@ import (
 	"cyphers.example/scout/adapters/control"
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/message"
 )
 
 func statusCommand(h *host) *cobra.Command {
@@ -48,7 +49,12 @@ func (h *host) status(ctx context.Context) (agent.Status, error) {
 	if err != nil {
 		return agent.Status{}, err
 	}
-	return h.withExportWarning(scout.Status()), nil
+	status = scout.Status()
+	id, _ := scout.Identity()
+	if err := h.exporter().Verify(id); err != nil {
+		status.Warnings = append(status.Warnings, message.WarningOf(agent.ExportFailed, err))
+	}
+	return status, nil
 }
 
 // printOutcome shows the identity under a headline, which takes the agent's id.

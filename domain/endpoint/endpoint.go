@@ -18,7 +18,7 @@ type Port struct{ Scheme, Default string }
 var (
 	Enroll = Port{"https", "7443"}
 	NATS   = Port{"tls", "4222"}
-	PKI    = Port{"http", "80"} // certificates carry this URL to programs that know no other default
+	PKI    = Port{"http", "80"} // HTTP's own default, since any program may read this URL in a certificate
 	Admin  = Port{"https", "7444"}
 )
 

@@ -21,10 +21,10 @@ type Segment string
 // DefaultSegment is the segment of an agent that names none.
 const DefaultSegment Segment = "default"
 
-// ReportKind names one sort of report. The Hub keeps an agent's latest of each.
+// ReportKind names one kind of report. The Hub keeps an agent's latest of each.
 type ReportKind string
 
-// Lengths are checked apart: a counted repeat compiles to that many copies, megabytes of them here.
+// Lengths are not in the patterns, because a counted repeat would compile to megabytes.
 const maxWord, maxAgentID = 63, 253
 
 var (

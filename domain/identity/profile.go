@@ -18,7 +18,7 @@ const (
 // Labels are an agent's key-value tags.
 type Labels map[string]string
 
-// Check holds the labels to their limits.
+// Check enforces the limits on labels.
 func (l Labels) Check() error {
 	if len(l) > maxLabels {
 		return malformed("there are %d labels, and the limit is %d", len(l), maxLabels).Hint("remove some")
@@ -53,7 +53,7 @@ type Profile struct {
 	Labels   Labels  `json:"labels"`
 }
 
-// Check holds the profile to its limits. Any field may be empty.
+// Check enforces the limits on a profile. Any field may be empty.
 func (p Profile) Check() error {
 	_, err := ParseSegment(string(p.Segment))
 	return cmp.Or(err,

@@ -6,7 +6,7 @@ import (
 	"cyphers.example/scout/domain/span"
 )
 
-// Validity is the time in which a certificate counts.
+// Validity is the time in which a certificate is valid.
 type Validity struct{ NotBefore, NotAfter time.Time }
 
 // Life is the whole length of the validity, backdating included.
@@ -30,7 +30,7 @@ func (v Validity) Due(now time.Time) bool {
 }
 
 // CheckInterval leaves room for several tries within the window. The floor keeps a
-// certificate that a dying CA has cut short from making its holder spin.
+// certificate that an expiring CA has cut short from causing a busy loop.
 func (v Validity) CheckInterval() time.Duration {
 	return max(min(6*time.Hour, v.Window()/4), time.Second)
 }

@@ -24,7 +24,7 @@ type EnrollRequest struct {
 	Proof attest.Proof `json:"-"`
 }
 
-// EnrollReply is the Hub's answer. Nothing in it is to be believed until checked against the pins.
+// EnrollReply is the Hub's answer. Scout checks all of it against the pins.
 type EnrollReply struct {
 	AgentID           identity.AgentID `json:"agent_id"`
 	Certificate       string           `json:"cert_pem"`

@@ -13,7 +13,7 @@ import (
 // MaxSize is the most bytes that a report or a command's result may have.
 const MaxSize = 256 << 10
 
-// WarningCode names a sort of ill health. Programs branch on it, so a code never changes.
+// WarningCode names a kind of warning. Programs branch on it, so a code never changes.
 type WarningCode string
 
 // Warning is something wrong that has not stopped the program.
@@ -35,23 +35,23 @@ func (w Warning) Err() error {
 	return cmp.Or(w.Kind, fault.Internal).Errorf("%s", w.Message).Hint("%s", w.Hint)
 }
 
-// Standing has a 1 for each code among the warnings.
-func Standing(warnings []Warning) map[WarningCode]int {
-	standing := map[WarningCode]int{}
+// WarningGauges has a 1 for each code among the warnings.
+func WarningGauges(warnings []Warning) map[WarningCode]int {
+	gauges := map[WarningCode]int{}
 	for _, warning := range warnings {
-		standing[warning.Code] = 1
+		gauges[warning.Code] = 1
 	}
-	return standing
+	return gauges
 }
 
-// ProcessID is random for each run of Scout. Two that alternate betray a clone.
+// ProcessID is random for each run of Scout. Two that alternate reveal a clone.
 type ProcessID string
 
 // Heartbeat says that a Scout is alive, and how it is.
 type Heartbeat struct {
 	Process ProcessID `json:"process_id"`
 	Version string    `json:"version"`
-	// KeyStore is the sort of store, on the host's word alone.
+	// KeyStore is the kind of store. The Hub cannot verify it.
 	KeyStore      string    `json:"key_store"`
 	PolicyVersion int64     `json:"policy_version"`
 	Warnings      []Warning `json:"warnings"`
@@ -103,7 +103,7 @@ type Result struct {
 	Hint   string          `json:"hint,omitempty"`
 }
 
-// ReportAck answers a report: stored, or refused for good. A Hub that cannot say yet stays silent.
+// ReportAck answers a report: stored, or refused for good. A Hub that cannot store it yet sends none.
 type ReportAck struct {
 	Stored bool   `json:"stored"`
 	Error  string `json:"error,omitempty"`

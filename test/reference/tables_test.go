@@ -104,10 +104,10 @@ func intervals(t *testing.T) string {
 		{"A Hub looks for revocations and other changes every", "app/state", "pollInterval"},
 		{"A retired certificate raises no suspicion for", "domain/lineage", "Overlap"},
 		{"Life of a TPM challenge", "domain/attest", "challengeLife"},
-		{"Scout notices sleep or a step of the clock within", "app/agent", "glance"},
+		{"Scout notices sleep or a step of the clock within", "app/agent", "pollInterval"},
 		{"Scout's longest pause after a failed rotation", "app/agent", "maxRetryPause"},
 		{"Scout's longest pause before it reconnects", "app/agent", "maxReconnectPause"},
-		{"Scout waits for a CRL", "app/agent", "crlLimit"},
+		{"Scout waits for a CRL", "app/agent", "crlTimeout"},
 		{"Either program waits for a TPM or an HSM", "adapters/keystore/internal/device", "Timeout"},
 	} {
 		table += row(interval[0], span.Span(duration(t, constants(t, interval[1])[interval[2]])).String())

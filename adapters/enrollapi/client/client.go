@@ -22,69 +22,64 @@ import (
 // Dialer implements ports.HubDialer over HTTPS.
 type Dialer struct{}
 
-type line struct {
+type client struct {
 	url  string
 	tls  *pinned.Client
 	http *http.Client
 }
 
 // Dial implements ports.HubDialer.
-func (Dialer) Dial(url string, handshake ports.Handshake) ports.HubLine {
-	client := pinned.New(strings.TrimPrefix(url, "https://"), handshake)
-	return line{url: url, tls: client, http: dial.Client(client.Config())}
+func (Dialer) Dial(url string, handshake ports.Handshake) ports.EnrollClient {
+	tls := pinned.New(strings.TrimPrefix(url, "https://"), handshake)
+	return client{url: url, tls: tls, http: dial.Client(tls.Config())}
 }
 
-func (l line) Close() { l.http.CloseIdleConnections() }
+func (c client) Close() { c.http.CloseIdleConnections() }
 
-func (l line) Info(ctx context.Context) (message.HubInfo, error) {
-	return exchange(ctx, l, call{method: http.MethodGet, path: wire.HubPath}, lenient[message.HubInfo])
+func (c client) Info(ctx context.Context) (message.HubInfo, error) {
+	return exchange(ctx, c, wire.HubPath, nil, "", lenient[message.HubInfo])
 }
 
-func (l line) Policy(ctx context.Context) (message.SignedPolicy, error) {
-	return exchange(ctx, l, call{method: http.MethodGet, path: wire.PolicyPath}, lenient[message.SignedPolicy])
+func (c client) Policy(ctx context.Context) (message.SignedPolicy, error) {
+	return exchange(ctx, c, wire.PolicyPath, nil, "", lenient[message.SignedPolicy])
 }
 
-func (l line) Challenge(ctx context.Context, request message.AttestRequest) (attest.Challenge, error) {
-	return exchange(ctx, l, post(wire.AttestPath, request, ""), lenient[attest.Challenge])
+func (c client) Challenge(ctx context.Context, request message.AttestRequest) (attest.Challenge, error) {
+	return exchange(ctx, c, wire.AttestPath, encode(request), "", lenient[attest.Challenge])
 }
 
-func (l line) Enroll(ctx context.Context, request message.EnrollRequest) (message.EnrollReply, error) {
-	return exchange(ctx, l, post(wire.EnrollPath, request, request.Proof), strict)
+func (c client) Enroll(ctx context.Context, request message.EnrollRequest) (message.EnrollReply, error) {
+	return exchange(ctx, c, wire.EnrollPath, encode(request), request.Proof, strict)
 }
 
-type call struct {
-	method, path string
-	body         []byte
-	proof        attest.Proof
-}
-
-func post[T message.EnrollRequest | message.AttestRequest](path string, request T, proof attest.Proof) call {
+func encode[T message.EnrollRequest | message.AttestRequest](request T) []byte {
 	var body bytes.Buffer
 	encoder := json.NewEncoder(&body)
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(request) // text and bytes always encode
-	return call{method: http.MethodPost, path: path, body: body.Bytes(), proof: proof}
+	return body.Bytes()
 }
 
-func exchange[T any](ctx context.Context, l line, c call, decode func(*http.Response) (T, error)) (T, error) {
-	var none T
-	if len(c.body) > wire.MaxRequest {
+// exchange sends a POST if there is a body, and otherwise a GET.
+func exchange[T any](ctx context.Context, c client, path string, body []byte, proof attest.Proof, decode func(*http.Response) (T, error)) (none T, _ error) {
+	if len(body) > wire.MaxRequest {
 		return none, problem.TooLarge(wire.MaxRequest)
 	}
-	request, err := http.NewRequestWithContext(ctx, c.method, l.url+c.path, bytes.NewReader(c.body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, c.url+path, bytes.NewReader(body))
 	// Over http:// there would be no handshake, and so no pin.
 	if err != nil || request.URL.Scheme != "https" {
 		return none, fault.Usage.Errorf("the Hub's address is not an https:// URL").Hint("give one with --hub-url")
 	}
-	if c.body != nil {
+	if body != nil {
+		request.Method = http.MethodPost
 		request.Header.Set("Content-Type", "application/json")
 	}
-	if c.proof != "" {
-		request.Header.Set(wire.ProofHeader, string(c.proof))
+	if proof != "" {
+		request.Header.Set(wire.ProofHeader, string(proof))
 	}
-	response, err := l.http.Do(request)
+	response, err := c.http.Do(request)
 	if err != nil {
-		return none, l.tls.Explain(err)
+		return none, c.tls.Explain(err)
 	}
 	defer response.Body.Close()
 	return decode(response)

@@ -1,5 +1,4 @@
-// Package client is Scout's side of NATS. It makes single connections: when to make the next,
-// to which broker and with which certificate is the agent's business.
+// Package client is Scout's side of NATS. It makes single connections, and never reconnects.
 package client
 
 import (
@@ -21,9 +20,9 @@ import (
 )
 
 const (
-	connectLimit = 10 * time.Second
-	pingInterval = time.Minute // one that is still unanswered at the next ends the connection
-	maxGreeting  = 1 << 20
+	connectTimeout = 10 * time.Second
+	pingInterval   = time.Minute // the connection ends if a ping is unanswered for this long
+	maxGreeting    = 1 << 20
 )
 
 // Dialer implements ports.BrokerDialer.
@@ -33,8 +32,8 @@ type Dialer struct{}
 func (Dialer) Connect(ctx context.Context, url string, agent identity.AgentID, handshake ports.Handshake) (ports.BrokerLink, error) {
 	began := time.Now()
 	l, err := connect(ctx, url, agent, handshake)
-	// The broker's own time limit shows only as a hang-up.
-	if kind := fault.KindOf(err); (kind == fault.Unreachable || kind == fault.Transport) && time.Since(began) > connectLimit/2 {
+	// The broker's own timeout shows only as a closed connection.
+	if kind := fault.KindOf(err); (kind == fault.Unreachable || kind == fault.Transport) && time.Since(began) > connectTimeout/2 {
 		return nil, kind.Errorf("%w", err).Code(fault.Slow)
 	}
 	return l, err
@@ -44,7 +43,7 @@ func connect(ctx context.Context, url string, agent identity.AgentID, handshake 
 	addr := strings.TrimPrefix(url, "tls://")
 	client := pinned.New(addr, handshake)
 	// The library takes no context, and hides why a dial failed.
-	socket, err := (&net.Dialer{Timeout: connectLimit}).DialContext(ctx, "tcp", addr)
+	socket, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return nil, client.Explain(err)
 	}
@@ -53,10 +52,10 @@ func connect(ctx context.Context, url string, agent identity.AgentID, handshake 
 	l := &link{subjects: wire.Subjects(agent), explain: client.Explain}
 	l.alive, l.end = context.WithCancelCause(context.Background())
 	l.conn, err = nats.Connect(url,
-		nats.Secure(client.Config()), nats.SetCustomDialer(dialed{&greeted{Conn: socket}}), nats.SkipHostLookup(),
+		nats.Secure(client.Config()), nats.SetCustomDialer(dialed{&greetingLimiter{Conn: socket}}), nats.SkipHostLookup(),
 		nats.NoReconnect(), nats.IgnoreDiscoveredServers(), nats.CustomInboxPrefix(l.subjects.Inbox()),
-		nats.Timeout(connectLimit), nats.FlusherTimeout(connectLimit), nats.PingInterval(pingInterval), nats.MaxPingsOutstanding(1),
-		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default prints; what is lost is sent again
+		nats.Timeout(connectTimeout), nats.FlusherTimeout(connectTimeout), nats.PingInterval(pingInterval), nats.MaxPingsOutstanding(1),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default one prints
 		nats.ClosedHandler(func(conn *nats.Conn) { l.end(l.explain(cmp.Or(conn.LastError(), nats.ErrConnectionClosed))) }))
 	if err != nil {
 		_ = socket.Close()
@@ -70,27 +69,27 @@ type dialed struct{ socket net.Conn }
 
 func (d dialed) Dial(string, string) (net.Conn, error) { return d.socket, nil }
 
-// greeted bounds what a server may send before this side has said anything. The greeting comes
-// before TLS, so from anyone, and the library keeps all of it until its line ends.
-type greeted struct {
+// greetingLimiter bounds what a server may send before Scout writes. The greeting comes before
+// TLS, so anyone can send it, and the library buffers it up to the end of its line.
+type greetingLimiter struct {
 	net.Conn
-	spoken atomic.Bool
-	heard  int
+	written atomic.Bool
+	read    int
 }
 
-func (g *greeted) Read(p []byte) (int, error) {
-	if g.spoken.Load() {
+func (g *greetingLimiter) Read(p []byte) (int, error) {
+	if g.written.Load() {
 		return g.Conn.Read(p)
 	}
-	if g.heard > maxGreeting {
+	if g.read > maxGreeting {
 		return 0, errors.New("its greeting is longer than 1 MiB")
 	}
 	n, err := g.Conn.Read(p)
-	g.heard += n
+	g.read += n
 	return n, err
 }
 
-func (g *greeted) Write(p []byte) (int, error) {
-	g.spoken.Store(true)
+func (g *greetingLimiter) Write(p []byte) (int, error) {
+	g.written.Store(true)
 	return g.Conn.Write(p)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"regexp"
 
 	"github.com/nats-io/nats.go"
 
@@ -36,17 +35,16 @@ func (l *link) Listen(onCommand func(message.Command), onPolicy func(policy.Sign
 		})
 	}
 	if err == nil {
-		err = l.conn.FlushTimeout(connectLimit)
+		err = l.conn.FlushTimeout(connectTimeout)
 	}
 	return l.explain(err)
 }
 
-// commandID keeps an id from changing the meaning of the subject that its result goes to.
-var commandID = regexp.MustCompile(`^[^\s\pC.*>]+$`)
-
+// decodeCommand holds an id to the rule for agent ids, since both are tokens of the result's subject.
 func decodeCommand(data []byte) (command message.Command, ok bool) {
 	err := json.Unmarshal(data, &command)
-	return command, err == nil && len(command.ID) <= 253 && commandID.MatchString(string(command.ID))
+	_, idErr := identity.ParseAgentID(string(command.ID))
+	return command, err == nil && idErr == nil && len(command.ID) <= 253
 }
 
 func (l *link) Answer(id message.CommandID, result message.Result) error {
