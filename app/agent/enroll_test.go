@@ -90,12 +90,12 @@ type refusingKey struct {
 	key ports.Key
 }
 
-func (r refusingKey) Dial(url string, handshake ports.Handshake) ports.HubLine {
+func (r refusingKey) Dial(url string, handshake ports.Handshake) ports.EnrollClient {
 	return refusingLine{r.lyingHub.Dial(url, handshake), r.key}
 }
 
 type refusingLine struct {
-	ports.HubLine
+	ports.EnrollClient
 	key ports.Key
 }
 
@@ -103,7 +103,7 @@ func (r refusingLine) Enroll(ctx context.Context, request message.EnrollRequest)
 	if csr, _ := pki.ParseRequest([]byte(request.CSR)); pki.SameKey(csr.Key, r.key.Public()) {
 		return message.EnrollReply{}, fault.Denied.Errorf("spent").Code(fault.TokenSpent)
 	}
-	return r.HubLine.Enroll(ctx, request)
+	return r.EnrollClient.Enroll(ctx, request)
 }
 
 func TestAPendingKeyIsReplacedOnlyIfItsDeviceIsThere(t *testing.T) {

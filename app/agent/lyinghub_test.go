@@ -220,7 +220,7 @@ type enrollConn struct {
 	ports.Handshake
 }
 
-func (h *lyingHub) Dial(_ string, handshake ports.Handshake) ports.HubLine {
+func (h *lyingHub) Dial(_ string, handshake ports.Handshake) ports.EnrollClient {
 	return enrollConn{h, handshake}
 }
 

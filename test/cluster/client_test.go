@@ -50,7 +50,7 @@ func newKey() crypto.Signer { return rig.Must(ecdsa.GenerateKey(elliptic.P384(),
 
 func apply(token string) certRequest { return stranger().apply(lineage.Token(token), newKey()) }
 
-func (h client) dial(addr string) ports.HubLine {
+func (h client) dial(addr string) ports.EnrollClient {
 	return enrollclient.Dialer{}.Dial("https://"+addr, h.Handshake)
 }
 

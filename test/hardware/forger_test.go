@@ -24,7 +24,7 @@ import (
 // forger holds a good token, and puts its requests to the test's Hub together by hand.
 type forger struct {
 	t     *testing.T
-	line  ports.HubLine
+	line  ports.EnrollClient
 	token lineage.Token
 }
 

@@ -125,14 +125,14 @@ func (w *world) askConnection(from caller, served pki.Serial) (*link, error) {
 
 // line is a host's connection to the enrollment port.
 type line struct {
-	ports.HubLine // a file key is never asked for attestation
-	host          *simulatedHost
-	handshake     ports.Handshake
-	shaken        bool
+	ports.EnrollClient // a file key is never asked for attestation
+	host               *simulatedHost
+	handshake          ports.Handshake
+	shaken             bool
 }
 
 // Dial implements ports.HubDialer.
-func (h *simulatedHost) Dial(_ string, handshake ports.Handshake) ports.HubLine {
+func (h *simulatedHost) Dial(_ string, handshake ports.Handshake) ports.EnrollClient {
 	return &line{host: h, handshake: handshake}
 }
 

@@ -30,7 +30,7 @@ func doctorWithClock(t *testing.T, scout *programs.Scout, off time.Duration) mes
 		Settings: agent.Settings{DataDir: scout.Dir},
 		Keys:     keystore.New(), Hub: enrollclient.Dialer{}, Broker: natsclient.Dialer{}, CRLs: pkiclient.CRLs{},
 		Now: func() time.Time { return time.Now().Add(off) },
-	}, agent.Survey{Stored: rig.Must(statedir.Peek(scout.Dir))})
+	}, agent.DoctorInput{Stored: rig.Must(statedir.Peek(scout.Dir))})
 }
 
 func TestDoctorBlamesAWrongClockAndNothingElse(t *testing.T) {
