@@ -54,7 +54,8 @@ func HubChain(served []*x509.Certificate, pin Fingerprint, now time.Time) (Chain
 }
 
 // VerifyAdmin is the operators' test of a server: the pin is the leaf itself, or a CA that
-// it validates to. A company's CA signs other servers too, so there the name must match.
+// it validates to. The host name must match too, unless the pin is the leaf or directly issued a
+// Hub's leaf: a company's root also stands above other servers and other deployments.
 func VerifyAdmin(served []*x509.Certificate, pin Fingerprint, host string, now time.Time) error {
 	pinned, err := findPinned(served, pin)
 	if err != nil {
@@ -64,12 +65,12 @@ func VerifyAdmin(served []*x509.Certificate, pin Fingerprint, host string, now t
 	if err := verifyServer(leaf, pinned, served[1:], now); err != nil {
 		return err
 	}
-	if pinned == leaf || identity.IsHub(identity.URIOf(leaf)) {
+	if pinned == leaf || VerifyHub(served, pin, now) == nil {
 		return nil
 	}
 	if err := leaf.VerifyHostname(host); err != nil {
 		return fault.Trust.Errorf("its certificate is from the pinned CA, but for another server: %w", err).
-			Hint("use a name that the certificate holds, or pin the certificate itself. Nothing was sent.")
+			Hint("use a name that the certificate holds, or pin the issuing CA that `scout-hub fingerprint` prints, or the certificate itself. Nothing was sent.")
 	}
 	return nil
 }

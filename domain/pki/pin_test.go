@@ -86,7 +86,7 @@ func TestOperatorsPinALeafOrAnyCAAboveIt(t *testing.T) {
 	}{
 		"the leaf":                   {web, web, "10.0.0.1", true},
 		"the Hub's CA":               {hub, ca, "10.0.0.1", true},
-		"the root":                   {hub, root, "10.0.0.1", true},
+		"the root, wrong name":       {hub, root, "10.0.0.1", false},
 		"a company's CA, right name": {web, root, "hub.example.org", true},
 		"a company's CA, wrong name": {web, root, "other.example.org", false},
 		"a Scout":                    {ca.Leaf(t, hubName, x509.ExtKeyUsageClientAuth), ca, "10.0.0.1", false},

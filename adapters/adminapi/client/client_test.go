@@ -78,6 +78,8 @@ func TestAPasswordGoesOnlyToAServerThatProvedItself(t *testing.T) {
 	ca, loopback := root.CA(t, "ca"), net.IPv4(127, 0, 0, 1)
 	hub, named, unnamed := serverLeaf(t, ca, "/hub"), serverLeaf(t, ca, "/web", loopback), serverLeaf(t, ca, "/web")
 	impostor := serverLeaf(t, foreign, "/hub", loopback)
+	sibling := root.CA(t, "another deployment")
+	siblingHub := serverLeaf(t, sibling, "/hub", net.IPv4(192, 0, 2, 1))
 	old := serving(hub, ca)
 	old.MaxVersion = tls.VersionTLS12
 
@@ -87,7 +89,10 @@ func TestAPasswordGoesOnlyToAServerThatProvedItself(t *testing.T) {
 		want   fault.Kind
 	}{
 		"a pin of the issuing CA":            {serving(hub, ca, root), pinned(ca), 0},
-		"a pin of the root":                  {serving(hub, ca, root), pinned(root), 0},
+		"a pin of the root, and the name":    {serving(serverLeaf(t, ca, "/hub", loopback), ca, root), pinned(root), 0},
+		"a pin of the root without the name": {serving(hub, ca, root), pinned(root), fault.Trust},
+		"a sibling Hub that appends our CA":  {serving(siblingHub, sibling, ca, root), pinned(ca), fault.Trust},
+		"a CA file above a sibling Hub":      {serving(siblingHub, sibling, root), trusted(root), fault.Trust},
 		"a pin of the leaf":                  {serving(unnamed), pinned(unnamed), 0},
 		"a supplied leaf with the name":      {serving(named, ca), pinned(ca), 0},
 		"a CA file and the name":             {serving(named, ca), trusted(root), 0},
