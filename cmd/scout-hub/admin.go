@@ -142,8 +142,10 @@ func (a *admin) tryLocal(ctx context.Context) (config client.Config, starting bo
 		return config, false, err
 	}
 	defer hub.Close()
-	if _, err = client.Call(ctx, hub, wire.WhoAmI, wire.None{}); fault.KindOf(err) == fault.Unreachable {
-		return config, true, fault.Unreachable.Errorf("the Hub of %s does not answer: %w", *a.dataDir, err).
+	// Each start has a new pin, so until the Hub has rewritten admin.json, the handshake fails on the old one.
+	_, err = client.Call(ctx, hub, wire.WhoAmI, wire.None{})
+	if kind := fault.KindOf(err); kind == fault.Unreachable || kind == fault.Trust {
+		return config, true, kind.Errorf("the Hub of %s does not answer: %w", *a.dataDir, err).
 			Hint("start it with `scout-hub serve`; " + elsewhere)
 	}
 	return config, false, err

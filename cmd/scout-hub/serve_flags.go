@@ -44,7 +44,7 @@ func serveFlags(cmd *cobra.Command) *serveOptions {
 	flags.StringVar(&o.natsAddr, "nats-addr", ":4222", "`address` for NATS")
 	flags.StringVar(&o.pkiAddr, "pki-addr", ":8443", "`address` for the CA's certificate, CRL and OCSP, in plain HTTP")
 	flags.StringVar(&o.adminAddr, "admin-addr", "127.0.0.1:7444", "`address` for the admin API")
-	flags.StringVar(&o.metricsAddr, "metrics-addr", "", "`address` for /metrics, /livez and /readyz (default: off)")
+	flags.Var(cli.Value(&o.metricsAddr, cli.OptionalAddr), "metrics-addr", "`address` for /metrics, /livez and /readyz (default: off)")
 
 	const byDefault = " (default: the first host, with the port served)"
 	flags.Var(cli.Value(&o.publicURL, endpoint.Enroll.Parse), "public-url", "`URL` at which hosts enroll"+byDefault)
@@ -56,7 +56,7 @@ func serveFlags(cmd *cobra.Command) *serveOptions {
 	flags.BoolVar(&o.builtinUser, "builtin-user", true, "let scout/scout log in from loopback, as a viewer")
 	flags.StringArrayVar(&o.tpmRoots, "tpm-roots", nil, "PEM `file` of the TPM manufacturers' CAs that attestation trusts; repeatable")
 
-	flags.StringVar(&o.clusterAddr, "cluster-addr", "", "`address` for the other Hubs of a cluster (default: off)")
+	flags.Var(cli.Value(&o.clusterAddr, cli.OptionalAddr), "cluster-addr", "`address` for the other Hubs of a cluster (default: off)")
 	flags.StringSliceVar(&o.clusterPeers, "cluster-peer", nil, "`address` of another Hub's --cluster-addr; repeatable")
 	o.clusterSecret = cli.SecretFlags(flags, "cluster-secret", "the secret that the Hubs of a cluster share")
 

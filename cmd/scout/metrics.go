@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net"
 	"strconv"
-	"strings"
 	"time"
 
 	"cyphers.example/scout/adapters/metrics"
@@ -19,7 +18,7 @@ import (
 const listenRetryPause = 10 * time.Second
 
 func parseMetricsAddr(text string) (string, error) {
-	addr := strings.TrimSpace(text)
+	addr, _ := cli.OptionalAddr(text) // it refuses nothing
 	_, port, _ := net.SplitHostPort(addr)
 	if number, err := strconv.ParseUint(port, 10, 16); addr != "" && (err != nil || number == 0) {
 		return "", fault.Usage.Errorf("%q is not a host and a port", text).Hint("write 127.0.0.1:9464, or :9464 for every interface")

@@ -25,7 +25,7 @@ Given the flags of "scout enroll", it enrolls first, and waits for a Hub that is
 	}
 	token := h.enrollFlags(cmd.Flags())
 	var metricsAddr string
-	cmd.Flags().Var(cli.Value(&metricsAddr, parseMetricsAddr), "metrics-addr", "`address` on which to serve /metrics, /livez and /readyz (default: none)")
+	cmd.Flags().Var(cli.Value(&metricsAddr, parseMetricsAddr), "metrics-addr", "`address` on which to serve /metrics, /livez and /readyz (default: off)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := h.prepare(cmd, token, false); err != nil {
 			return err

@@ -56,6 +56,14 @@ func Text[T any, P interface {
 	})
 }
 
+// OptionalAddr parses the address of a port that can be turned off. It returns "" for off or none.
+func OptionalAddr(text string) (string, error) {
+	if text = strings.TrimSpace(text); strings.EqualFold(text, "off") || strings.EqualFold(text, "none") {
+		return "", nil
+	}
+	return text, nil
+}
+
 // Choice is a flag that takes one of a few words.
 func Choice[T ~string](target *T, choices ...T) pflag.Value {
 	return Value(target, func(text string) (T, error) {
