@@ -10,20 +10,24 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
-	"github.com/gofrs/flock"
-
+	"cyphers.example/scout/adapters/internal/datadir"
 	"cyphers.example/scout/adapters/internal/durable"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/ports"
 )
 
-const (
-	databaseFile = "hub.db"
+const databaseFile = "hub.db"
 
-	privateDir  fs.FileMode = 0o700
-	privateFile fs.FileMode = 0o600
-)
+var layout = datadir.Layout{
+	Program: "scout-hub", Marker: markerFile,
+	Files: []string{
+		keysDir, databaseFile + "*", seedFile, secretFile, accessFile, overlayFile, noteFile, markerFile,
+		rootKeyFile, clusterSecretFile, ".pin-rejected-*",
+	},
+	Scratch: []string{keysDir, databaseFile, seedFile},
+}
 
 // Dir is one Hub's data directory.
 type Dir struct{ path string }
@@ -46,42 +50,26 @@ func (d *Dir) Path() string { return d.path }
 // Database is the path of the SQLite file, which serves unless --database names another.
 func (d *Dir) Database() string { return d.file(databaseFile) }
 
-// Create makes the directory if need be, and closes it to other users.
-func (d *Dir) Create() error {
-	if err := os.MkdirAll(filepath.Dir(d.path), 0o755); err != nil {
-		return durable.Explain("create", d.path, err)
-	}
-	if _, err := makeDir(d.path); err != nil {
-		return err
-	}
-	info, err := os.Stat(d.path)
-	if err == nil && !info.IsDir() {
-		return fault.LocalState.Errorf("%s is not a directory", d.path).Hint("choose another with --data-dir")
-	}
-	if err == nil && info.Mode().Perm() != privateDir {
-		err = os.Chmod(d.path, privateDir)
-	}
-	return durable.Explain("set the mode of", d.path, err)
-}
+// Prepare makes the directory if need be, and closes it to other users. It refuses a shared one
+// that holds no deployment. After a refusal, call undo once the lock is released.
+func (d *Dir) Prepare() (undo func(), err error) { return layout.Prepare(d.path) }
 
-// Lock keeps out any other `serve`, `init` or `restore` until unlock, or the process's end.
-// It locks the directory itself, which must exist, and so leaves no file.
+// Lock keeps out any other `serve`, `init` or `restore` until unlock is called or the process ends.
+// The directory must exist.
 func (d *Dir) Lock() (unlock func(), err error) {
-	lock := flock.New(d.path, flock.SetFlag(os.O_RDONLY))
-	locked, err := lock.TryLock()
-	if err != nil {
-		return nil, durable.Explain("lock", d.path, err)
-	}
-	if !locked {
+	lock, err := datadir.Lock(d.path)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
 		return nil, fault.LocalState.Errorf("another scout-hub is using %s", d.path).
 			Hint("stop it first, or give each Hub its own --data-dir")
+	} else if err != nil {
+		return nil, durable.Explain("lock", d.path, err)
 	}
-	return func() { _ = lock.Unlock() }, nil
+	return func() { datadir.Unlock(lock) }, nil
 }
 
 // Claim refuses a directory that holds anything. The function that it returns makes it empty again.
 func (d *Dir) Claim() (undo func() error, err error) {
-	names, err := d.contents()
+	names, err := datadir.List(d.path)
 	if err != nil {
 		return nil, err
 	}
@@ -90,7 +78,7 @@ func (d *Dir) Claim() (undo func() error, err error) {
 			Hint("move the directory aside, or name a new one with --data-dir")
 	}
 	return func() error {
-		names, err := d.contents()
+		names, err := datadir.List(d.path)
 		for _, name := range names {
 			err = errors.Join(err, durable.Explain("remove", d.file(name), os.RemoveAll(d.file(name))))
 		}
@@ -98,24 +86,10 @@ func (d *Dir) Claim() (undo func() error, err error) {
 	}, nil
 }
 
-// contents leaves out what a fresh volume comes with.
-func (d *Dir) contents() (names []string, err error) {
-	entries, err := os.ReadDir(d.path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	for _, entry := range entries {
-		if entry.Name() != "lost+found" {
-			names = append(names, entry.Name())
-		}
-	}
-	return names, durable.Explain("list", d.path, err)
-}
-
 func (d *Dir) file(name string) string { return filepath.Join(d.path, name) }
 
 func (d *Dir) write(name string, content []byte) error {
-	return durable.WriteFile(d.file(name), content, privateFile)
+	return durable.WriteFile(d.file(name), content, 0o600)
 }
 
 // read fails with ports.ErrNotFound.
@@ -144,15 +118,4 @@ func (d *Dir) remove(name string) error {
 		return durable.Explain("remove", d.file(name), err)
 	}
 	return durable.SyncDir(filepath.Dir(d.file(name)))
-}
-
-func makeDir(path string) (made bool, err error) {
-	err = os.Mkdir(path, privateDir)
-	if errors.Is(err, fs.ErrExist) {
-		return false, nil
-	}
-	if err != nil {
-		return false, durable.Explain("create", path, err)
-	}
-	return true, durable.SyncDir(filepath.Dir(path))
 }

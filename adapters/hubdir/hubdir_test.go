@@ -20,7 +20,7 @@ import (
 
 func created(t *testing.T) *hubdir.Dir {
 	dir := rig.Must(hubdir.Open(filepath.Join(t.TempDir(), "lib", "hub")))
-	rig.Check(dir.Create())
+	rig.Must(dir.Prepare())
 	return dir
 }
 
@@ -58,7 +58,7 @@ func TestEverythingIsPrivateAndTheOwnersEvenWhenRootWrites(t *testing.T) {
 		owner = 4321
 		rig.Check(os.Chown(dir.Path(), owner, owner))
 	}
-	rig.Check(dir.Create())
+	rig.Must(dir.Prepare())
 	rig.Check(rig.Must(dir.Ring()).Save(someKey, ports.KeyRef("key")))
 	rig.Check(dir.Begin(ports.Attempt{}, everything))
 	rig.Check(dir.Finish())

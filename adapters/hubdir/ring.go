@@ -1,12 +1,14 @@
 package hubdir
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 
+	"cyphers.example/scout/adapters/internal/datadir"
 	"cyphers.example/scout/adapters/internal/durable"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
@@ -39,12 +41,13 @@ func (r *Ring) Load(key pki.Fingerprint) (ports.KeyRef, error) { return r.dir.re
 
 // Save implements ports.KeyRing.
 func (r *Ring) Save(key pki.Fingerprint, ref ports.KeyRef) error {
-	made, err := makeDir(r.dir.file(keysDir))
-	if made && err == nil {
-		err = durable.InheritOwnerAt(r.dir.file(keysDir))
-	}
-	if err != nil {
-		return err
+	keys := r.dir.file(keysDir)
+	if err := os.Mkdir(keys, datadir.Mode); err == nil {
+		if err := cmp.Or(durable.InheritOwnerAt(keys), durable.SyncDir(r.dir.path)); err != nil {
+			return err
+		}
+	} else if !errors.Is(err, fs.ErrExist) {
+		return durable.Explain("create", keys, err)
 	}
 	return r.dir.write(keyFile(key), ref)
 }
@@ -54,18 +57,14 @@ func (r *Ring) Remove(key pki.Fingerprint) error { return r.dir.remove(keyFile(k
 
 // Held implements ports.KeyRing. It passes over files with other names, such as an editor's.
 func (r *Ring) Held() ([]pki.Fingerprint, error) {
-	entries, err := os.ReadDir(r.dir.file(keysDir))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, durable.Explain("list", r.dir.file(keysDir), err)
-	}
+	names, err := datadir.List(r.dir.file(keysDir))
 	var held []pki.Fingerprint
-	for _, entry := range entries {
-		key, err := pki.ParseFingerprint(strings.TrimSuffix(entry.Name(), keySuffix))
-		if err == nil && entry.Name() == key.Hex()+keySuffix {
+	for _, name := range names {
+		if key, err := pki.ParseFingerprint(strings.TrimSuffix(name, keySuffix)); err == nil && name == key.Hex()+keySuffix {
 			held = append(held, key)
 		}
 	}
-	return held, nil
+	return held, err
 }
 
 // Owner implements ports.KeyRing.

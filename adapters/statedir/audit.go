@@ -5,11 +5,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/kballard/go-shellquote"
 	"golang.org/x/sys/unix"
 
+	"cyphers.example/scout/adapters/internal/datadir"
 	"cyphers.example/scout/adapters/internal/durable"
 	"cyphers.example/scout/domain/fault"
 )
@@ -29,7 +29,7 @@ func Audit(path string) (flaws []error, unfinished bool) {
 			flaws = append(flaws, err)
 		}
 	}
-	add(auditMode(path, dir, dirMode))
+	add(auditMode(path, dir, datadir.Mode))
 	for _, f := range (fileSet{}).files() {
 		name := filepath.Join(path, f.name)
 		if info, err := os.Stat(name); err == nil {
@@ -62,7 +62,7 @@ func auditMode(path string, info fs.FileInfo, want fs.FileMode) error {
 }
 
 func auditOwner(path string, info, dir fs.FileInfo) error {
-	have, want := info.Sys().(*syscall.Stat_t).Uid, dir.Sys().(*syscall.Stat_t).Uid
+	have, want := durable.Owner(info), durable.Owner(dir)
 	if have == want {
 		return nil
 	}

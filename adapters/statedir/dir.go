@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"cyphers.example/scout/adapters/internal/datadir"
 	"cyphers.example/scout/adapters/internal/durable"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/ports"
@@ -24,7 +25,6 @@ const (
 
 	private fs.FileMode = 0o600
 	public  fs.FileMode = 0o644
-	dirMode fs.FileMode = 0o700
 )
 
 // ErrLocked marks the refusal of a directory that another process holds.
@@ -35,64 +35,43 @@ type Dir struct {
 	root  *os.Root
 	lock  *os.File
 	files Files
+	undo  func()
 }
 
 var _ ports.DataDir = (*Dir)(nil)
 
-// Open makes the directory if need be, closes it to other users and locks it.
+var layout = datadir.Layout{
+	Program: "scout", Marker: certFile,
+	Files: []string{
+		keyFile, certFile, chainFile, stateFile, journalFile, ownerFile, storesFile,
+		pendingPrefix + "*", stagedPrefix + "*", ".pin-rejected-*", ".control.sock",
+	},
+	Scratch: []string{ownerFile},
+}
+
+// Open makes the directory if need be, closes it to other users and locks it. It refuses a shared directory.
 func Open(path string) (*Dir, error) {
-	if err := create(filepath.Clean(path)); err != nil {
-		return nil, durable.Explain("create", path, err)
+	// Even with an identity in it, a sticky directory would let any user plant a journal.
+	if info, err := os.Stat(path); err == nil && info.Mode()&fs.ModeSticky != 0 {
+		return nil, fault.LocalState.Errorf("%s is shared by all users", path).Hint("use --data-dir %s", filepath.Join(path, layout.Program))
+	}
+	undo, err := layout.Prepare(path)
+	if err != nil {
+		return nil, err
+	}
+	lock, err := datadir.Lock(path)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return nil, fault.LocalState.Errorf("%s is locked: %w", path, ErrLocked).
+			Hint("stop it first (`systemctl stop scout`), or choose another directory with --data-dir")
+	} else if err != nil {
+		return nil, durable.Explain("lock", path, err)
 	}
 	root, err := os.OpenRoot(path)
 	if err != nil {
+		datadir.Unlock(lock)
 		return nil, durable.Explain("open", path, err)
 	}
-	d := &Dir{root: root, files: disk{root}}
-	if err := d.claim(); err != nil {
-		d.Close()
-		return nil, err
-	}
-	return d, nil
-}
-
-func create(path string) error {
-	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	if err := os.MkdirAll(path, dirMode); err != nil {
-		return err
-	}
-	return durable.SyncDir(filepath.Dir(path))
-}
-
-// claim locks the directory itself: that needs no space, and leaves no file behind.
-func (d *Dir) claim() (err error) {
-	if d.lock, err = d.root.Open("."); err != nil {
-		return d.explain("open", ".", err)
-	}
-	err = syscall.Flock(int(d.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-	if errors.Is(err, syscall.EWOULDBLOCK) {
-		return fault.LocalState.Errorf("%s is locked: %w", d.root.Name(), ErrLocked).
-			Hint("stop it first (`systemctl stop scout`), or choose another directory with --data-dir")
-	}
-	if err != nil {
-		return d.explain("lock", ".", err)
-	}
-	info, err := d.lock.Stat()
-	switch {
-	case err != nil:
-		return d.explain("open", ".", err)
-	case info.Mode()&fs.ModeSticky != 0:
-		return fault.LocalState.Errorf("%s is shared by all users, and Scout would close it to them", d.root.Name()).
-			Hint("name a directory of its own with --data-dir")
-	case info.Mode().Perm() != dirMode:
-		return d.explain("set the mode of", ".", d.lock.Chmod(dirMode))
-	}
-	return nil
+	return &Dir{root: root, lock: lock, files: disk{root}, undo: undo}, nil
 }
 
 // Intercept passes every later change through a wrapper of the real steps.
@@ -100,10 +79,14 @@ func (d *Dir) Intercept(wrap func(Files) Files) { d.files = wrap(d.files) }
 
 // Close gives up the lock.
 func (d *Dir) Close() {
-	// Closing is not enough while a child process, just forked, still has the descriptor.
-	_ = syscall.Flock(int(d.lock.Fd()), syscall.LOCK_UN)
-	_ = d.lock.Close()
+	datadir.Unlock(d.lock)
 	_ = d.root.Close()
+}
+
+// Abandon is Close after a refusal. If nothing was stored, it undoes what Open did to the directory.
+func (d *Dir) Abandon() {
+	d.Close()
+	d.undo()
 }
 
 // Peek reads the identity without the lock, and changes nothing. A directory that does not

@@ -116,17 +116,14 @@ func restoreCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		site, err := where.find()
-		if err != nil {
-			return err
-		}
-		defer site.close()
-		if err := site.restore(cmd, archive); err != nil {
-			return err
-		}
-		return cli.Print(cmd, summarize(args[0], archive.Manifest),
-			cli.Line("Restored the backup of %s into %s.", cli.Moment(archive.TakenAt, time.Now()), site.dir.Path()),
-			pinFields(archive.Pins), cli.Line(afterRestore), cli.Line("Next:\n  scout-hub serve%s", dataDirWords(site.dir)))
+		return where.run(func(site *site) error {
+			if err := site.restore(cmd, archive); err != nil {
+				return err
+			}
+			return cli.Print(cmd, summarize(args[0], archive.Manifest),
+				cli.Line("Restored the backup of %s into %s.", cli.Moment(archive.TakenAt, time.Now()), site.dir.Path()),
+				pinFields(archive.Pins), cli.Line(afterRestore), cli.Line("Next:\n  scout-hub serve%s", dataDirWords(site.dir)))
+		})
 	}
 	return cmd
 }

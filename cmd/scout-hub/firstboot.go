@@ -43,7 +43,9 @@ func (b *boot) open(cmd *cobra.Command) (*site, error) {
 		return nil, err
 	}
 	if err := b.ready(cmd, site); err != nil {
-		site.close()
+		if site.close(); cmd.Context().Err() == nil { // a signal is no refusal
+			site.undo()
+		}
 		return nil, err
 	}
 	site.hosts = b.plan.Hosts

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"cyphers.example/scout/adapters/hubdir"
-	"cyphers.example/scout/adapters/keystore"
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/cmd/internal/cli"
@@ -33,27 +32,27 @@ func initCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		site, err := where.find()
-		if err != nil {
-			return err
-		}
-		defer site.close()
-		outcome, err := site.found(cmd, choice)
-		if err != nil {
-			return err
-		}
-		return cli.Print(cmd, outcome, cli.Line("Made a deployment in %s.", site.dir.Path()), pinFields(outcome.Pins), rootKeyNote(outcome),
-			cli.Line("Next, start the Hub, and make a token for your first host:\n  scout-hub serve%[1]s\n  scout-hub token create%[1]s", dataDirWords(site.dir)))
+		return where.run(func(site *site) error {
+			outcome, err := site.found(cmd, choice)
+			if err != nil {
+				return err
+			}
+			return cli.Print(cmd, outcome, cli.Line("Made a deployment in %s.", site.dir.Path()), pinFields(outcome.Pins), rootKeyNote(outcome),
+				cli.Line("Next, start the Hub, and make a token for your first host:\n  scout-hub serve%[1]s\n  scout-hub token create%[1]s", dataDirWords(site.dir)))
+		})
 	}
 	return cmd
 }
 
 func (s *site) found(cmd *cobra.Command, choice setup.Choice) (setup.Outcome, error) {
-	if err := s.lock(); err != nil {
-		// The lock's holder is most often the deployment's own Hub, and stopping it would not help.
-		if pins, absent := s.inspect(cmd); absent == nil {
-			err = setup.Refuse(pins)
+	// Look before locking: the deployment's own Hub may hold the lock, and stopping it would not help.
+	if done, _ := s.dir.IsSetUp(); done {
+		if pins, err := s.inspect(cmd); err == nil {
+			return setup.Outcome{}, setup.Refuse(pins)
 		}
+		s.closeStore()
+	}
+	if err := s.lock(); err != nil {
 		return setup.Outcome{}, err
 	}
 	if err := s.open(cmd); err != nil {
@@ -71,16 +70,13 @@ func fingerprintCommand() *cobra.Command {
 	}
 	where := addSiteFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		site, err := where.find()
-		if err != nil {
-			return err
-		}
-		defer site.close()
-		pins, err := site.inspect(cmd)
-		if err != nil {
-			return err
-		}
-		return cli.Print(cmd, pins, pinFields(pins))
+		return where.run(func(site *site) error {
+			pins, err := site.inspect(cmd)
+			if err != nil {
+				return err
+			}
+			return cli.Print(cmd, pins, pinFields(pins))
+		})
 	}
 	return cmd
 }
@@ -99,22 +95,20 @@ func caCSRCommand() *cobra.Command {
 	name := cmd.Flags().String("name", "Scout Issuing CA", "the CA's common `name`")
 	cli.PerInvocation(cmd.Flags(), "name")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		dir, err := hubdir.Open(*dataDir)
-		if err == nil {
-			err = dir.Create()
-		}
-		if err != nil {
-			return err
-		}
-		ring, err := dir.Ring()
-		if err != nil {
-			return err
-		}
-		request, err := ca.Request(cmd.Context(), keystore.For(dir.Path()), ring, store, *name)
-		if err != nil {
-			return err
-		}
-		return cli.Print(cmd, map[string]string{"csr_pem": string(request)}, cli.Line("%s", strings.TrimSpace(string(request))))
+		return siteFlags{dataDir, new(string)}.run(func(site *site) error {
+			if err := site.prepare(); err != nil { // no lock, since a Hub may be running
+				return err
+			}
+			ring, err := site.dir.Ring()
+			if err != nil {
+				return err
+			}
+			request, err := ca.Request(cmd.Context(), site.keys, ring, store, *name)
+			if err != nil {
+				return err
+			}
+			return cli.Print(cmd, map[string]string{"csr_pem": string(request)}, cli.Line("%s", strings.TrimSpace(string(request))))
+		})
 	}
 	return cmd
 }

@@ -46,6 +46,8 @@ type site struct {
 	ring   *hubdir.Ring
 	store  *sqlstore.Store
 	unlock func()
+	// undo reverts what prepare did to the directory. It is called after a refusal, once closed.
+	undo func()
 }
 
 // find changes nothing.
@@ -59,14 +61,23 @@ func (f siteFlags) find() (*site, error) {
 		return nil, err
 	}
 	database := cmp.Or(strings.TrimSpace(*f.database), strings.Join(overlay["database"], ""))
-	return &site{dir: dir, database: database, keys: keystore.For(dir.Path()), unlock: func() {}}, nil
+	return &site{dir: dir, database: database, keys: keystore.For(dir.Path()), unlock: func() {}, undo: func() {}}, nil
 }
 
 func (s *site) location() string { return cmp.Or(s.database, s.dir.Database()) }
 
-// lock makes the directory if need be, and keeps it for this process until close.
+// prepare makes the directory if need be, and refuses a shared one.
+func (s *site) prepare() error {
+	undo, err := s.dir.Prepare()
+	if err == nil {
+		s.undo = undo
+	}
+	return err
+}
+
+// lock prepares the directory, and keeps it for this process until close.
 func (s *site) lock() error {
-	if err := s.dir.Create(); err != nil {
+	if err := s.prepare(); err != nil {
 		return err
 	}
 	unlock, err := s.dir.Lock()
@@ -116,6 +127,19 @@ func (s *site) closeStore() {
 func (s *site) close() {
 	s.closeStore()
 	s.unlock()
+}
+
+// run calls work with the deployment that the flags name, and closes it afterwards.
+func (f siteFlags) run(work func(*site) error) error {
+	s, err := f.find()
+	if err != nil {
+		return err
+	}
+	err = work(s)
+	if s.close(); err != nil {
+		s.undo()
+	}
+	return err
 }
 
 // idleSite is the deployment on this host if no Hub serves it and no login was given, or nil.

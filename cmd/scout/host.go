@@ -123,8 +123,12 @@ func (h *host) withLock(ctx context.Context, viaRun func(context.Context, contro
 	for deadline := time.Now().Add(lockTimeout); ; time.Sleep(lockPoll) {
 		dir, err := statedir.Open(h.DataDir)
 		if err == nil {
-			defer dir.Close()
-			return work(agent.New(h.config(dir)))
+			if err := work(agent.New(h.config(dir))); err != nil {
+				dir.Abandon()
+				return err
+			}
+			dir.Close()
+			return nil
 		}
 		if !errors.Is(err, statedir.ErrLocked) || ctx.Err() != nil || time.Now().After(deadline) {
 			return err

@@ -60,6 +60,9 @@ func InheritOwnerAt(path string) error {
 	}))
 }
 
+// Owner returns the user id of a file's owner.
+func Owner(info fs.FileInfo) uint32 { return info.Sys().(*syscall.Stat_t).Uid }
+
 func inParent(path string, do func(*os.Root) error) error {
 	dir, err := os.OpenRoot(filepath.Dir(path))
 	if err != nil {

@@ -6,8 +6,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
 
+	"cyphers.example/scout/adapters/internal/durable"
 	"cyphers.example/scout/domain/fault"
 )
 
@@ -15,7 +15,7 @@ import (
 // and a key file names the module that the next command under sudo loads.
 func mayLoad(module, dataDir string) error {
 	dir, err := os.Stat(dataDir)
-	if os.Geteuid() != 0 || os.IsNotExist(err) || err == nil && ownerOf(dir) == 0 {
+	if os.Geteuid() != 0 || os.IsNotExist(err) || err == nil && durable.Owner(dir) == 0 {
 		return nil
 	}
 	for path := module; path != "/"; path = filepath.Dir(path) {
@@ -29,7 +29,5 @@ func mayLoad(module, dataDir string) error {
 
 // onlyRoots counts a sticky directory too, since nobody else can replace what root has in it.
 func onlyRoots(info fs.FileInfo) bool {
-	return ownerOf(info) == 0 && (info.Mode().Perm()&0o022 == 0 || info.IsDir() && info.Mode()&fs.ModeSticky != 0)
+	return durable.Owner(info) == 0 && (info.Mode().Perm()&0o022 == 0 || info.IsDir() && info.Mode()&fs.ModeSticky != 0)
 }
-
-func ownerOf(info fs.FileInfo) uint32 { return info.Sys().(*syscall.Stat_t).Uid }
