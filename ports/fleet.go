@@ -34,42 +34,42 @@ func (m RegistryEntry) LastSeen() time.Time {
 	return m.SeenAt
 }
 
-// AgentFilter picks agents. A zero field picks all.
+// AgentFilter selects agents. A zero field matches all.
 type AgentFilter struct {
 	ID      identity.AgentID
 	Name    string
 	Segment identity.Segment
 	Labels  identity.Labels
-	// CA picks those whose current certificate is from it.
+	// CA matches the issuer of the current certificate.
 	CA pki.Fingerprint
-	// UnseenSince picks those whose LastSeen is before it.
+	// UnseenSince matches agents whose LastSeen is before it.
 	UnseenSince time.Time
 }
 
 // AgentCounts counts agents. Overdue, Silent, Flagged and ByCA leave out the revoked.
 type AgentCounts struct {
 	ByStatus map[lineage.Status]int
-	// ByCA goes by the current certificate.
+	// ByCA counts by the issuer of the current certificate.
 	ByCA map[pki.Fingerprint]int
-	// Overdue are past the last moment at which a first try to rotate was due.
+	// Overdue agents should have tried to rotate by now.
 	Overdue int
 	Silent  int
 	Flagged int
 }
 
-// Registry answers questions about many agents. Pruned ones are not among them.
+// Registry answers queries about many agents. It leaves out pruned ones.
 type Registry interface {
-	// Members lists agents by id. It reads in pages, so a slow reader holds nothing up.
+	// Members lists agents by id. It reads in pages, so a slow caller blocks nobody.
 	Members(ctx context.Context, filter AgentFilter) iter.Seq2[RegistryEntry, error]
 	// Certificates lists the newest of an agent's certificates, newest first.
 	Certificates(ctx context.Context, id identity.AgentID, limit int) ([]lineage.Certificate, error)
 	// Ended returns those of the certificates that are retired or revoked.
 	Ended(ctx context.Context, serials []pki.Serial) ([]lineage.Certificate, error)
-	// Census counts as silent those whose LastSeen is before silentSince.
+	// Census counts the agents. Those whose LastSeen is before silentSince are silent.
 	Census(ctx context.Context, now, silentSince time.Time) (AgentCounts, error)
-	// Prune revokes and forgets those of the agents that are still unseen since a time, and returns
-	// them. It leaves their ids, and what the CRL needs of their unexpired certificates. It voids
-	// their recovery tokens, and records the event, whose time it goes by, about each.
+	// Prune revokes and forgets those of the agents that are still unseen since a time, and returns them. It keeps
+	// their ids, and what the CRL needs of their unexpired certificates. It revokes their recovery tokens and
+	// records the event for each, all at the event's time.
 	Prune(ctx context.Context, ids []identity.AgentID, unseenSince time.Time, event audit.Event) ([]identity.AgentID, error)
 }
 
@@ -85,9 +85,10 @@ const MaxReportKinds = 32
 
 // HostMessages keeps what hosts send over NATS. It drops what comes from an agent that is unknown or pruned.
 type HostMessages interface {
-	Sight(ctx context.Context, sightings []LastHeartbeat) error
+	// Sight stores each agent's latest heartbeat.
+	Sight(ctx context.Context, heartbeats []LastHeartbeat) error
 	// PutReport refuses a kind past MaxReportKinds with the code fault.TooLarge.
 	PutReport(ctx context.Context, agent identity.AgentID, report Report) error
-	// Reports lists an agent's, by kind.
+	// Reports lists an agent's reports by kind.
 	Reports(ctx context.Context, agent identity.AgentID) ([]Report, error)
 }

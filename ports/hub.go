@@ -12,8 +12,8 @@ import (
 	"cyphers.example/scout/domain/pki"
 )
 
-// What the Hub's store answers when it works. Any other error means "try again", never
-// "unknown". A write is durable when it returns, and is stored with its events or not at all.
+// A working store returns these errors. Any other error means "try again", never "unknown". A write is durable
+// when it returns, and is stored with its events or not at all.
 var (
 	ErrNotFound = errors.New("not found")
 	// ErrConflict means that someone else wrote first. Read again and decide again.
@@ -37,7 +37,7 @@ type Tokens interface {
 	AddToken(ctx context.Context, grant lineage.TokenRecord, event audit.Event) error
 	// Token fails with ErrNotFound.
 	Token(ctx context.Context, digest lineage.Digest) (lineage.TokenRecord, error)
-	// Tokens lists them, oldest first.
+	// Tokens lists all tokens, oldest first.
 	Tokens(ctx context.Context) iter.Seq2[lineage.TokenRecord, error]
 	// RevokeToken fails with ErrNotFound.
 	RevokeToken(ctx context.Context, id lineage.TokenID, event audit.Event) error
@@ -64,11 +64,11 @@ type Documents interface {
 // Audit keeps the audit log.
 type Audit interface {
 	Record(ctx context.Context, events ...audit.Event) error
-	// Tally is Record for refusals. Events that differ only in their time, within one hour
-	// of the clock, share a row that sums their counts and has the latest time.
+	// Tally is Record for refusals. Events in the same hour that differ only in their time share one row, which
+	// has the sum of their counts and the latest time.
 	Tally(ctx context.Context, events ...audit.Event) error
 	// Events lists what matches, oldest first.
 	Events(ctx context.Context, filter audit.Filter) iter.Seq2[audit.Event, error]
-	// ForgetEvents deletes those from before a time.
+	// ForgetEvents deletes the events from before a time.
 	ForgetEvents(ctx context.Context, before time.Time) error
 }

@@ -6,7 +6,7 @@ import (
 	"cyphers.example/scout/domain/policy"
 )
 
-// Bus is the Hub's way to its Scouts, whichever Hub they are connected to. What it sends may be lost.
+// Bus sends messages to Scouts, whichever Hub they are connected to. A message may be lost.
 type Bus interface {
 	// Connected reports whether the agent is listening for commands.
 	Connected(agent identity.AgentID) bool
@@ -18,6 +18,6 @@ type Bus interface {
 // Connection is one client's connection to this Hub's broker.
 type Connection interface {
 	Open() bool
-	// Cut closes it. It may be closed already.
+	// Cut closes the connection, if it is still open.
 	Cut()
 }

@@ -10,7 +10,7 @@ import (
 // Registry is the set of metrics that a program serves.
 type Registry = prometheus.Registry
 
-// Number is what a callback may return, so that an atomic counter's Load is one.
+// Number is what a callback may return. An atomic counter's Load method is such a callback.
 type Number interface {
 	~int | ~int64 | ~uint64 | ~float64
 }
@@ -36,8 +36,8 @@ func Gauge[N Number](registry *Registry, name, help string, read func() N) {
 		func() float64 { return float64(read()) }))
 }
 
-// Timestamp declares a moment, in Unix seconds. The zero time gives no sample, so that
-// "not yet known" does not set off an alert as 1970 would.
+// Timestamp declares a time in Unix seconds. The zero time gives no sample, so that an unknown time does not fire
+// an alert as 1970 would.
 func Timestamp(registry *Registry, name, help string, read func() time.Time) {
 	desc := prometheus.NewDesc(name, help, nil, nil)
 	registry.MustRegister(collector{desc, func(samples chan<- prometheus.Metric) {

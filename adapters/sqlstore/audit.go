@@ -4,16 +4,18 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"iter"
 	"time"
 
 	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/ports"
 )
 
 const (
 	eventColumns = `at, action, actor, address, agent_id, detail, count`
-	// forgetAtOnce bounds how long ForgetEvents keeps other writers waiting.
-	forgetAtOnce = 2000
+	// forgetBatch limits how long ForgetEvents keeps other writers waiting.
+	forgetBatch = 2000
 )
 
 func insertEvent(e audit.Event) statement {
@@ -61,7 +63,7 @@ func (r *eventRow) fields() []any {
 	return []any{asTime(&r.At), asText(&r.Action), asText(&r.Actor), asParsed(&r.Addr), asText(&r.Agent), &r.Detail, &r.Count, &r.seq}
 }
 
-// selectEvents picks what matches and, if last is a row, comes after it.
+// selectEvents selects the events that match the filter and follow last, if last is set.
 func selectEvents(filter audit.Filter, last eventRow) (string, []any) {
 	var c conditions
 	c.addIf(filter.Agent != "", `agent_id = ?`, text(filter.Agent))
@@ -113,14 +115,12 @@ func (s *Store) Events(ctx context.Context, filter audit.Filter) iter.Seq2[audit
 
 // ForgetEvents implements ports.Audit.
 func (s *Store) ForgetEvents(ctx context.Context, before time.Time) error {
+	oldest := do(`DELETE FROM events WHERE seq IN (SELECT seq FROM events WHERE at < $1 ORDER BY at LIMIT $2)`,
+		before.UnixMilli(), int64(forgetBatch)).orRefuse(ports.ErrNotFound)
 	for {
-		var forgotten int64
-		err := s.write(ctx, func(tx *session) (err error) {
-			forgotten, err = tx.affect(`DELETE FROM events WHERE seq IN (SELECT seq FROM events WHERE at < $1 ORDER BY at LIMIT $2)`,
-				before.UnixMilli(), int64(forgetAtOnce))
-			return err
-		})
-		if err != nil || forgotten < forgetAtOnce {
+		if err := s.writeAll(ctx, oldest); errors.Is(err, ports.ErrNotFound) {
+			return nil
+		} else if err != nil {
 			return err
 		}
 	}

@@ -31,5 +31,5 @@ func (s *Store) PutDocument(ctx context.Context, name ports.DocumentName, doc po
 	if doc.Version == 0 {
 		put.query = `INSERT INTO documents (name, version, body) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`
 	}
-	return s.writeIf(ctx, put, ports.ErrConflict, append(insertEvents(events...), countChange)...)
+	return s.writeAll(ctx, append([]statement{put.orRefuse(ports.ErrConflict), countChange}, insertEvents(events...)...)...)
 }

@@ -2,6 +2,8 @@ package sqlstore
 
 import (
 	"errors"
+	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"modernc.org/sqlite"
@@ -12,7 +14,7 @@ import (
 
 var errClosed = errors.New("the Hub is stopping")
 
-// explain gives an error its kind, unless it has one.
+// explain gives an error its kind and hint, unless it has a kind already.
 func (d *database) explain(err error) error {
 	if _, explained := errors.AsType[*fault.Error](err); explained || err == nil {
 		return err
@@ -26,16 +28,28 @@ func (d *database) explain(err error) error {
 	if known != nil {
 		return known
 	}
-	hint := "check that it is running and can be reached; the Hub reconnects by itself"
-	if d.embedded {
-		hint = "try again; if it lasts, look for a slow disk or another program that has the file locked"
+	return fault.Unreachable.Errorf("%s is %w: %w", d.name, ports.ErrUnavailable, oneLine{err}).Code(fault.Unavailable).Hint("%s", d.hint)
+}
+
+// oneLine prints an error on one line, without repeats. pgx gives an indented line to each address
+// that it tries, once with TLS and once without.
+type oneLine struct{ error }
+
+func (e oneLine) Unwrap() error { return e.error }
+
+func (e oneLine) Error() string {
+	var lines []string
+	for line := range strings.Lines(e.error.Error()) {
+		if line = strings.TrimSpace(line); !slices.Contains(lines, line) {
+			lines = append(lines, line)
+		}
 	}
-	return fault.Unreachable.Errorf("%s is %w: %w", d.name, ports.ErrUnavailable, err).Code(fault.Unavailable).Hint("%s", hint)
+	return strings.ReplaceAll(strings.Join(lines, "; "), ":; ", ": ")
 }
 
 func (d *database) full(err error) error {
 	return fault.LocalState.Errorf("the disk of %s is full: %w", d.name, err).Code(fault.Unavailable).
-		Hint("free some space; nothing is lost, and the Hub carries on by itself")
+		Hint("free some space, and try again; nothing is lost")
 }
 
 func (d *database) damaged(err error) error {
@@ -43,7 +57,7 @@ func (d *database) damaged(err error) error {
 		Hint("bring a backup into an empty directory with `scout-hub restore`")
 }
 
-// rejected is for a statement that would fail again, while others would not.
+// rejected is the error of a statement that would fail again, though the database works.
 func (d *database) rejected(err error) error {
 	return fault.Internal.Errorf("%s rejected a statement: %w", d.name, err)
 }

@@ -12,32 +12,32 @@ import (
 )
 
 const (
-	// sightAtOnce bounds how long Sight keeps other writers waiting.
-	sightAtOnce = 1000
-	// overtaken is how late one Hub's sighting may come after another's newer one, and lose to it.
-	// A stored one that is further ahead is from a clock that was wrong, and must not stick.
-	overtaken = 5 * time.Minute
+	// heartbeatBatch limits how long Sight keeps other writers waiting.
+	heartbeatBatch = 1000
+	// A heartbeat does not replace a stored one that is newer by up to maxReorder, which another Hub wrote first.
+	// A stored one that is further ahead came from a wrong clock, and is replaced.
+	maxReorder = 5 * time.Minute
 )
 
 // Sight implements ports.HostMessages.
-func (s *Store) Sight(ctx context.Context, sightings []ports.LastHeartbeat) error {
-	latest := make(map[string]ports.LastHeartbeat, len(sightings))
-	for _, sighting := range sightings {
-		if id := text(sighting.Agent); !sighting.At.Before(latest[id].At) {
-			latest[id] = sighting
+func (s *Store) Sight(ctx context.Context, heartbeats []ports.LastHeartbeat) error {
+	latest := make(map[string]ports.LastHeartbeat, len(heartbeats))
+	for _, beat := range heartbeats {
+		if id := text(beat.Agent); !beat.At.Before(latest[id].At) {
+			latest[id] = beat
 		}
 	}
-	// In the order of the index, so that a transaction touches few of its pages.
-	for ids := range slices.Chunk(slices.Sorted(maps.Keys(latest)), sightAtOnce) {
+	// Sorted ids make each transaction touch few pages of the index.
+	for ids := range slices.Chunk(slices.Sorted(maps.Keys(latest)), heartbeatBatch) {
 		rows := make([][3]any, len(ids))
 		for i, id := range ids {
 			rows[i] = [3]any{id, latest[id].At.UnixMilli(), jsonText(latest[id].Heartbeat)}
 		}
 		err := s.writeAll(ctx, do(`INSERT INTO sightings (agent_id, seen_at, heartbeat)
-			SELECT value ->> 0, CAST(value ->> 1 AS BIGINT), value ->> 2 FROM json_each($1) AS sighted
-			WHERE EXISTS (SELECT 1 FROM agents WHERE agents.id = sighted.value ->> 0 AND NOT pruned)
+			SELECT value ->> 0, CAST(value ->> 1 AS BIGINT), value ->> 2 FROM json_each($1) AS received
+			WHERE EXISTS (SELECT 1 FROM agents WHERE agents.id = received.value ->> 0 AND NOT pruned)
 			ON CONFLICT (agent_id) DO UPDATE SET seen_at = excluded.seen_at, heartbeat = excluded.heartbeat
-			WHERE sightings.seen_at - excluded.seen_at NOT BETWEEN 1 AND $2`, jsonText(rows), overtaken.Milliseconds()))
+			WHERE sightings.seen_at - excluded.seen_at NOT BETWEEN 1 AND $2`, jsonText(rows), maxReorder.Milliseconds()))
 		if err != nil {
 			return err
 		}
@@ -48,17 +48,17 @@ func (s *Store) Sight(ctx context.Context, sightings []ports.LastHeartbeat) erro
 // PutReport implements ports.HostMessages.
 func (s *Store) PutReport(ctx context.Context, agent identity.AgentID, report ports.Report) error {
 	id, kind, body := text(agent), text(report.Kind), blob(report.Body)
-	return s.write(ctx, func(tx *session) error {
-		others, err := collect(tx, itself[int], `SELECT (SELECT COUNT(*) FROM reports WHERE agent_id = $1 AND kind <> $2)
-			FROM agents WHERE id = $1 AND NOT pruned`, id, kind)
-		switch {
-		case err != nil || len(others) == 0:
+	return s.write(ctx, func(tx *transaction) error {
+		others, err := tx.number(`SELECT COUNT(*) FROM reports WHERE agent_id = $1 AND kind <> $2`, id, kind)
+		if err != nil {
 			return err
-		case others[0] >= ports.MaxReportKinds:
+		}
+		if others >= ports.MaxReportKinds {
 			return refusal{fault.Usage.Errorf("this agent has %d kinds of report, which is the limit", ports.MaxReportKinds).
 				Code(fault.TooLarge).Hint("send it under one of the kinds that it already has")}
 		}
-		return tx.exec(`INSERT INTO reports (agent_id, kind, received_at, body) VALUES ($1, $2, $3, $4)
+		return tx.exec(`INSERT INTO reports (agent_id, kind, received_at, body)
+			SELECT id, $2, $3, $4 FROM agents WHERE id = $1 AND NOT pruned
 			ON CONFLICT (agent_id, kind) DO UPDATE SET received_at = excluded.received_at, body = excluded.body`,
 			id, kind, report.At.UnixMilli(), body)
 	})

@@ -10,8 +10,8 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// A released migration never changes. A new one only adds, since older Hubs keep running
-// while a cluster is upgraded, and it leaves older exports fit to import.
+// A released migration never changes. A new one only adds, because older Hubs keep running while a cluster is
+// upgraded, and older backups must still import.
 //
 //go:embed migrations/*.sql
 var migrationFiles embed.FS
@@ -19,41 +19,45 @@ var migrationFiles embed.FS
 // migrations are in order: the nth makes version n.
 var migrations, _ = fs.Glob(migrationFiles, "migrations/*.sql")
 
-func (s *session) migrate(ctx context.Context, ready func(*session) error) error {
-	ctx, cancel := context.WithTimeout(ctx, bulkPatience)
+// migrate runs ready, which checks or upgrades the schema, as the only writer.
+func (s *Store) migrate(ctx context.Context, ready func(*transaction) error) error {
+	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
 	defer cancel()
-	s.ctx = ctx
 	// SQLite does not wait for its lock while another process puts a new file in WAL mode.
-	for start := time.Now(); isBusy(s.connect()) && time.Since(start) < patience; {
+	err := s.writer.PingContext(ctx)
+	for start := time.Now(); isBusy(err) && time.Since(start) < timeout; err = s.writer.PingContext(ctx) {
 		time.Sleep(10 * time.Millisecond)
 	}
-	return s.explain(s.transact(s.beginBulk, func() error { return ready(s) }))
+	if err != nil {
+		return s.explain(err)
+	}
+	return s.transact(ctx, s.writer, readWrite, s.lockBulk, ready)
 }
 
 var errUnused = fault.LocalState.Errorf("a Hub's database was %w", ports.ErrNotFound)
 
-func (s *session) schemaVersion() (int64, error) {
-	if err := s.script(`CREATE TABLE IF NOT EXISTS migrations (version BIGINT NOT NULL PRIMARY KEY)`); err != nil {
+func (tx *transaction) schemaVersion() (int64, error) {
+	if err := tx.exec(`CREATE TABLE IF NOT EXISTS migrations (version BIGINT NOT NULL PRIMARY KEY)`); err != nil {
 		return 0, err
 	}
-	version, err := s.number(`SELECT COALESCE(MAX(version), 0) FROM migrations`)
+	version, err := tx.number(`SELECT COALESCE(MAX(version), 0) FROM migrations`)
 	if err == nil && version > int64(len(migrations)) {
-		err = tooNew(s.name, version)
+		err = tooNew(tx.name, version)
 	}
 	return version, err
 }
 
-// checkSchema fails for an unused database, which also rolls back the table that was made to ask.
-func (s *session) checkSchema() error {
-	version, err := s.schemaVersion()
+// checkSchema fails for an unused database. That also rolls back the table that schemaVersion created.
+func (tx *transaction) checkSchema() error {
+	version, err := tx.schemaVersion()
 	if err == nil && version == 0 {
 		return errUnused
 	}
 	return err
 }
 
-func (s *session) applyMigrations() error {
-	version, err := s.schemaVersion()
+func (tx *transaction) applyMigrations() error {
+	version, err := tx.schemaVersion()
 	if err != nil {
 		return err
 	}
@@ -62,10 +66,10 @@ func (s *session) applyMigrations() error {
 		if err != nil {
 			return err
 		}
-		if err := s.script(s.reword.Replace(string(script))); err != nil {
+		if err := tx.exec(string(script)); err != nil {
 			return err
 		}
-		if err := s.exec(`INSERT INTO migrations (version) VALUES ($1)`, version+1); err != nil {
+		if err := tx.exec(`INSERT INTO migrations (version) VALUES ($1)`, version+1); err != nil {
 			return err
 		}
 	}

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net"
 	"strconv"
@@ -17,14 +18,13 @@ import (
 
 const urlHint = "the form is postgres://USER:PASSWORD@HOST:PORT/DATABASE; in a name or password, write @ / ? # % as %40 %2F %3F %23 %25"
 
-// beginLocked takes the writers' lock, whose key spells "scouthub". The idle limit frees it from
-// a Hub that froze or was cut off. A server that is set not to sync commits must sync these.
-const beginLocked = `BEGIN ISOLATION LEVEL READ COMMITTED;
-	SET LOCAL idle_in_transaction_session_timeout = '%s';
+// takeLock takes the writers' lock, whose key spells "scouthub". The idle timeout releases the lock if
+// this Hub freezes or loses its network. Commits are synced even if the server's default is not to.
+const takeLock = `SET LOCAL idle_in_transaction_session_timeout = '%s';
 	SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
 	SELECT pg_advisory_xact_lock(x'73636f7574687562'::bigint)`
 
-var postgresWords = strings.NewReplacer(
+var postgresDialect = strings.NewReplacer(
 	" WITHOUT ROWID", "",
 	" INTEGER PRIMARY KEY", " BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
 	" TEXT", ` TEXT COLLATE "C"`, // by bytes, as SQLite and Go order text
@@ -34,8 +34,8 @@ var postgresWords = strings.NewReplacer(
 
 // openPostgres takes a URL without its scheme.
 func openPostgres(address string) (database, error) {
-	// Neither the URL nor the parser's error is echoed. With a stray @, a part of the
-	// password would be taken for the host or the database, which messages name.
+	// Neither the URL nor the parser's error is echoed. A stray @ would put a part of the password into the host
+	// or database name, which messages do show.
 	at, end := strings.LastIndex(address, "@"), strings.IndexAny(address, "/?#")
 	if strings.Count(address, "@") > 1 || 0 <= end && end < at {
 		return database{}, fault.Usage.Errorf("the database URL is ambiguous: it has @ / ? or # in a name or password").Hint("%s", urlHint)
@@ -46,17 +46,23 @@ func openPostgres(address string) (database, error) {
 	}
 	config.ConnectTimeout = cmp.Or(config.ConnectTimeout, 10*time.Second)
 	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], "scout-hub")
+	// Any error from the server closes the connection, so that a Hub leaves a server that a failover made read-only.
+	config.OnPgError = func(*pgconn.PgConn, *pgconn.PgError) bool { return false }
+	// A ping finds a connection that died while it was idle, and database/sql then dials a new one.
+	ping := stdlib.OptionShouldPing(func(_ context.Context, conn stdlib.ShouldPingParams) bool {
+		return conn.IdleDuration > 10*time.Millisecond
+	})
 	return database{
-		db:            stdlib.OpenDB(*config),
-		name:          "PostgreSQL at " + net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))),
-		reword:        postgresWords,
-		beginWrite:    fmt.Sprintf(beginLocked, "10s"),
-		beginBulk:     fmt.Sprintf(beginLocked, "10min"),
-		beginSnapshot: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+		connector: stdlib.GetConnector(*config, ping),
+		name:      "PostgreSQL at " + net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))),
+		hint:      "check that it is running and can be reached from this host",
+		dialect:   postgresDialect,
+		lockWrite: fmt.Sprintf(takeLock, "10s"),
+		lockBulk:  fmt.Sprintf(takeLock, "10min"),
 	}, nil
 }
 
-// explainPostgres returns nil for an error that waiting may cure.
+// explainPostgres returns nil for an error that may be transient.
 func (d *database) explainPostgres(err *pgconn.PgError) error {
 	switch class := err.Code[:min(2, len(err.Code))]; {
 	case err.Code == "53100":

@@ -2,37 +2,31 @@ package sqlstore
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/identity"
 )
 
-// pruneAtOnce bounds how long Prune keeps other writers waiting.
-const pruneAtOnce = 500
-
-// Prune implements ports.Registry. It takes the agents a few hundred to a transaction, so
-// with an error it returns those that it had pruned by then.
+// Prune implements ports.Registry. It uses one transaction, so callers pass a few hundred ids at a time.
 func (s *Store) Prune(ctx context.Context, ids []identity.AgentID, unseenSince time.Time, event audit.Event) ([]identity.AgentID, error) {
-	var all []identity.AgentID
-	for some := range slices.Chunk(ids, pruneAtOnce) {
-		var pruned []identity.AgentID
-		asked := list(some, text)
-		err := s.write(ctx, func(tx *session) (err error) {
-			pruned, err = collect(tx, itself[identity.AgentID], `SELECT a.id`+agentsWithSightings+`
-				WHERE a.id IN `+listed+` AND NOT a.pruned AND `+unseen("$2")+` ORDER BY a.id`, asked, unseenSince.UnixMilli())
-			if err != nil || len(pruned) == 0 {
-				return err
-			}
-			return tx.execAll(forget(pruned, event)...)
-		})
+	var pruned []identity.AgentID
+	asked := list(ids, text)
+	err := s.write(ctx, func(tx *transaction) error {
+		rows, err := tx.query(`SELECT a.id`+agentsWithHeartbeats+`
+			WHERE a.id IN `+listed+` AND NOT a.pruned AND `+unseen("$2")+` ORDER BY a.id`, asked, unseenSince.UnixMilli())
 		if err != nil {
-			return all, err
+			return err
 		}
-		all = append(all, pruned...)
+		if pruned, err = collect(tx.database, itself[identity.AgentID], rows); len(pruned) == 0 || err != nil {
+			return err
+		}
+		return tx.execAll(forget(pruned, event)...)
+	})
+	if err != nil {
+		return nil, err
 	}
-	return all, nil
+	return pruned, nil
 }
 
 func forget(ids []identity.AgentID, event audit.Event) []statement {

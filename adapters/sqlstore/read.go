@@ -1,7 +1,9 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
+	"database/sql"
 	"iter"
 	"strconv"
 	"strings"
@@ -11,15 +13,41 @@ import (
 
 const pageSize = 500
 
-// lookup runs a query that an index answers with a few rows.
+// fields lists where each column of a row goes in a T.
+type fields[T any] func(*T) []any
+
+func itself[T any](value *T) []any { return []any{value} }
+
+// collect reads and closes a query's rows.
+func collect[T any](d *database, into fields[T], rows *sql.Rows) (all []T, err error) {
+	defer rows.Close()
+	var row, zero T
+	for targets := into(&row); rows.Next(); row = zero {
+		if err := rows.Scan(targets...); err != nil {
+			return nil, d.explain(cmp.Or(rows.Err(), d.damaged(err)))
+		}
+		all = append(all, row)
+	}
+	return all, d.explain(rows.Err())
+}
+
+// lookup runs a query that an index answers with a few rows. The query is prepared once, so its text must be fixed.
 func lookup[T any](ctx context.Context, s *Store, into fields[T], query string, args ...any) ([]T, error) {
-	reader, err := s.take(ctx, s.lookups)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	prepared, ok := s.prepared.Load(query)
+	if !ok {
+		fresh, err := s.lookups.PrepareContext(ctx, s.dialect.Replace(query))
+		if err != nil {
+			return nil, s.explain(err)
+		}
+		prepared, _ = s.prepared.LoadOrStore(query, fresh) // a duplicate is closed with its connection
+	}
+	rows, err := prepared.(*sql.Stmt).QueryContext(ctx, args...)
 	if err != nil {
 		return nil, s.explain(err)
 	}
-	defer s.lookups.put(reader)
-	defer reader.bound(ctx)()
-	return read(reader, into, query, args)
+	return collect(&s.database, into, rows)
 }
 
 // lookupOne fails with ports.ErrNotFound if there is no row.
@@ -36,31 +64,17 @@ func lookupOne[T any](ctx context.Context, s *Store, into fields[T], query strin
 
 // scan runs a query that may go through a whole table.
 func scan[T any](ctx context.Context, s *Store, into fields[T], query string, args ...any) ([]T, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	reader, err := s.take(ctx, s.scans)
+	rows, err := s.scans.QueryContext(ctx, s.dialect.Replace(query), args...)
 	if err != nil {
 		return nil, s.explain(err)
 	}
-	defer s.scans.put(reader)
-	reader.ctx = ctx
-	return read(reader, into, query, args)
+	return collect(&s.database, into, rows)
 }
 
-func read[T any](reader *session, into fields[T], query string, args []any) (rows []T, err error) {
-	err = reader.redial(func() (err error) {
-		rows, err = collect(reader, into, query, args...)
-		return err
-	})
-	if err != nil {
-		reader.disconnect()
-		return nil, reader.explain(err)
-	}
-	return rows, nil
-}
-
-// pages yields rows a page at a time, and holds no connection meanwhile. next returns
-// the page after a row, which is the zero value at first.
+// pages yields rows one page at a time, and holds no connection between pages. next returns the page after a given
+// row, which is the zero value for the first page.
 func pages[T any](next func(last T) ([]T, error)) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		var last, none T

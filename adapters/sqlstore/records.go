@@ -14,16 +14,12 @@ const (
 	certificateColumns = `serial, ca, not_before, not_after, state, issued_at, ended_at, public_key, token_digest, der`
 )
 
-func columnNames(columns string) []string {
-	return strings.Fields(strings.ReplaceAll(columns, ",", " "))
-}
-
 // of puts a table's alias before each column.
 func of(alias, columns string) string {
-	return alias + "." + strings.Join(columnNames(columns), ", "+alias+".")
+	return alias + "." + strings.Join(strings.Fields(columns), " "+alias+".")
 }
 
-// agentValues is the agent's next revision.
+// agentValues returns the column values of the agent's next revision.
 func agentValues(a lineage.Agent) []any {
 	return []any{
 		text(a.ID), a.Revision + 1, text(a.Name), text(a.Hostname), text(a.Segment), text(a.Location),
@@ -39,7 +35,7 @@ func agentFields(a *lineage.Agent) []any {
 		asText(&a.ID), &a.Revision, &a.Name, &a.Hostname, asText(&a.Segment), &a.Location,
 		asJSON(&a.Labels), asJSON(&a.Bound), asParsed(&a.Chip),
 		asParsed(&a.Current.Serial), asParsed(&a.Current.CA), asTime(&a.Current.NotBefore), asTime(&a.Current.NotAfter),
-		new(any), asInt(&a.Highest), asInt(&a.Floor),
+		new(any), &a.Highest, &a.Floor,
 		asTime(&a.EnrolledAt), asTime(&a.SeenAt), asTime(&a.RevokedAt), &a.CloneSuspected, &a.Pruned,
 	}
 }

@@ -11,16 +11,16 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-const agentsWithSightings = ` FROM agents a LEFT JOIN sightings s ON s.agent_id = a.id`
+const agentsWithHeartbeats = ` FROM agents a LEFT JOIN sightings s ON s.agent_id = a.id`
 
-// unseen is the condition that a member's LastSeen is before a time.
+// unseen is the condition that an agent was last seen before a time.
 func unseen(since string) string {
 	return `(a.seen_at IS NULL OR a.seen_at < ` + since + `) AND (s.seen_at IS NULL OR s.seen_at < ` + since + `)`
 }
 
-var selectMembers = `SELECT ` + of("a", agentColumns) + `, s.agent_id, s.seen_at, s.heartbeat` + agentsWithSightings
+var selectEntries = `SELECT ` + of("a", agentColumns) + `, s.agent_id, s.seen_at, s.heartbeat` + agentsWithHeartbeats
 
-func memberFields(m *ports.RegistryEntry) []any {
+func entryFields(m *ports.RegistryEntry) []any {
 	return append(agentFields(&m.Agent), asText(&m.Sighting.Agent), asTime(&m.Sighting.At), asJSON(&m.Sighting.Heartbeat))
 }
 
@@ -34,12 +34,12 @@ func (s *Store) Members(ctx context.Context, filter ports.AgentFilter) iter.Seq2
 		c.addIf(filter.Segment != "", `a.segment = ?`, text(filter.Segment))
 		c.addIf(!filter.CA.IsZero(), `a.ca = ?`, filter.CA.String())
 		c.addIf(!filter.UnseenSince.IsZero(), unseen("?"), filter.UnseenSince.UnixMilli(), filter.UnseenSince.UnixMilli())
-		// Without its own bound, PostgreSQL may walk the sightings from the start for every page.
-		return scan(ctx, s, memberFields, selectMembers+` AND s.agent_id > $1`+c.where()+` ORDER BY a.id`+onePage, c.args...)
+		// Without the bound on s.agent_id, PostgreSQL may read the heartbeats from the start for every page.
+		return scan(ctx, s, entryFields, selectEntries+` AND s.agent_id > $1`+c.where()+` ORDER BY a.id`+onePage, c.args...)
 	}
 	return func(yield func(ports.RegistryEntry, error) bool) {
-		for member, err := range pages(next) {
-			if (err != nil || member.Labels.Include(filter.Labels)) && !yield(member, err) {
+		for entry, err := range pages(next) {
+			if (err != nil || entry.Labels.Include(filter.Labels)) && !yield(entry, err) {
 				return
 			}
 		}
@@ -59,30 +59,30 @@ func (s *Store) Ended(ctx context.Context, serials []pki.Serial) ([]lineage.Cert
 		WHERE serial IN `+listed+` AND state IN ('retired', 'revoked')`, list(serials, pki.Serial.String))
 }
 
-// censusRow counts the agents of one CA that are, or are not, revoked.
-type censusRow struct {
+// countsRow counts either the revoked or the unrevoked agents of one CA.
+type countsRow struct {
 	ca                                     pki.Fingerprint
 	revoked                                bool
 	all, expired, overdue, silent, flagged int
 }
 
-func (r *censusRow) fields() []any {
+func (r *countsRow) fields() []any {
 	return []any{asParsed(&r.ca), &r.revoked, &r.all, &r.expired, &r.overdue, &r.silent, &r.flagged}
 }
 
 // Census implements ports.Registry.
 func (s *Store) Census(ctx context.Context, now, silentSince time.Time) (ports.AgentCounts, error) {
-	rows, err := scan(ctx, s, (*censusRow).fields, `SELECT a.ca, a.revoked_at IS NOT NULL, COUNT(*),
+	rows, err := scan(ctx, s, (*countsRow).fields, `SELECT a.ca, a.revoked_at IS NOT NULL, COUNT(*),
 		COUNT(*) FILTER (WHERE a.not_after IS NULL OR a.not_after < $1), COUNT(*) FILTER (WHERE a.rotate_by < $1),
 		COUNT(*) FILTER (WHERE `+unseen("$2")+`), COUNT(*) FILTER (WHERE a.clone_suspected)`+
-		agentsWithSightings+` WHERE NOT a.pruned GROUP BY 1, 2`, now.UnixMilli(), silentSince.UnixMilli())
+		agentsWithHeartbeats+` WHERE NOT a.pruned GROUP BY 1, 2`, now.UnixMilli(), silentSince.UnixMilli())
 	if err != nil {
 		return ports.AgentCounts{}, err
 	}
-	census := ports.AgentCounts{ByStatus: map[lineage.Status]int{}, ByCA: map[pki.Fingerprint]int{}}
+	counts := ports.AgentCounts{ByStatus: map[lineage.Status]int{}, ByCA: map[pki.Fingerprint]int{}}
 	count := func(status lineage.Status, agents int) {
 		if agents > 0 {
-			census.ByStatus[status] += agents
+			counts.ByStatus[status] += agents
 		}
 	}
 	for _, row := range rows {
@@ -92,10 +92,10 @@ func (s *Store) Census(ctx context.Context, now, silentSince time.Time) (ports.A
 		}
 		count(lineage.StatusActive, row.all-row.expired)
 		count(lineage.StatusExpired, row.expired)
-		census.ByCA[row.ca] = row.all
-		census.Overdue += row.overdue
-		census.Silent += row.silent
-		census.Flagged += row.flagged
+		counts.ByCA[row.ca] = row.all
+		counts.Overdue += row.overdue
+		counts.Silent += row.silent
+		counts.Flagged += row.flagged
 	}
-	return census, nil
+	return counts, nil
 }

@@ -20,7 +20,7 @@ func (s *Store) AddHubCertificate(ctx context.Context, cert *x509.Certificate, c
 func (s *Store) RevokeHubCertificate(ctx context.Context, serial pki.Serial, event audit.Event) error {
 	revoke := do(`UPDATE hub_certificates SET revoked_at = CASE WHEN revoked_at < $2 THEN revoked_at ELSE $2 END WHERE serial = $1`,
 		serial.String(), event.At.UnixMilli())
-	return s.writeIf(ctx, revoke, ports.ErrNotFound, insertEvent(event), countChange)
+	return s.writeAll(ctx, revoke.orRefuse(ports.ErrNotFound), insertEvent(event), countChange)
 }
 
 // Standing implements ports.Revocations.
@@ -30,7 +30,7 @@ func (s *Store) Standing(ctx context.Context, serial pki.Serial) (ports.Standing
 		UNION ALL SELECT ca, revoked_at, TRUE FROM hub_certificates WHERE serial = $1`, serial.String())
 }
 
-// Revoked implements ports.Revocations. They are in the order of their revocation.
+// Revoked implements ports.Revocations. It lists the earliest revocation first.
 func (s *Store) Revoked(ctx context.Context, ca pki.Fingerprint, now time.Time) ([]pki.Revocation, error) {
 	return scan(ctx, s, func(r *pki.Revocation) []any { return []any{asParsed(&r.Serial), asTime(&r.At)} },
 		`SELECT serial, ended_at FROM certificates WHERE state = 'revoked' AND ca = $1 AND not_after >= $2

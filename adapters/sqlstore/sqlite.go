@@ -2,7 +2,6 @@ package sqlstore
 
 import (
 	"cmp"
-	"database/sql"
 	"errors"
 	"io/fs"
 	"net/url"
@@ -25,7 +24,7 @@ var pragmas = url.Values{"_pragma": {
 	"wal_autocheckpoint(4096)",     // pages
 	"journal_size_limit(33554432)", // the log grows past this only while an export holds it
 	"temp_store(MEMORY)",           // a hardened service may have nowhere else to write
-}}
+}, "_txlock": {"immediate"}} // a write transaction takes the lock as it begins
 
 func openSQLite(location string) (database, error) {
 	path, err := filepath.Abs(location)
@@ -35,15 +34,15 @@ func openSQLite(location string) (database, error) {
 	if err != nil {
 		return database{}, durable.Explain("open", location, err)
 	}
-	db, err := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: pragmas.Encode()}).String())
+	connector, err := sqlite.NewConnector((&url.URL{Scheme: "file", Path: path, RawQuery: pragmas.Encode()}).String())
 	return database{
-		db: db, name: "the database " + path, embedded: true, reword: strings.NewReplacer(),
-		beginWrite: "BEGIN IMMEDIATE", beginBulk: "BEGIN IMMEDIATE", beginSnapshot: "BEGIN",
+		connector: connector, name: "the database " + path, dialect: strings.NewReplacer(),
+		hint: "try again; if it lasts, look for a slow disk or another program that has the file locked",
 	}, err
 }
 
-// creating keeps SQLite off a file that makePrivate has open: closing any descriptor
-// of a file drops all of this process's locks on it.
+// creating keeps SQLite from opening a file that makePrivate has open, because closing any descriptor of a file
+// drops all of this process's locks on it.
 var creating sync.Mutex
 
 // makePrivate sets the file's mode and owner, which SQLite copies to the files beside it.
@@ -74,7 +73,7 @@ func isBusy(err error) bool {
 	return ok && cause.Code()&0xff == sqlite3.SQLITE_BUSY
 }
 
-// explainSQLite returns nil for an error that waiting may cure.
+// explainSQLite returns nil for an error that may be transient.
 func (d *database) explainSQLite(err *sqlite.Error) error {
 	switch code := err.Code() & 0xff; {
 	case code == sqlite3.SQLITE_FULL || err.Code() == sqlite3.SQLITE_IOERR_SHMSIZE:

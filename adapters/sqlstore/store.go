@@ -1,12 +1,13 @@
 // Package sqlstore keeps the Hub's state in SQLite or PostgreSQL, from one set of queries.
 //
-// In either database one transaction writes at a time, so what it has read stays true and
-// nothing can deadlock. Writes that arrive together share a transaction and its sync.
+// In either database only one transaction writes at a time, so what it has read stays true and nothing can
+// deadlock. Writes that arrive together share one transaction and one disk sync.
 package sqlstore
 
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"io/fs"
 	"os"
@@ -19,22 +20,23 @@ import (
 )
 
 const (
-	// patience is how long any one read or write may take.
-	patience = 20 * time.Second
-	// bulkPatience is the same for a migration, an export or an import.
-	bulkPatience = time.Hour
+	// timeout limits each read and write.
+	timeout = 20 * time.Second
+	// bulkTimeout limits a migration, an export or an import.
+	bulkTimeout = time.Hour
 )
 
 // Store implements the Hub's storage ports. It is safe for concurrent use.
 type Store struct {
 	database
-	// Scans have connections of their own, so that a long list delays no enrollment.
-	lookups, scans *pool
+	// Each kind of work has its own connections, so that a long listing or a backup delays no enrollment.
+	lookups, scans, writer, backups *sql.DB
+	// prepared maps the text of each lookup to its *sql.Stmt.
+	prepared sync.Map
 
-	writes    chan *write
-	closing   chan struct{}
-	stopped   chan struct{}
-	closeOnce sync.Once
+	writes  chan *write
+	stop    context.CancelFunc
+	stopped chan struct{}
 }
 
 var _ interface {
@@ -48,50 +50,60 @@ var _ interface {
 	ports.Nodes
 } = (*Store)(nil)
 
-// database is all that differs between SQLite and PostgreSQL.
+// database holds all that differs between SQLite and PostgreSQL.
 type database struct {
-	db *sql.DB
-	// name stands for it in messages, and holds no secret.
+	connector driver.Connector
+	// name identifies the database in messages. It holds no secret.
 	name string
-	// embedded means that there is no network to wait for, and no connection to lose.
-	embedded bool
-	// beginWrite returns once this is the only writer. beginBulk does too, and lets the writer pause.
-	beginWrite, beginBulk, beginSnapshot string
-	// reword turns the SQL in this package, which is SQLite's, into the database's own.
-	reword *strings.Replacer
+	// hint says what to do when the database is unavailable. Commands that exit print it too.
+	hint string
+	// lockWrite starts a write transaction, and returns once it is the only writer.
+	// lockBulk does the same for a transaction that may pause for minutes.
+	lockWrite, lockBulk string
+	// dialect translates the SQL in this package, which is SQLite's.
+	dialect *strings.Replacer
 }
 
 // Open opens a SQLite file, which it creates if need be, or a postgres:// URL, and brings
 // the schema up to date.
 func Open(ctx context.Context, location string) (*Store, error) {
-	return open(ctx, location, (*session).applyMigrations)
+	return open(ctx, location, (*transaction).applyMigrations)
 }
 
-// OpenAsIs is Open for a command that only looks, or takes a backup. It creates nothing and
-// leaves the schema as an older Hub needs it. It wraps ports.ErrNotFound if no Hub has used the database.
+// OpenAsIs is Open for a command that only reads or takes a backup. It creates nothing and migrates nothing, so an
+// older Hub keeps working. It wraps ports.ErrNotFound if no Hub has used the database.
 func OpenAsIs(ctx context.Context, location string) (*Store, error) {
 	if _, err := os.Stat(location); errors.Is(err, fs.ErrNotExist) && !strings.Contains(location, "://") {
 		return nil, errUnused
 	}
-	return open(ctx, location, (*session).checkSchema)
+	return open(ctx, location, (*transaction).checkSchema)
 }
 
-func open(ctx context.Context, location string, ready func(*session) error) (*Store, error) {
+func open(ctx context.Context, location string, ready func(*transaction) error) (*Store, error) {
 	db, err := openDatabase(location)
 	if err != nil {
 		return nil, err
 	}
-	db.db.SetMaxIdleConns(0) // sessions keep the connections, and one that they let go is bad
-	s := &Store{database: db, writes: make(chan *write, maxBatch), closing: make(chan struct{}), stopped: make(chan struct{})}
-	writer := s.newSession()
-	if err := writer.migrate(ctx, ready); err != nil {
-		writer.disconnect()
-		_ = db.db.Close()
+	s := &Store{
+		database: db, lookups: db.pool(4), scans: db.pool(2), writer: db.pool(1), backups: db.pool(0),
+		writes: make(chan *write, maxBatch), stopped: make(chan struct{}),
+	}
+	running, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	go s.commitWrites(running)
+	if err := s.migrate(ctx, ready); err != nil {
+		_ = s.Close()
 		return nil, err
 	}
-	s.lookups, s.scans = s.newPool(4), s.newPool(2)
-	go s.commitWrites(writer)
 	return s, nil
+}
+
+// pool opens up to size connections and keeps them. With size 0 it opens one for each use.
+func (d *database) pool(size int) *sql.DB {
+	db := sql.OpenDB(d.connector)
+	db.SetMaxOpenConns(size)
+	db.SetMaxIdleConns(size)
+	return db
 }
 
 func openDatabase(location string) (database, error) {
@@ -100,19 +112,15 @@ func openDatabase(location string) (database, error) {
 	case isURL && (scheme == "postgres" || scheme == "postgresql"):
 		return openPostgres(rest)
 	case isURL || scheme == "" || strings.Contains(scheme, "password=") || strings.HasPrefix(scheme, "postgres:") || strings.HasPrefix(scheme, "postgresql:"):
-		// It is not echoed, since it may hold a password.
+		// The location is not echoed, since it may hold a password.
 		return database{}, fault.Usage.Errorf("the database is neither a file's path nor a postgres:// URL").Hint("%s", urlHint)
 	}
 	return openSQLite(location)
 }
 
-// Close waits for the reads and the commit that are under way. Later calls fail.
+// Close waits for the commit in progress, and closes the connections. Later reads and writes fail.
 func (s *Store) Close() error {
-	s.closeOnce.Do(func() {
-		close(s.closing)
-		s.lookups.drain()
-		s.scans.drain()
-		<-s.stopped
-	})
-	return s.db.Close()
+	s.stop()
+	<-s.stopped
+	return errors.Join(s.lookups.Close(), s.scans.Close(), s.backups.Close(), s.writer.Close())
 }

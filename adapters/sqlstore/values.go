@@ -8,16 +8,11 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 )
 
 // text makes a string fit for both databases: PostgreSQL takes only UTF-8 with no NUL.
 func text[T ~string](value T) string {
-	s := string(value)
-	if !utf8.ValidString(s) {
-		s = strings.ToValidUTF8(s, "\uFFFD")
-	}
-	return strings.ReplaceAll(s, "\x00", "\uFFFD")
+	return strings.ReplaceAll(strings.ToValidUTF8(string(value), "\uFFFD"), "\x00", "\uFFFD")
 }
 
 func textOrNull[T ~string](value T) any {
@@ -52,7 +47,7 @@ func placeholders(first, last int) string {
 	return strings.Join(all, ", ")
 }
 
-// listed is the items of the list in $1, for use with IN. One argument holds any number of them.
+// listed is a subquery for IN that yields the items of $1, which list encodes.
 const listed = `(SELECT value ->> 0 FROM json_each($1))`
 
 func list[T any](items []T, name func(T) string) string {
@@ -80,13 +75,6 @@ func (set column[T]) Scan(source any) error {
 func asTime(target *time.Time) sql.Scanner {
 	return column[int64](func(millis int64) error {
 		*target = time.UnixMilli(millis).UTC()
-		return nil
-	})
-}
-
-func asInt[T ~int | ~int64](target *T) sql.Scanner {
-	return column[int64](func(value int64) error {
-		*target = T(value)
 		return nil
 	})
 }

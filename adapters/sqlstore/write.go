@@ -12,29 +12,28 @@ import (
 
 const (
 	maxBatch = 128
-	// crowdedPace is the least time from one commit to the next while writes overlap. A sync costs
-	// more CPU than the rows in it, and a fast disk would otherwise get one for nearly every write.
-	crowdedPace = 20 * time.Millisecond
+	// commitInterval is the least time between commits while writes overlap. A sync costs more CPU
+	// than the rows in it, and a fast disk would otherwise sync for nearly every write.
+	commitInterval = 20 * time.Millisecond
 )
 
 // write is one caller's part of a transaction.
 type write struct {
-	ctx      context.Context
-	deadline time.Time
-	// apply may run again, after a rollback.
-	apply   func(*session) error
-	verdict error
+	ctx context.Context
+	// apply may run again after a rollback.
+	apply   func(*transaction) error
+	refused error
 	done    chan error
 }
 
-// refusal is how a write says no, having changed nothing. The rest of its batch goes on.
+// refusal is the error of a write that changed nothing, so the rest of its batch can be committed.
 type refusal struct{ error }
 
-// write returns once apply's work is durable. If the caller gives up first, it may yet be stored.
-func (s *Store) write(ctx context.Context, apply func(*session) error) error {
-	w := &write{ctx: ctx, deadline: time.Now().Add(patience), apply: apply, done: make(chan error, 1)}
-	limit := time.NewTimer(patience)
-	defer limit.Stop()
+// write returns once apply's work is durable. If the caller gives up first, the work may still be stored.
+func (s *Store) write(ctx context.Context, apply func(*transaction) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	w := &write{ctx: ctx, apply: apply, done: make(chan error, 1)}
 	for queue := s.writes; ; queue = nil {
 		select {
 		case queue <- w:
@@ -42,8 +41,6 @@ func (s *Store) write(ctx context.Context, apply func(*session) error) error {
 			return err
 		case <-ctx.Done():
 			return s.explain(ctx.Err())
-		case <-limit.C:
-			return s.explain(context.DeadlineExceeded)
 		case <-s.stopped:
 			if len(w.done) > 0 {
 				return <-w.done
@@ -53,111 +50,66 @@ func (s *Store) write(ctx context.Context, apply func(*session) error) error {
 	}
 }
 
-// commitWrites runs until Close. What queues up during one commit makes the next batch.
-// A caller that has the store to itself never waits.
-func (s *Store) commitWrites(writer *session) {
+// writeAll is write for statements that are known in advance.
+func (s *Store) writeAll(ctx context.Context, statements ...statement) error {
+	if len(statements) == 0 {
+		return nil
+	}
+	return s.write(ctx, func(tx *transaction) error { return tx.execAll(statements...) })
+}
+
+// commitWrites runs until ctx ends. The writes that queue up during one commit form the next batch.
+// A lone writer never waits.
+func (s *Store) commitWrites(ctx context.Context) {
 	defer close(s.stopped)
-	defer writer.disconnect()
 	for {
 		select {
-		case <-s.closing:
+		case <-ctx.Done():
 			return
 		case first := <-s.writes:
 			batch := []*write{first}
 			for len(batch) < maxBatch && len(s.writes) > 0 {
 				batch = append(batch, <-s.writes)
 			}
-			began, crowded := time.Now(), len(batch) > 1 && len(batch) < maxBatch
+			began, overlapping := time.Now(), len(batch) > 1 && len(batch) < maxBatch
 			for len(batch) > 0 {
-				batch = writer.commit(batch)
+				batch = s.commit(batch)
 			}
-			if crowded {
-				time.Sleep(crowdedPace - time.Since(began))
+			if overlapping {
+				time.Sleep(commitInterval - time.Since(began))
 			}
 		}
 	}
 }
 
-// commit answers a batch. If one write spoils the transaction, it answers that one and returns the others.
-func (s *session) commit(batch []*write) (again []*write) {
-	defer s.bound(context.Background())()
-	culprit := -1
-	err := s.explain(s.transact(s.beginWrite, func() error {
+// commit stores a batch and answers its callers. If the database rejects one write, commit answers
+// only that one, and returns the others to be tried again.
+func (s *Store) commit(batch []*write) (again []*write) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	failed := -1
+	err := s.transact(ctx, s.writer, readWrite, s.lockWrite, func(tx *transaction) error {
 		for i, w := range batch {
-			if err := w.run(s); err != nil {
-				culprit = i
+			if w.refused = s.explain(w.ctx.Err()); w.refused != nil {
+				continue
+			}
+			err := w.apply(tx)
+			if refused, ok := errors.AsType[refusal](err); ok {
+				w.refused = refused.error
+			} else if err != nil {
+				failed = i
 				return err
 			}
 		}
 		return nil
-	}))
-	if culprit >= 0 && fault.KindOf(err) == fault.Internal {
-		batch[culprit].done <- err
-		return slices.Delete(batch, culprit, culprit+1)
+	})
+	if failed >= 0 && fault.KindOf(err) == fault.Internal {
+		batch[failed].done <- err
+		return slices.Delete(batch, failed, failed+1)
 	}
 	for _, w := range batch {
-		// A refusal may rest on a write before it, so it too counts only once that is stored.
-		w.done <- cmp.Or(err, w.verdict)
+		// A refusal may depend on an earlier write of the batch, so it counts only if the commit succeeded.
+		w.done <- cmp.Or(err, w.refused)
 	}
 	return nil
-}
-
-func (w *write) run(tx *session) error {
-	if w.verdict = tx.explain(w.ctx.Err()); w.verdict != nil {
-		return nil //nolint:nilerr // it is the verdict on this write alone, and the batch goes on
-	}
-	if time.Now().After(w.deadline) {
-		w.verdict = tx.explain(context.DeadlineExceeded)
-		return nil
-	}
-	err := w.apply(tx)
-	if refused, ok := errors.AsType[refusal](err); ok {
-		w.verdict = refused.error
-		return nil
-	}
-	return err
-}
-
-// execOrRefuse refuses with otherwise if the statement changes no row.
-func (s *session) execOrRefuse(otherwise error, change statement) error {
-	changed, err := s.affect(change.query, change.args...)
-	if err == nil && changed == 0 {
-		return refusal{otherwise}
-	}
-	return err
-}
-
-// statement is SQL with its arguments.
-type statement struct {
-	query string
-	args  []any
-}
-
-func do(query string, args ...any) statement { return statement{query, args} }
-
-func (s *session) execAll(statements ...statement) error {
-	for _, next := range statements {
-		if err := s.exec(next.query, next.args...); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// writeAll is write for statements that cannot be refused.
-func (s *Store) writeAll(ctx context.Context, statements ...statement) error {
-	if len(statements) == 0 {
-		return nil
-	}
-	return s.write(ctx, func(tx *session) error { return tx.execAll(statements...) })
-}
-
-// writeIf is write for statements that count only if the first changes a row.
-func (s *Store) writeIf(ctx context.Context, first statement, otherwise error, rest ...statement) error {
-	return s.write(ctx, func(tx *session) error {
-		if err := tx.execOrRefuse(otherwise, first); err != nil {
-			return err
-		}
-		return tx.execAll(rest...)
-	})
 }

@@ -14,57 +14,58 @@ import (
 	"cyphers.example/scout/domain/policy"
 )
 
-// Admit judges a certificate for NATS, where none is accepted past its expiry. It returns
-// the agent, whose current certificate this now is. Only a fault.Denied error is a verdict.
+// Admit runs the admission test for NATS, which allows no grace after expiry. It returns the agent, whose current
+// certificate is then the peer's. Only a fault.Denied error is a refusal.
 func (s *Service) Admit(ctx context.Context, peer Peer) (lineage.Agent, error) {
-	family, err := s.admit(ctx, peer, 0)
-	return family.Agent, err
+	record, err := s.checkCertificate(ctx, peer, 0)
+	return record.Agent, err
 }
 
-// Describe tells anyone where the brokers are, and how the pins have moved.
+// Describe returns the brokers' addresses and the successions. It needs no certificate.
 func (s *Service) Describe(ctx context.Context, peer Peer) (message.HubInfo, error) {
-	if _, err := s.admitIfPresented(ctx, peer); err != nil {
+	if _, err := s.checkCertificateIfAny(ctx, peer); err != nil {
 		return message.HubInfo{}, err
 	}
 	return message.HubInfo{Brokers: s.Brokers, Successions: append([]policy.Succession{}, s.Authority.Successions()...), Time: s.Now().UTC()}, nil
 }
 
-// Policy gives an agent the current policy.
+// Policy returns the current policy to an admitted agent.
 func (s *Service) Policy(ctx context.Context, peer Peer) (message.SignedPolicy, error) {
-	if _, err := s.admit(ctx, peer, s.Settings().ExpiryGrace.Duration()); err != nil {
+	if _, err := s.checkCertificate(ctx, peer, s.Settings().ExpiryGrace.Duration()); err != nil {
 		return message.SignedPolicy{}, err
 	}
 	return s.Authority.Policy(), nil
 }
 
-func (s *Service) admitIfPresented(ctx context.Context, peer Peer) (lineage.AgentRecord, error) {
+func (s *Service) checkCertificateIfAny(ctx context.Context, peer Peer) (lineage.AgentRecord, error) {
 	if peer.Certificate == nil {
 		return lineage.AgentRecord{}, nil
 	}
-	return s.admit(ctx, peer, s.Settings().ExpiryGrace.Duration())
+	return s.checkCertificate(ctx, peer, s.Settings().ExpiryGrace.Duration())
 }
 
-func (s *Service) admit(ctx context.Context, peer Peer, grace time.Duration) (admitted lineage.AgentRecord, err error) {
+// checkCertificate runs the admission test, and stores what it changes.
+func (s *Service) checkCertificate(ctx context.Context, peer Peer, grace time.Duration) (admitted lineage.AgentRecord, err error) {
 	if peer.Certificate == nil {
-		return admitted, s.counted(certificateRequired(), peer, "")
+		return admitted, s.auditRefusal(certificateRequired(), peer, "")
 	}
 	uri := identity.URIOf(peer.Certificate)
 	_, id, ok := identity.AgentOf(uri)
 	if !ok || !uri.MemberOf(s.Authority.TrustDomain()) {
-		return admitted, s.counted(lineage.UnknownCertificate(), peer, "")
+		return admitted, s.auditRefusal(lineage.UnknownCertificate(), peer, "")
 	}
 	serial := pki.SerialOf(peer.Certificate)
-	var verdict error
-	err = state.Decide(ctx, s.Store, id, serial, func(family *lineage.AgentRecord) error {
-		verdict = family.Admit(lineage.PresentedCertificate{
+	var refusal error
+	err = state.Decide(ctx, s.Store, id, serial, func(record *lineage.AgentRecord) error {
+		refusal = record.Admit(lineage.PresentedCertificate{
 			Certificate: peer.Certificate, From: peer.origin(), Grace: grace,
 			CAs: s.Authority.Accepted(), JustRetired: s.retired.recently(serial),
 		}, s.Now())
-		s.retired.note(family)
-		admitted = family.Stored()
+		s.retired.note(record)
+		admitted = record.Stored()
 		return nil // a refusal may raise the clone flag, which is stored
 	})
-	if err := cmp.Or(s.counted(verdict, peer, id), err); err != nil {
+	if err := cmp.Or(s.auditRefusal(refusal, peer, id), err); err != nil {
 		return lineage.AgentRecord{}, err
 	}
 	return admitted, nil

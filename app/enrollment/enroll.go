@@ -20,28 +20,31 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// Enroll answers a request for a first, a recovered or a next certificate. The token is
-// checked before the CSR, whose signature is dear, and the answer is stored before it is given.
+// Enroll answers an enrollment, a recovery or a rotation. It checks the token before the CSR, whose signature is
+// expensive to verify, and stores the certificate before it replies.
 func (s *Service) Enroll(ctx context.Context, peer Peer, request message.EnrollRequest) (message.EnrollReply, error) {
 	request.Token = trim(request.Token)
-	presenter, grant, err := s.authorize(ctx, peer, request.Token)
+	admitted, stored, err := s.authorize(ctx, peer, request.Token)
 	if err != nil {
 		return message.EnrollReply{}, err
 	}
-	app, err := s.application(peer, presenter.Agent, request)
+	issue, err := s.issueRequest(peer, admitted.Agent, request)
 	if err != nil {
 		return message.EnrollReply{}, err
 	}
 	var agent lineage.Agent
 	var cert lineage.Certificate
+	counter := &s.enrolled
 	if request.Token.Kind() == lineage.ReEnrollment {
-		agent, cert, err = s.rotate(ctx, peer, presenter, app)
+		counter = &s.rotations
+		agent, cert, err = s.rotate(ctx, peer, admitted, issue)
 	} else {
-		agent, cert, err = s.redeem(ctx, grant, app)
+		agent, cert, err = s.redeem(ctx, stored, issue)
 	}
 	if err != nil {
-		return message.EnrollReply{}, s.counted(err, peer, cmp.Or(presenter.Agent.ID, grant.Recovers))
+		return message.EnrollReply{}, s.auditRefusal(err, peer, cmp.Or(admitted.Agent.ID, stored.Recovers))
 	}
+	counter.Add(1)
 	return message.EnrollReply{
 		AgentID:           agent.ID,
 		Certificate:       string(pki.EncodeCertificates(&x509.Certificate{Raw: cert.DER})),
@@ -51,39 +54,39 @@ func (s *Service) Enroll(ctx context.Context, peer Peer, request message.EnrollR
 	}, nil
 }
 
-// Challenge starts an attestation, for someone who holds a token.
+// Challenge starts an attestation for a host that holds a token.
 func (s *Service) Challenge(ctx context.Context, peer Peer, request message.AttestRequest) (attest.Challenge, error) {
 	token := trim(request.Token)
-	presenter, grant, err := s.authorize(ctx, peer, token)
+	admitted, stored, err := s.authorize(ctx, peer, token)
 	if err == nil && token.Kind() != lineage.ReEnrollment {
-		err = s.counted(grant.Check(s.Now()), peer, grant.Recovers)
+		err = s.auditRefusal(stored.Check(s.Now()), peer, stored.Recovers)
 	}
 	if err != nil {
 		return attest.Challenge{}, err
 	}
-	challenge, err := s.verifier(presenter.Agent, token).Challenge(request.Evidence, []byte(token.Digest()), s.Now())
-	return challenge, s.counted(err, peer, presenter.Agent.ID)
+	challenge, err := s.verifier(admitted.Agent, token).Challenge(request.Evidence, []byte(token.Digest()), s.Now())
+	return challenge, s.auditRefusal(err, peer, admitted.Agent.ID)
 }
 
-// authorize judges the certificate, if there is one, and finds the token genuine.
-func (s *Service) authorize(ctx context.Context, peer Peer, token lineage.Token) (presenter lineage.AgentRecord, grant lineage.TokenRecord, err error) {
-	if presenter, err = s.admitIfPresented(ctx, peer); err != nil {
-		return presenter, grant, err
+// authorize admits the peer's certificate, if there is one, and checks that the token is genuine.
+func (s *Service) authorize(ctx context.Context, peer Peer, token lineage.Token) (admitted lineage.AgentRecord, stored lineage.TokenRecord, err error) {
+	if admitted, err = s.checkCertificateIfAny(ctx, peer); err != nil {
+		return admitted, stored, err
 	}
 	switch token.Kind() {
 	case lineage.ReEnrollment:
 		err = s.checkReEnrollment(peer, token)
 	case lineage.Enrollment, lineage.Recovery:
-		if grant, err = s.Store.Token(ctx, token.Digest()); errors.Is(err, ports.ErrNotFound) {
+		if stored, err = s.Store.Token(ctx, token.Digest()); errors.Is(err, ports.ErrNotFound) {
 			err = lineage.UnknownToken()
 		}
 	default:
 		err = lineage.UnknownToken()
 	}
-	return presenter, grant, s.counted(err, peer, presenter.Agent.ID)
+	return admitted, stored, s.auditRefusal(err, peer, admitted.Agent.ID)
 }
 
-// checkReEnrollment needs the certificate and its token both, so that neither is worth stealing alone.
+// checkReEnrollment requires both the certificate and its token, so that neither is worth stealing alone.
 func (s *Service) checkReEnrollment(peer Peer, token lineage.Token) error {
 	if peer.Certificate == nil {
 		return certificateRequired()
@@ -96,26 +99,26 @@ func (s *Service) checkReEnrollment(peer Peer, token lineage.Token) error {
 	return nil
 }
 
-func (s *Service) application(peer Peer, presenter lineage.Agent, request message.EnrollRequest) (lineage.IssueRequest, error) {
+func (s *Service) issueRequest(peer Peer, admitted lineage.Agent, request message.EnrollRequest) (lineage.IssueRequest, error) {
 	csr, err := pki.ParseRequest([]byte(request.CSR))
 	if err != nil {
 		return lineage.IssueRequest{}, err
 	}
 	issuer, digest := s.Authority.Issuer(peer.Pin), request.Token.Digest()
-	app := lineage.IssueRequest{
+	issue := lineage.IssueRequest{
 		Token: digest, Key: pki.KeyFingerprint(csr.Key), From: peer.origin(), CA: issuer.Chain.Pin(),
 		Profile: identity.Profile{
 			Name: csr.Name, Hostname: request.Hostname, Segment: request.Segment, Location: request.Location, Labels: request.Labels,
 		},
 	}
-	app.Prove = func() (attest.Chip, error) {
+	issue.Prove = func() (attest.Chip, error) {
 		if request.Proof == "" {
 			return attest.Chip{}, fault.Denied.Errorf("the key must be proven to have been made inside a TPM").
 				Code(fault.AttestationRequired).Hint("use --key-store tpm")
 		}
-		return s.verifier(presenter, request.Token).Verify(request.Proof, []byte(digest), csr.Key, s.Now())
+		return s.verifier(admitted, request.Token).Verify(request.Proof, []byte(digest), csr.Key, s.Now())
 	}
-	app.Sign = func(agent lineage.Agent, generation pki.Generation) (*x509.Certificate, error) {
+	issue.Sign = func(agent lineage.Agent, generation pki.Generation) (*x509.Certificate, error) {
 		profile := pki.ScoutProfile{
 			URI: s.uri(agent), Name: agent.Name, Key: csr.Key, Generation: generation, Life: s.Settings().CertLifetime.Duration(),
 		}
@@ -124,38 +127,32 @@ func (s *Service) application(peer Peer, presenter lineage.Agent, request messag
 		}
 		return issuer.IssueScout(profile, s.Now())
 	}
-	return app, app.Profile.Check()
+	return issue, issue.Profile.Check()
 }
 
-func (s *Service) redeem(ctx context.Context, grant lineage.TokenRecord, app lineage.IssueRequest) (agent lineage.Agent, cert lineage.Certificate, err error) {
+func (s *Service) redeem(ctx context.Context, stored lineage.TokenRecord, issue lineage.IssueRequest) (agent lineage.Agent, cert lineage.Certificate, err error) {
 	retry := false
-	err = state.Decide(ctx, s.Store, grant.AgentFor(app.Key), pki.Serial{}, func(family *lineage.AgentRecord) (err error) {
-		if retry { // the race may have been for the token's last use
-			if grant, err = s.Store.Token(ctx, grant.Digest); err != nil {
+	err = state.Decide(ctx, s.Store, stored.AgentFor(issue.Key), pki.Serial{}, func(record *lineage.AgentRecord) (err error) {
+		if retry { // another request may have spent the token's last use
+			if stored, err = s.Store.Token(ctx, stored.Digest); err != nil {
 				return err
 			}
 		}
 		retry = true
-		cert, err = family.Redeem(grant, app, s.Now())
-		agent = family.Agent
+		cert, err = record.Redeem(stored, issue, s.Now())
+		agent = record.Agent
 		return err
 	})
-	if err == nil {
-		s.enrolled.Add(1)
-	}
 	return agent, cert, err
 }
 
-func (s *Service) rotate(ctx context.Context, peer Peer, admitted lineage.AgentRecord, app lineage.IssueRequest) (agent lineage.Agent, cert lineage.Certificate, err error) {
+func (s *Service) rotate(ctx context.Context, peer Peer, admitted lineage.AgentRecord, issue lineage.IssueRequest) (agent lineage.Agent, cert lineage.Certificate, err error) {
 	presented := pki.SerialOf(peer.Certificate)
-	err = state.DecideFrom(ctx, s.Store, admitted, presented, func(family *lineage.AgentRecord) (err error) {
-		cert, err = family.Rotate(presented, app, s.Now())
-		agent = family.Agent
+	err = state.DecideFrom(ctx, s.Store, admitted, presented, func(record *lineage.AgentRecord) (err error) {
+		cert, err = record.Rotate(presented, issue, s.Now())
+		agent = record.Agent
 		return err
 	})
-	if err == nil {
-		s.rotations.Add(1)
-	}
 	return agent, cert, err
 }
 
@@ -163,10 +160,10 @@ func (s *Service) uri(agent lineage.Agent) spiffeid.ID {
 	return identity.AgentURI(s.Authority.TrustDomain(), agent.Segment, agent.ID)
 }
 
-func (s *Service) verifier(presenter lineage.Agent, token lineage.Token) attest.Verifier {
+func (s *Service) verifier(admitted lineage.Agent, token lineage.Token) attest.Verifier {
 	verifier := attest.Verifier{Roots: s.TPMRoots, Secret: s.Authority.Secret()}
 	if token.Kind() == lineage.ReEnrollment {
-		verifier.Known = presenter.Chip
+		verifier.Known = admitted.Chip
 	}
 	return verifier
 }

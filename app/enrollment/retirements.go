@@ -9,16 +9,16 @@ import (
 	"cyphers.example/scout/domain/pki"
 )
 
-// retirements remembers the last minute's retirements by the monotonic clock. Without it,
-// a step of the Hub's clock would make a request that was merely in flight look like a clone.
+// retirements remembers the last minute's retirements by the monotonic clock. Without it, a jump of the Hub's
+// clock would make a request that was in flight look like a clone's.
 type retirements struct {
 	mu    sync.Mutex
 	at    map[pki.Serial]time.Time
 	swept time.Time
 }
 
-func (r *retirements) note(family *lineage.AgentRecord) {
-	change, changed := family.Change()
+func (r *retirements) note(record *lineage.AgentRecord) {
+	change, changed := record.Change()
 	if !changed {
 		return
 	}

@@ -1,5 +1,5 @@
-// Package enrollment is the Hub's side of identity: it makes tokens, trades them for
-// certificates, and judges the certificates that hosts present.
+// Package enrollment is the Hub's side of identity: it makes tokens, exchanges them for certificates, and admits
+// the certificates that hosts present.
 package enrollment
 
 import (
@@ -24,7 +24,7 @@ import (
 // Authority is what enrollment needs of the CAs and the signer. It answers from memory.
 type Authority interface {
 	TrustDomain() spiffeid.TrustDomain
-	// Secret is the deployment's, made at init and kept in the database.
+	// Secret is the deployment's secret, made at bootstrap and kept in the database.
 	Secret() []byte
 	// Issuer is the named CA if it is held and not retired, and otherwise the current one.
 	Issuer(named pki.Fingerprint) pki.Issuer
@@ -75,12 +75,12 @@ func (s *Service) Enrollments() int64 { return s.enrolled.Load() }
 // Rotations is how many rotations were answered since the start.
 func (s *Service) Rotations() int64 { return s.rotations.Load() }
 
-// counted passes an error on, and audits it if it is a refusal.
-func (s *Service) counted(err error, peer Peer, agent identity.AgentID) error {
+// auditRefusal returns err, and audits it if it is a refusal.
+func (s *Service) auditRefusal(err error, peer Peer, agent identity.AgentID) error {
 	switch code := fault.CodeOf(err); {
 	case fault.KindOf(err) != fault.Denied:
 	case code == fault.AttestationRequired: // a step of every attested enrollment
-	case code == fault.CertificateUnknown: // anyone can write any agent's name in one
+	case code == fault.CertificateUnknown: // anyone can put any agent's id in such a certificate
 		s.Refusals.Count(peer.origin().Did("agent.refuse", s.Now(), "%s", code))
 	default:
 		s.Refusals.Count(peer.origin().Did("agent.refuse", s.Now(), "%s", code).About(agent))

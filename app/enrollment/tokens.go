@@ -20,12 +20,12 @@ import (
 
 const maxUses = 10_000_000
 
-// TokenRequest asks for a token. The zero order gives one that works once, for the default time.
+// TokenRequest asks for a token. The zero value gives one that works once and has the default lifetime.
 type TokenRequest struct {
 	TTL  span.Span `json:"ttl,omitzero"`
 	Uses int       `json:"uses,omitzero"`
 	lineage.Binding
-	// RequireTPM is by default off, except in the recovery of an attested agent.
+	// RequireTPM is off by default, except in the recovery of an attested agent.
 	RequireTPM *bool       `json:"require_tpm,omitempty"`
 	Chip       attest.Chip `json:"ek_hash,omitzero"`
 }
@@ -42,60 +42,60 @@ type CreatedToken struct {
 type Grant = lineage.TokenRecord
 
 // CreateToken makes an enrollment token.
-func (s *Service) CreateToken(ctx context.Context, by audit.Origin, order TokenRequest) (CreatedToken, error) {
-	return s.mint(ctx, by, order, lineage.Agent{})
+func (s *Service) CreateToken(ctx context.Context, by audit.Origin, request TokenRequest) (CreatedToken, error) {
+	return s.createToken(ctx, by, request, lineage.Agent{})
 }
 
 // CreateRecoveryToken makes a recovery token, which gives an agent a new key under its old id.
-func (s *Service) CreateRecoveryToken(ctx context.Context, by audit.Origin, id identity.AgentID, order TokenRequest) (CreatedToken, error) {
-	family, err := s.Store.Family(ctx, id, pki.Serial{})
+func (s *Service) CreateRecoveryToken(ctx context.Context, by audit.Origin, id identity.AgentID, request TokenRequest) (CreatedToken, error) {
+	found, err := s.Store.Family(ctx, id, pki.Serial{})
 	switch {
 	case err != nil:
 		return CreatedToken{}, err
-	case family.Agent.Revision == 0:
+	case found.Agent.Revision == 0:
 		return CreatedToken{}, fault.Usage.Errorf("there is no agent %s", id).Code(fault.NotFound).Hint("see `scout-hub agent list`")
-	case family.Agent.IsRevoked():
+	case found.Agent.IsRevoked():
 		return CreatedToken{}, fault.Usage.Errorf("the agent %s was revoked, which is final", id).Code(fault.Conflict).
 			Hint("give the host a new identity: a plain token, and `scout enroll --replace`")
-	case order.Uses > 1 || order.Name != "" || order.Segment != "" || len(order.Labels) > 0:
-		return CreatedToken{}, badOrder("a recovery token works once, and the agent keeps its name, segment and labels").
+	case request.Uses > 1 || request.Name != "" || request.Segment != "" || len(request.Labels) > 0:
+		return CreatedToken{}, badRequest("a recovery token works once, and the agent keeps its name, segment and labels").
 			Hint("leave out --uses, --name, --segment and --label")
 	}
-	return s.mint(ctx, by, order, family.Agent)
+	return s.createToken(ctx, by, request, found.Agent)
 }
 
-func (s *Service) mint(ctx context.Context, by audit.Origin, order TokenRequest, recovers lineage.Agent) (CreatedToken, error) {
+func (s *Service) createToken(ctx context.Context, by audit.Origin, request TokenRequest, recovers lineage.Agent) (CreatedToken, error) {
 	now := s.Now().UTC().Truncate(time.Millisecond)
-	grant := lineage.TokenRecord{
-		CreatedAt: now, CreatedBy: by.Actor, ExpiresAt: now.Add(cmp.Or(order.TTL, s.Settings().TokenTTL).Duration()),
-		Uses: cmp.Or(order.Uses, 1), Binding: order.Binding, Recovers: recovers.ID,
-		RequireTPM: !order.Chip.IsZero() || !recovers.Chip.IsZero(), Chip: order.Chip,
+	record := lineage.TokenRecord{
+		CreatedAt: now, CreatedBy: by.Actor, ExpiresAt: now.Add(cmp.Or(request.TTL, s.Settings().TokenTTL).Duration()),
+		Uses: cmp.Or(request.Uses, 1), Binding: request.Binding, Recovers: recovers.ID,
+		RequireTPM: !request.Chip.IsZero() || !recovers.Chip.IsZero(), Chip: request.Chip,
 	}
-	if order.RequireTPM != nil {
-		grant.RequireTPM = *order.RequireTPM
+	if request.RequireTPM != nil {
+		record.RequireTPM = *request.RequireTPM
 	}
-	if err := s.checkGrant(grant); err != nil {
+	if err := s.checkToken(record); err != nil {
 		return CreatedToken{}, err
 	}
-	token := grant.Mint()
-	event := by.Did("token.create", now, "%s token %s: uses %d, until %s", token.Kind(), grant.ID, grant.Uses, grant.ExpiresAt.Format(time.RFC3339))
-	if err := s.Store.AddToken(ctx, grant, event.About(grant.Recovers)); err != nil {
+	token := record.Mint()
+	event := by.Did("token.create", now, "%s token %s: uses %d, until %s", token.Kind(), record.ID, record.Uses, record.ExpiresAt.Format(time.RFC3339))
+	if err := s.Store.AddToken(ctx, record, event.About(record.Recovers)); err != nil {
 		return CreatedToken{}, err
 	}
-	return CreatedToken{Grant: grant, Token: token, HubURL: s.URL, Pins: s.Authority.Pins()}, nil
+	return CreatedToken{Grant: record, Token: token, HubURL: s.URL, Pins: s.Authority.Pins()}, nil
 }
 
-func (s *Service) checkGrant(grant lineage.TokenRecord) error {
+func (s *Service) checkToken(record lineage.TokenRecord) error {
 	switch {
-	case grant.Uses < 1 || grant.Uses > maxUses:
-		return badOrder("a token cannot have %d uses", grant.Uses).Hint("use from 1 to %d", maxUses)
-	case !grant.RequireTPM && !grant.Chip.IsZero():
-		return badOrder("only attestation can prove a chip").Hint("leave out --ek-hash or --require-tpm=false")
-	case grant.RequireTPM && s.TPMRoots == nil:
-		return badOrder("this Hub trusts no TPM manufacturer, so no host could use the token").
+	case record.Uses < 1 || record.Uses > maxUses:
+		return badRequest("a token cannot have %d uses", record.Uses).Hint("use from 1 to %d", maxUses)
+	case !record.RequireTPM && !record.Chip.IsZero():
+		return badRequest("only attestation can prove a chip").Hint("leave out --ek-hash or --require-tpm=false")
+	case record.RequireTPM && s.TPMRoots == nil:
+		return badRequest("this Hub trusts no TPM manufacturer, so no host could use the token").
 			Hint("start `scout-hub serve` with --tpm-roots FILE")
 	}
-	return identity.Profile{Name: grant.Name, Segment: grant.Segment, Labels: grant.Labels}.Check()
+	return identity.Profile{Name: record.Name, Segment: record.Segment, Labels: record.Labels}.Check()
 }
 
 // Tokens lists the records of all tokens, oldest first.
@@ -106,7 +106,7 @@ func (s *Service) Tokens(ctx context.Context) iter.Seq2[lineage.TokenRecord, err
 // ErrNoSuchToken does not echo the id, since that may be the token itself.
 var ErrNoSuchToken = fault.Usage.Errorf("no token has that id").Code(fault.NotFound).Hint("`scout-hub token list` shows the ids")
 
-// RevokeToken voids a token. Agents that it made stay.
+// RevokeToken revokes a token. The agents that it enrolled are not affected.
 func (s *Service) RevokeToken(ctx context.Context, by audit.Origin, id lineage.TokenID) error {
 	err := s.Store.RevokeToken(ctx, id, by.Did("token.revoke", s.Now(), "token %s", id))
 	if errors.Is(err, ports.ErrNotFound) {
@@ -115,6 +115,6 @@ func (s *Service) RevokeToken(ctx context.Context, by audit.Origin, id lineage.T
 	return err
 }
 
-func badOrder(format string, args ...any) *fault.Error {
+func badRequest(format string, args ...any) *fault.Error {
 	return fault.Usage.Errorf(format, args...).Code(fault.Malformed)
 }

@@ -16,10 +16,10 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// maxNamesakes is how many ids the error about an ambiguous name lists.
-const maxNamesakes = 20
+// maxListedIDs is how many ids the error about an ambiguous name lists.
+const maxListedIDs = 20
 
-// Filter picks agents. A zero field picks all.
+// Filter selects agents. A zero field matches all.
 type Filter struct {
 	Segment identity.Segment `json:"segment,omitempty"`
 	Labels  identity.Labels  `json:"labels,omitempty"`
@@ -34,7 +34,7 @@ func (f Filter) Check() error {
 	return identity.Profile{Segment: f.Segment, Labels: f.Labels}.Check()
 }
 
-func (s *Service) members(ctx context.Context, filter Filter) iter.Seq2[ports.RegistryEntry, error] {
+func (s *Service) entries(ctx context.Context, filter Filter) iter.Seq2[ports.RegistryEntry, error] {
 	if err := filter.Check(); err != nil {
 		return func(yield func(ports.RegistryEntry, error) bool) { yield(ports.RegistryEntry{}, err) }
 	}
@@ -44,20 +44,20 @@ func (s *Service) members(ctx context.Context, filter Filter) iter.Seq2[ports.Re
 // List yields the agents that match, by id.
 func (s *Service) List(ctx context.Context, filter Filter) iter.Seq2[Agent, error] {
 	return func(yield func(Agent, error) bool) {
-		for member, err := range s.members(ctx, filter) {
+		for entry, err := range s.entries(ctx, filter) {
 			if err != nil {
 				yield(Agent{}, err)
 				return
 			}
-			if (filter.Status == "" || filter.Status == member.Status(s.Now())) && !yield(s.describe(member), nil) {
+			if (filter.Status == "" || filter.Status == entry.Status(s.Now())) && !yield(s.describe(entry), nil) {
 				return
 			}
 		}
 	}
 }
 
-// Resolve finds the agent with an id or, failing that, the only one with a name. An id comes
-// first because a host chooses its own name, and could take another's id for it.
+// Resolve finds the agent with an id or, failing that, the only one with a name. Ids come first because a host
+// chooses its own name, and could use another agent's id as its name.
 func (s *Service) Resolve(ctx context.Context, idOrName string) (ports.RegistryEntry, error) {
 	var filters []ports.AgentFilter
 	if id, err := identity.ParseAgentID(strings.TrimSpace(idOrName)); err == nil {
@@ -67,7 +67,7 @@ func (s *Service) Resolve(ctx context.Context, idOrName string) (ports.RegistryE
 		filters = append(filters, ports.AgentFilter{Name: idOrName})
 	}
 	for _, filter := range filters {
-		switch found, err := first(s.Store.Members(ctx, filter), maxNamesakes+1); {
+		switch found, err := first(s.Store.Members(ctx, filter), maxListedIDs+1); {
 		case err != nil:
 			return ports.RegistryEntry{}, err
 		case len(found) == 1:
@@ -93,44 +93,44 @@ func first[T any](all iter.Seq2[T, error], limit int) ([]T, error) {
 	return items, nil
 }
 
-func ambiguous(namesakes []ports.RegistryEntry, now time.Time) error {
+func ambiguous(matches []ports.RegistryEntry, now time.Time) error {
 	var ids []string
-	for _, member := range namesakes[:min(len(namesakes), maxNamesakes)] {
-		ids = append(ids, string(member.ID)+" ("+string(member.Status(now))+")")
+	for _, entry := range matches[:min(len(matches), maxListedIDs)] {
+		ids = append(ids, string(entry.ID)+" ("+string(entry.Status(now))+")")
 	}
-	if len(namesakes) > maxNamesakes {
+	if len(matches) > maxListedIDs {
 		ids = append(ids, "and more")
 	}
-	return fault.Usage.Errorf("several agents are named %.80q: %s", namesakes[0].Name, strings.Join(ids, ", ")).
+	return fault.Usage.Errorf("several agents are named %.80q: %s", matches[0].Name, strings.Join(ids, ", ")).
 		Code(fault.Conflict).Hint("give one of the ids")
 }
 
-// Revoke ends an agent and all its certificates, and returns it as it now is.
+// Revoke revokes an agent and all its certificates, and returns the updated agent.
 func (s *Service) Revoke(ctx context.Context, by audit.Origin, idOrName string) (Agent, error) {
-	revoked, err := s.change(ctx, idOrName, func(family *lineage.AgentRecord) { family.Revoke(by, s.Now()) })
+	revoked, err := s.change(ctx, idOrName, func(record *lineage.AgentRecord) { record.Revoke(by, s.Now()) })
 	for _, conn := range s.connections.of(revoked.ID) { // other Hubs learn of it from their watch
-		s.cut(conn, "the agent was revoked")
+		s.disconnect(conn, "the agent was revoked")
 	}
 	return revoked, err
 }
 
-// Unflag clears an agent's clone flag, and returns it as it now is.
+// Unflag clears an agent's clone flag, and returns the updated agent.
 func (s *Service) Unflag(ctx context.Context, by audit.Origin, idOrName string) (Agent, error) {
-	return s.change(ctx, idOrName, func(family *lineage.AgentRecord) { family.Unflag(by, s.Now()) })
+	return s.change(ctx, idOrName, func(record *lineage.AgentRecord) { record.Unflag(by, s.Now()) })
 }
 
 func (s *Service) change(ctx context.Context, idOrName string, edit func(*lineage.AgentRecord)) (Agent, error) {
-	member, err := s.Resolve(ctx, idOrName)
+	entry, err := s.Resolve(ctx, idOrName)
 	if err != nil {
 		return Agent{}, err
 	}
-	err = state.Decide(ctx, s.Store, member.ID, pki.Serial{}, func(family *lineage.AgentRecord) error {
-		edit(family)
-		member.Agent = family.Agent
+	err = state.Decide(ctx, s.Store, entry.ID, pki.Serial{}, func(record *lineage.AgentRecord) error {
+		edit(record)
+		entry.Agent = record.Agent
 		return nil
 	})
 	if err != nil {
 		return Agent{}, err
 	}
-	return s.describe(member), nil
+	return s.describe(entry), nil
 }

@@ -17,18 +17,18 @@ import (
 
 const (
 	maxProcesses = 16
-	// maxComebacks may wait to be judged. One that is dropped is no loss, as a clone keeps coming back.
-	maxComebacks = 1024
+	// maxReappearances is how many may be queued. Dropping one is harmless, since a clone keeps reappearing.
+	maxReappearances = 1024
 )
 
-// processes follows which runs of Scout speak for one agent.
+// processes tracks which Scout processes send heartbeats for one agent.
 type processes struct {
-	started []message.ProcessID // in the order first heard; all but the last were replaced
+	started []message.ProcessID // oldest first; all but the last were replaced
 	latest  message.ProcessID
 }
 
-// hear reports whether a replaced process has come back, after another spoke.
-func (p *processes) hear(id message.ProcessID) (cameBack bool) {
+// observe notes a heartbeat's process, and reports whether a replaced process has reappeared.
+func (p *processes) observe(id message.ProcessID) (reappeared bool) {
 	previous := p.latest
 	p.latest = id
 	place := slices.Index(p.started, id)
@@ -39,66 +39,66 @@ func (p *processes) hear(id message.ProcessID) (cameBack bool) {
 	return id != previous && place < len(p.started)-1
 }
 
-type comeback struct {
+type reappearance struct {
 	agent   identity.AgentID
 	process message.ProcessID
 }
 
-// DetectClones looks at a heartbeat for signs of a clone. Every Hub of a cluster is given each,
-// since the copies may be connected to different ones. It does not block.
+// DetectClones checks a heartbeat for signs of a clone. Every Hub of a cluster gets every heartbeat, since the
+// copies may be connected to different Hubs. It does not block.
 func (s *Service) DetectClones(agent identity.AgentID, body []byte) {
-	from := s.heard(agent, len(body))
+	from := s.received(agent, len(body))
 	beat, ok := from.readHeartbeat(body)
 	if !ok {
 		return
 	}
 	from.mu.Lock()
 	defer from.mu.Unlock()
-	if from.processes.hear(beat.Process) {
+	if from.processes.observe(beat.Process) {
 		select {
-		case s.comebacks <- comeback{agent, beat.Process}:
+		case s.reappearances <- reappearance{agent, beat.Process}:
 		default:
 		}
 	}
 }
 
-// suspicion is a first comeback, which may be only a message that was late across a restart.
+// suspicion is a first reappearance, which may be only a message that was delayed across a restart.
 type suspicion struct {
 	at time.Time
-	// revision is that of the agent's record. Clearing the flag moves it, on whichever Hub,
-	// so nothing from before then can raise the flag again.
+	// revision is that of the agent's record. Clearing the flag on any Hub changes it, so an earlier suspicion
+	// cannot raise the flag again.
 	revision int64
 }
 
-// judgeComebacks flags an agent when a replaced process comes back a second time.
-func (s *Service) judgeComebacks(ctx context.Context) {
-	suspicions := map[comeback]suspicion{}
-	tidy := time.NewTicker(time.Minute)
-	defer tidy.Stop()
+// flagClones flags an agent when a replaced process reappears a second time.
+func (s *Service) flagClones(ctx context.Context) {
+	suspicions := map[reappearance]suspicion{}
+	cleanup := time.NewTicker(time.Minute)
+	defer cleanup.Stop()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-tidy.C:
-			maps.DeleteFunc(suspicions, func(_ comeback, first suspicion) bool { return time.Since(first.at) > s.memory() })
-		case back := <-s.comebacks:
-			revision, err := s.flagIfAt(ctx, back.agent, suspicions[back].revision)
+		case <-cleanup.C:
+			maps.DeleteFunc(suspicions, func(_ reappearance, first suspicion) bool { return time.Since(first.at) > s.retention() })
+		case seen := <-s.reappearances:
+			revision, err := s.flagIfAt(ctx, seen.agent, suspicions[seen].revision)
 			if err != nil {
-				slog.Debug("cannot judge a possible clone yet", "agent", back.agent, "error", err)
+				slog.Debug("cannot check a possible clone yet", "agent", seen.agent, "error", err)
 				continue
 			}
-			suspicions[back] = suspicion{at: time.Now(), revision: revision}
+			suspicions[seen] = suspicion{at: time.Now(), revision: revision}
 		}
 	}
 }
 
-// flagIfAt flags the agent if its record is at a revision, and returns the one that it found.
+// flagIfAt flags the agent if its record has the given revision, and returns the revision that it found.
 func (s *Service) flagIfAt(ctx context.Context, agent identity.AgentID, revision int64) (found int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	err = state.Decide(ctx, s.Store, agent, pki.Serial{}, func(family *lineage.AgentRecord) error {
-		if found = family.Agent.Revision; found == revision {
-			family.Flag(audit.Origin{Actor: audit.Hub}, "the heartbeats of two processes alternate", s.Now())
+	err = state.Decide(ctx, s.Store, agent, pki.Serial{}, func(record *lineage.AgentRecord) error {
+		if found = record.Agent.Revision; found == revision {
+			record.Flag(audit.Origin{Actor: audit.Hub}, "the heartbeats of two processes alternate", s.Now())
 		}
 		return nil
 	})

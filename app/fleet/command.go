@@ -12,38 +12,38 @@ import (
 	"cyphers.example/scout/domain/span"
 )
 
-// A reconnect loses what is in flight, so a command is repeated: soon at first, then steadily.
+// A reconnect loses the messages in flight, so a command is resent, with a pause that doubles up to a limit.
 const (
-	firstRepeat  = 250 * time.Millisecond
-	steadyRepeat = 2 * time.Second
+	firstResend = 250 * time.Millisecond
+	maxResend   = 2 * time.Second
 )
 
-// awaiting names a result by its sender too, so that no agent can answer for another.
-type awaiting struct {
+// pendingCommand includes the agent, so that no agent can answer for another.
+type pendingCommand struct {
 	agent   identity.AgentID
 	command message.CommandID
 }
 
 // Result hands a command's result to whoever waits for it on this Hub. It does not block.
 func (s *Service) Result(agent identity.AgentID, command message.CommandID, body []byte) {
-	waiter, ok := s.awaited.LoadAndDelete(awaiting{agent, command})
+	waiter, ok := s.pending.LoadAndDelete(pendingCommand{agent, command})
 	if !ok {
-		s.heard(agent, len(body))
+		s.received(agent, len(body))
 		return
 	}
 	waiter.(chan []byte) <- body
 }
 
-// ask sends a command until its result comes, and reports whether it did in time.
-func (s *Service) ask(ctx context.Context, agent identity.AgentID, name message.CommandName, timeout time.Duration) (message.Result, bool) {
+// sendCommand sends a command until its result comes, and reports whether it came in time.
+func (s *Service) sendCommand(ctx context.Context, agent identity.AgentID, name message.CommandName, timeout time.Duration) (message.Result, bool) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	end, _ := ctx.Deadline()
 	command := message.Command{ID: message.CommandID(rand.Text()), Name: name, Deadline: s.Now().Add(timeout)}
 	result := make(chan []byte, 1)
-	s.awaited.Store(awaiting{agent, command.ID}, result)
-	defer s.awaited.Delete(awaiting{agent, command.ID})
-	for pause := firstRepeat; ctx.Err() == nil; pause = min(2*pause, steadyRepeat) {
+	s.pending.Store(pendingCommand{agent, command.ID}, result)
+	defer s.pending.Delete(pendingCommand{agent, command.ID})
+	for pause := firstResend; ctx.Err() == nil; pause = min(2*pause, maxResend) {
 		command.Remaining = span.Span(max(time.Until(end), time.Millisecond))
 		if err := s.Bus.Send(agent, command); err != nil {
 			slog.Debug("cannot send a command yet", "agent", agent, "error", err)

@@ -12,80 +12,80 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// maxConnections is how many one agent may have to one Hub. The oldest makes way, since
-// it is most likely one whose other end is gone.
+// maxConnections is how many connections one agent may have to one Hub. The oldest is closed first, since its peer
+// is the most likely to be gone.
 const maxConnections = 8
 
-// pass is what a connection was let in on.
-type pass struct {
-	served pki.Serial
-	// A user has a login. A Scout has the rest, agent and ca only once it is admitted.
+// connInfo holds the credentials of a connection.
+type connInfo struct {
+	served pki.Serial // of the Hub's certificate
+	// A user has only login. A Scout has the other fields, and gets agent and ca once it is admitted.
 	login    *account.Login
 	serial   pki.Serial
 	notAfter time.Time
 	agent    identity.AgentID
 	ca       pki.Fingerprint
-	// retired is when this Hub noticed the certificate's retirement, by a clock that never steps.
+	// retired is when this Hub noticed the certificate's retirement, by the monotonic clock.
 	retired time.Time
 }
 
 // connections lists this Hub's connections.
 type connections struct {
 	mu      sync.Mutex
-	passes  map[ports.Connection]pass
+	byConn  map[ports.Connection]connInfo
 	byAgent map[identity.AgentID][]ports.Connection
 }
 
-// put lists a connection, and returns those of its agent that are now too many.
-func (c *connections) put(conn ports.Connection, held pass) (surplus []ports.Connection) {
+// put lists a connection, and returns its agent's connections that exceed the limit.
+func (c *connections) put(conn ports.Connection, info connInfo) (surplus []ports.Connection) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.passes == nil {
-		c.passes, c.byAgent = map[ports.Connection]pass{}, map[identity.AgentID][]ports.Connection{}
+	if c.byConn == nil {
+		c.byConn, c.byAgent = map[ports.Connection]connInfo{}, map[identity.AgentID][]ports.Connection{}
 	}
-	c.passes[conn] = held
-	if held.agent == "" {
+	c.byConn[conn] = info
+	if info.agent == "" {
 		return nil
 	}
-	own := append(slices.DeleteFunc(c.byAgent[held.agent], closed), conn)
-	c.byAgent[held.agent] = own
+	own := append(slices.DeleteFunc(c.byAgent[info.agent], closed), conn)
+	c.byAgent[info.agent] = own
 	return slices.Clone(own[:max(0, len(own)-maxConnections)])
 }
 
 func closed(conn ports.Connection) bool { return !conn.Open() }
 
-// forget takes a connection off the list, and returns its pass if it was there.
-func (c *connections) forget(conn ports.Connection) (pass, bool) {
+// forget takes a connection off the list, and returns its credentials if it was listed.
+func (c *connections) forget(conn ports.Connection) (connInfo, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	held, listed := c.passes[conn]
-	delete(c.passes, conn)
-	if own := slices.DeleteFunc(c.byAgent[held.agent], func(other ports.Connection) bool { return other == conn }); len(own) > 0 {
-		c.byAgent[held.agent] = own
+	info, listed := c.byConn[conn]
+	delete(c.byConn, conn)
+	if own := slices.DeleteFunc(c.byAgent[info.agent], func(other ports.Connection) bool { return other == conn }); len(own) > 0 {
+		c.byAgent[info.agent] = own
 	} else {
-		delete(c.byAgent, held.agent)
+		delete(c.byAgent, info.agent)
 	}
-	return held, listed
+	return info, listed
 }
 
 // open forgets the closed connections and returns a copy of the rest.
-func (c *connections) open() map[ports.Connection]pass {
+func (c *connections) open() map[ports.Connection]connInfo {
 	c.mu.Lock()
-	passes := maps.Clone(c.passes)
+	byConn := maps.Clone(c.byConn)
 	c.mu.Unlock()
-	for conn := range passes {
+	for conn := range byConn {
 		if closed(conn) {
 			c.forget(conn)
-			delete(passes, conn)
+			delete(byConn, conn)
 		}
 	}
-	return passes
+	return byConn
 }
 
 func (c *connections) count() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return len(c.passes)
+	return len(c.byConn)
 }
 
 func (c *connections) of(agent identity.AgentID) []ports.Connection {
@@ -94,14 +94,14 @@ func (c *connections) of(agent identity.AgentID) []ports.Connection {
 	return slices.Clone(c.byAgent[agent])
 }
 
-// sinceRetired is the time since it was first called for a connection.
+// sinceRetired returns the time since it was first called for a connection.
 func (c *connections) sinceRetired(conn ports.Connection) time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	held, listed := c.passes[conn]
-	if listed && held.retired.IsZero() {
-		held.retired = time.Now()
-		c.passes[conn] = held
+	info, listed := c.byConn[conn]
+	if listed && info.retired.IsZero() {
+		info.retired = time.Now()
+		c.byConn[conn] = info
 	}
-	return time.Since(held.retired)
+	return time.Since(info.retired)
 }

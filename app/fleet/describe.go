@@ -14,7 +14,7 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// How much of an agent's past Show gives. The audit log has the rest.
+// Show returns this much of an agent's history. The audit log has the rest.
 const (
 	shownCertificates = 10
 	shownEvents       = 50
@@ -29,7 +29,7 @@ const CloneSuspected Flag = "clone_suspected"
 // Evidence is how the Hub knows where an agent's key is.
 type Evidence string
 
-// The Hub has either a TPM's proof or the host's word.
+// The key store is either proved by a TPM or reported by the host.
 const (
 	Attested Evidence = "attested"
 	Reported Evidence = "reported"
@@ -75,28 +75,28 @@ type Certificate struct {
 type AgentDetails struct {
 	Agent
 	Reports []ports.Report `json:"reports"`
-	// Certificates are the latest, newest first. History is the latest too, but oldest first.
+	// Certificates has the latest certificates, newest first. History has the latest events, oldest first.
 	Certificates []Certificate `json:"certificates"`
 	History      []audit.Event `json:"history"`
 }
 
-func (s *Service) describe(member ports.RegistryEntry) Agent {
-	beat := member.Sighting.Heartbeat
+func (s *Service) describe(entry ports.RegistryEntry) Agent {
+	beat := entry.Sighting.Heartbeat
 	agent := Agent{
-		ID: member.ID, Profile: member.Profile, Status: member.Status(s.Now()), Flags: []Flag{},
-		SPIFFEID:  identity.AgentURI(s.Authority.TrustDomain(), member.Segment, member.ID).String(),
-		Connected: !member.IsRevoked() && s.Bus.Connected(member.ID),
-		Serial:    member.Current.Serial, NotAfter: member.Current.NotAfter.UTC(), CA: member.Current.CA,
-		EnrolledAt: member.EnrolledAt.UTC(), LastSeen: member.LastSeen().UTC(), RevokedAt: member.RevokedAt.UTC(),
-		KeyStore: beat.KeyStore, Evidence: Reported, Chip: member.Chip,
+		ID: entry.ID, Profile: entry.Profile, Status: entry.Status(s.Now()), Flags: []Flag{},
+		SPIFFEID:  identity.AgentURI(s.Authority.TrustDomain(), entry.Segment, entry.ID).String(),
+		Connected: !entry.IsRevoked() && s.Bus.Connected(entry.ID),
+		Serial:    entry.Current.Serial, NotAfter: entry.Current.NotAfter.UTC(), CA: entry.Current.CA,
+		EnrolledAt: entry.EnrolledAt.UTC(), LastSeen: entry.LastSeen().UTC(), RevokedAt: entry.RevokedAt.UTC(),
+		KeyStore: beat.KeyStore, Evidence: Reported, Chip: entry.Chip,
 		Version: beat.Version, PolicyVersion: beat.PolicyVersion, Warnings: append([]message.Warning{}, beat.Warnings...),
 	}
 	agent.Labels = identity.Labels{} // never null in JSON
-	maps.Copy(agent.Labels, member.Labels)
-	if member.CloneSuspected {
+	maps.Copy(agent.Labels, entry.Labels)
+	if entry.CloneSuspected {
 		agent.Flags = append(agent.Flags, CloneSuspected)
 	}
-	if !member.Chip.IsZero() {
+	if !entry.Chip.IsZero() {
 		agent.KeyStore, agent.Evidence = "tpm", Attested
 	}
 	return agent
@@ -104,25 +104,25 @@ func (s *Service) describe(member ports.RegistryEntry) Agent {
 
 // Show returns an agent's record, reports, certificates and history.
 func (s *Service) Show(ctx context.Context, idOrName string) (AgentDetails, error) {
-	member, err := s.Resolve(ctx, idOrName)
+	entry, err := s.Resolve(ctx, idOrName)
 	if err != nil {
 		return AgentDetails{}, err
 	}
-	reports, err := s.Store.Reports(ctx, member.ID)
+	reports, err := s.Store.Reports(ctx, entry.ID)
 	if err != nil {
 		return AgentDetails{}, err
 	}
-	certs, err := s.Store.Certificates(ctx, member.ID, shownCertificates)
+	certs, err := s.Store.Certificates(ctx, entry.ID, shownCertificates)
 	if err != nil {
 		return AgentDetails{}, err
 	}
-	dossier := AgentDetails{Agent: s.describe(member), Reports: append([]ports.Report{}, reports...), Certificates: []Certificate{}}
+	details := AgentDetails{Agent: s.describe(entry), Reports: append([]ports.Report{}, reports...), Certificates: []Certificate{}}
 	for _, cert := range certs {
-		dossier.Certificates = append(dossier.Certificates, Certificate{
+		details.Certificates = append(details.Certificates, Certificate{
 			Serial: cert.Serial, State: cert.State, CA: cert.CA,
 			IssuedAt: cert.IssuedAt.UTC(), NotAfter: cert.NotAfter.UTC(), EndedAt: cert.EndedAt.UTC(),
 		})
 	}
-	dossier.History, err = first(s.Store.Events(ctx, audit.Filter{Agent: member.ID, Limit: shownEvents}), shownEvents)
-	return dossier, err
+	details.History, err = first(s.Store.Events(ctx, audit.Filter{Agent: entry.ID, Limit: shownEvents}), shownEvents)
+	return details, err
 }

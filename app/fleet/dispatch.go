@@ -5,6 +5,7 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -17,41 +18,41 @@ import (
 )
 
 const (
-	// DefaultTimeout is how long an agent has to answer an order that names no timeout.
+	// DefaultTimeout is how long an agent has to answer a command that sets no timeout.
 	DefaultTimeout = 30 * time.Second
 	maxTimeout     = time.Hour
-	// maxAsked is how many agents work on one order at a time. It also paces a fleet's rotation.
-	maxAsked = 128
+	// maxInFlight is how many agents run one command at a time. It also paces a fleet's rotation.
+	maxInFlight = 128
 )
 
-// CommandRequest is a command for one agent, for those that a segment and labels pick, or for all.
+// CommandRequest is a command for one agent, for those that match a segment and labels, or for all.
 type CommandRequest struct {
 	Name    message.CommandName `json:"command"`
 	Agent   string              `json:"agent,omitempty"`
 	Segment identity.Segment    `json:"segment,omitempty"`
 	Labels  identity.Labels     `json:"labels,omitempty"`
 	All     bool                `json:"all,omitempty"`
-	// Timeout is for each agent, from its turn.
+	// Timeout applies to each agent, from when its command is sent.
 	Timeout span.Span `json:"timeout,omitzero"`
 }
 
-// CommandStatus is how an order ended for one agent.
+// CommandStatus is how a command ended for one agent.
 type CommandStatus string
 
-// The verdicts.
+// The statuses.
 const (
 	Done     CommandStatus = "ok"
 	Failed   CommandStatus = "failed"
 	NoAnswer CommandStatus = "no_answer"
 )
 
-// Outcome is one agent's part in an order.
+// Outcome is one agent's result of a command.
 type Outcome struct {
 	Agent   identity.AgentID `json:"agent_id"`
 	Name    string           `json:"name"`
 	Verdict CommandStatus    `json:"outcome"`
 	message.Result
-	// Of is how many agents the order is for.
+	// Of is how many agents the command is for.
 	Of int `json:"of"`
 }
 
@@ -60,21 +61,23 @@ type target struct {
 	name string
 }
 
-// Command carries out an order, and yields one outcome for each agent as it comes.
-func (s *Service) Command(ctx context.Context, by audit.Origin, order CommandRequest) iter.Seq2[Outcome, error] {
+// Command runs a command, and yields each agent's outcome as it arrives.
+func (s *Service) Command(ctx context.Context, by audit.Origin, request CommandRequest) iter.Seq2[Outcome, error] {
 	return func(yield func(Outcome, error) bool) {
-		targets, err := s.targets(ctx, order)
+		targets, err := s.targets(ctx, request)
 		if err == nil {
-			err = s.recordOrder(ctx, by, order, targets)
+			err = s.auditCommand(ctx, by, request, targets)
 		}
 		if err != nil {
 			yield(Outcome{}, err)
 			return
 		}
+		var dispatcher sync.WaitGroup
+		defer dispatcher.Wait()
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		outcomes := make(chan Outcome, maxAsked)
-		go s.dispatch(ctx, order, targets, outcomes)
+		outcomes := make(chan Outcome, maxInFlight)
+		dispatcher.Go(func() { s.dispatch(ctx, request, targets, outcomes) })
 		for outcome := range outcomes {
 			if !yield(outcome, nil) {
 				return
@@ -86,15 +89,15 @@ func (s *Service) Command(ctx context.Context, by audit.Origin, order CommandReq
 	}
 }
 
-// Check refuses an order that is unclear. Above all, one that picks nothing does not mean all.
-func (o CommandRequest) Check() error {
-	if _, err := message.ParseCommandName(string(o.Name)); err != nil {
+// Check refuses an unclear request. One that selects no agent never means all agents.
+func (r CommandRequest) Check() error {
+	if _, err := message.ParseCommandName(string(r.Name)); err != nil {
 		return err
 	}
-	if o.Timeout.Duration() > maxTimeout {
-		return fault.Usage.Errorf("a timeout of %s is too long", o.Timeout).Code(fault.Malformed).Hint("use at most %s", span.Span(maxTimeout))
+	if r.Timeout.Duration() > maxTimeout {
+		return fault.Usage.Errorf("a timeout of %s is too long", r.Timeout).Code(fault.Malformed).Hint("use at most %s", span.Span(maxTimeout))
 	}
-	ways := []bool{o.Agent != "", o.Segment != "" || len(o.Labels) > 0, o.All}
+	ways := []bool{r.Agent != "", r.Segment != "" || len(r.Labels) > 0, r.All}
 	if len(slices.DeleteFunc(ways, func(used bool) bool { return !used })) != 1 {
 		return fault.Usage.Errorf("it is not clear which agents are meant").Code(fault.Malformed).
 			Hint("give one of: an agent; --segment and --label; --all")
@@ -102,23 +105,23 @@ func (o CommandRequest) Check() error {
 	return nil
 }
 
-func (s *Service) targets(ctx context.Context, order CommandRequest) (targets []target, err error) {
-	if err := order.Check(); err != nil {
+func (s *Service) targets(ctx context.Context, request CommandRequest) (targets []target, err error) {
+	if err := request.Check(); err != nil {
 		return nil, err
 	}
-	if order.Agent != "" {
-		member, err := s.Resolve(ctx, order.Agent)
-		if err == nil && member.IsRevoked() {
-			err = fault.Usage.Errorf("the agent %s was revoked", member.ID).Code(fault.Conflict).Hint("a revoked agent cannot connect")
+	if request.Agent != "" {
+		entry, err := s.Resolve(ctx, request.Agent)
+		if err == nil && entry.IsRevoked() {
+			err = fault.Usage.Errorf("the agent %s was revoked", entry.ID).Code(fault.Conflict).Hint("a revoked agent cannot connect")
 		}
-		return []target{{member.ID, member.Name}}, err
+		return []target{{entry.ID, entry.Name}}, err
 	}
-	for member, err := range s.members(ctx, Filter{Segment: order.Segment, Labels: order.Labels}) {
+	for entry, err := range s.entries(ctx, Filter{Segment: request.Segment, Labels: request.Labels}) {
 		if err != nil {
 			return nil, err
 		}
-		if !member.IsRevoked() {
-			targets = append(targets, target{member.ID, member.Name})
+		if !entry.IsRevoked() {
+			targets = append(targets, target{entry.ID, entry.Name})
 		}
 	}
 	if len(targets) == 0 {
@@ -127,9 +130,9 @@ func (s *Service) targets(ctx context.Context, order CommandRequest) (targets []
 	return targets, nil
 }
 
-// recordOrder comes before the first send, so that nothing runs unaudited.
-func (s *Service) recordOrder(ctx context.Context, by audit.Origin, order CommandRequest, targets []target) error {
-	event := by.Did("agent.command", s.Now(), "%s", order.Name)
+// auditCommand runs before the first send, so that no command runs unaudited.
+func (s *Service) auditCommand(ctx context.Context, by audit.Origin, request CommandRequest, targets []target) error {
+	event := by.Did("agent.command", s.Now(), "%s", request.Name)
 	for batch := range slices.Chunk(targets, batchSize) {
 		var events []audit.Event
 		for _, to := range batch {
@@ -142,47 +145,47 @@ func (s *Service) recordOrder(ctx context.Context, by audit.Origin, order Comman
 	return nil
 }
 
-// dispatch asks the connected agents first, and then the others as they turn up. Those wait
-// out one timeout together, so that any number of hosts that are off costs no more than one.
-func (s *Service) dispatch(ctx context.Context, order CommandRequest, absent []target, outcomes chan<- Outcome) {
+// dispatch sends to the connected agents first, and to the others as they connect. The others share one timeout,
+// so any number of hosts that are off delays the command only once.
+func (s *Service) dispatch(ctx context.Context, request CommandRequest, absent []target, outcomes chan<- Outcome) {
 	defer close(outcomes)
-	total, timeout := len(absent), cmp.Or(order.Timeout.Duration(), DefaultTimeout)
-	tell := func(to target, result message.Result, answered bool) {
+	total, timeout := len(absent), cmp.Or(request.Timeout.Duration(), DefaultTimeout)
+	emit := func(to target, result message.Result, answered bool) {
 		if ctx.Err() != nil {
 			return
 		}
 		select {
-		case outcomes <- Outcome{Agent: to.id, Name: to.name, Verdict: verdict(result, answered), Result: result, Of: total}:
+		case outcomes <- Outcome{Agent: to.id, Name: to.name, Verdict: statusOf(result, answered), Result: result, Of: total}:
 		case <-ctx.Done():
 		}
 	}
-	var asking errgroup.Group
-	asking.SetLimit(maxAsked)
-	askConnected := func(allowed func() time.Duration) {
+	var group errgroup.Group
+	group.SetLimit(maxInFlight)
+	sendToConnected := func(allowed func() time.Duration) {
 		absent = slices.DeleteFunc(absent, func(to target) bool {
 			if !s.Bus.Connected(to.id) {
 				return false
 			}
-			asking.Go(func() error {
-				result, answered := s.ask(ctx, to.id, order.Name, allowed())
-				tell(to, result, answered)
+			group.Go(func() error {
+				result, answered := s.sendCommand(ctx, to.id, request.Name, allowed())
+				emit(to, result, answered)
 				return nil
 			})
 			return true
 		})
 	}
-	askConnected(func() time.Duration { return timeout })
+	sendToConnected(func() time.Duration { return timeout })
 	for end := time.Now().Add(timeout); len(absent) > 0 && ctx.Err() == nil && time.Now().Before(end); {
-		time.Sleep(min(firstRepeat, time.Until(end)))
-		askConnected(func() time.Duration { return time.Until(end) })
+		time.Sleep(min(firstResend, time.Until(end)))
+		sendToConnected(func() time.Duration { return time.Until(end) })
 	}
 	for _, to := range absent {
-		tell(to, message.Result{Error: "not connected"}, false)
+		emit(to, message.Result{Error: "not connected"}, false)
 	}
-	_ = asking.Wait() // none fails
+	_ = group.Wait() // none fails
 }
 
-func verdict(result message.Result, answered bool) CommandStatus {
+func statusOf(result message.Result, answered bool) CommandStatus {
 	switch {
 	case !answered:
 		return NoAnswer

@@ -23,22 +23,22 @@ func TestClosedConnectionsLeaveNothingBehind(t *testing.T) {
 	var listed connections
 	for range 100 {
 		conn := &switchable{}
-		listed.put(conn, pass{})
-		listed.put(conn, pass{agent: "a"})
+		listed.put(conn, connInfo{})
+		listed.put(conn, connInfo{agent: "a"})
 		conn.Cut()
 	}
-	if listed.open(); len(listed.passes)+len(listed.byAgent) > 0 {
-		t.Errorf("%d passes and %d agents are left", len(listed.passes), len(listed.byAgent))
+	if listed.open(); len(listed.byConn)+len(listed.byAgent) > 0 {
+		t.Errorf("%d connections and %d agents are left", len(listed.byConn), len(listed.byAgent))
 	}
 }
 
 func TestQuietHostsAreForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var known hosts
-		known.heardFrom("quiet")
+		var known senders
+		known.get("quiet")
 		time.Sleep(2 * time.Minute)
-		known.heardFrom("lively")
-		if known.forgetQuiet(time.Minute); len(known.byID) != 1 || known.byID["lively"] == nil {
+		known.get("lively")
+		if known.forgetIdle(time.Minute); len(known.byID) != 1 || known.byID["lively"] == nil {
 			t.Error(known.byID)
 		}
 	})
@@ -47,20 +47,20 @@ func TestQuietHostsAreForgotten(t *testing.T) {
 func TestEndlessRestartsTakeBoundedMemory(t *testing.T) {
 	var heard processes
 	for i := range 1000 {
-		if heard.hear(message.ProcessID(fmt.Sprint(i))) || len(heard.started) > maxProcesses {
+		if heard.observe(message.ProcessID(fmt.Sprint(i))) || len(heard.started) > maxProcesses {
 			t.Fatalf("after %d: %v", i, heard.started)
 		}
 	}
 }
 
-func TestUnstoredSightingsAreKeptUnlessOvertaken(t *testing.T) {
-	var waiting sightings
+func TestUnstoredHeartbeatsAreKeptUnlessReplaced(t *testing.T) {
+	var waiting heartbeats
 	waiting.keep(ports.LastHeartbeat{Agent: "a"})
 	waiting.keep(ports.LastHeartbeat{Agent: "b"})
 	unstored := waiting.take()
 	waiting.keep(ports.LastHeartbeat{Agent: "b", At: time.Unix(1, 0)})
 	waiting.putBack(unstored)
-	if got := waiting.take(); len(got) != 2 || got[1].At.IsZero() {
+	if got := waiting.take(); len(got) != 2 || got["b"].At.IsZero() {
 		t.Error(got)
 	}
 }
@@ -83,11 +83,11 @@ func FuzzWhatAHostSendsCanBePassedOn(f *testing.F) {
 	f.Add(`{"error":1}`)
 	f.Add(``)
 	f.Fuzz(func(t *testing.T, body string) {
-		dossier := AgentDetails{Reports: []ports.Report{{Body: parseResult([]byte(body)).Output}}}
+		details := AgentDetails{Reports: []ports.Report{{Body: parseResult([]byte(body)).Output}}}
 		if checkJSON("it", []byte(body)) == nil {
-			dossier.Reports = append(dossier.Reports, ports.Report{Body: []byte(body)})
+			details.Reports = append(details.Reports, ports.Report{Body: []byte(body)})
 		}
-		if encoded, err := json.Marshal(dossier); err != nil || !json.Valid(encoded) {
+		if encoded, err := json.Marshal(details); err != nil || !json.Valid(encoded) {
 			t.Errorf("it makes the reply unreadable: %v", err)
 		}
 	})

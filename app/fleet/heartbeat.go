@@ -15,7 +15,7 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// How much of a heartbeat is read, and how much of that is kept.
+// These limit the size of a heartbeat, and of the parts that are stored.
 const (
 	maxHeartbeat = 64 << 10
 	maxWarnings  = 16
@@ -23,32 +23,32 @@ const (
 	maxSentence  = 400
 )
 
-// Heartbeat answers a heartbeat and records it. One Hub of a cluster is given each. It does
-// not block, and reports false if there is to be no reply.
+// Heartbeat records a heartbeat and returns the reply, or false if there is none. Only one Hub of a cluster gets
+// each heartbeat. It does not block.
 func (s *Service) Heartbeat(agent identity.AgentID, body []byte) (message.HeartbeatReply, bool) {
-	from := s.heard(agent, len(body))
+	from := s.received(agent, len(body))
 	beat, ok := from.readHeartbeat(body)
 	if !ok {
 		return message.HeartbeatReply{}, false
 	}
-	s.sightings.keep(ports.LastHeartbeat{Agent: agent, At: s.Now(), Heartbeat: beat})
+	s.heartbeats.keep(ports.LastHeartbeat{Agent: agent, At: s.Now(), Heartbeat: beat})
 	reply := message.HeartbeatReply{Interval: s.Settings().HeartbeatInterval}
 	if s.needsPolicy(beat.PolicyVersion) {
 		reply.Policy = s.Authority.Policy().Policy
-		return reply, from.afford(len(reply.Policy))
+		return reply, from.withinLimit(len(reply.Policy))
 	}
 	return reply, true
 }
 
-// needsPolicy is true of a Scout that is ahead too, so that it warns of it. But versions are times,
-// and one of the last minute is from another Hub, which this one is about to follow.
-func (s *Service) needsPolicy(held int64) bool {
+// needsPolicy is also true for a Scout whose version is ahead, so that it raises a warning. The exception is a
+// version, which is a time, from the last minute: another Hub published it, and this one is about to load it.
+func (s *Service) needsPolicy(version int64) bool {
 	own := s.Authority.PolicyVersion()
-	return held < own || held > own && s.Now().Sub(time.UnixMilli(held)).Abs() > time.Minute
+	return version < own || version > own && s.Now().Sub(time.UnixMilli(version)).Abs() > time.Minute
 }
 
-func (h *host) readHeartbeat(body []byte) (message.Heartbeat, bool) {
-	if !h.afford(len(body)) {
+func (h *sender) readHeartbeat(body []byte) (message.Heartbeat, bool) {
+	if !h.withinLimit(len(body)) {
 		return message.Heartbeat{}, false
 	}
 	return parseHeartbeat(body)
@@ -69,52 +69,46 @@ func parseHeartbeat(body []byte) (beat message.Heartbeat, ok bool) {
 
 func clip[T ~string](text T, characters int) T { return T(fmt.Sprintf("%.*s", characters, text)) }
 
-// sightings are the heartbeats not yet stored: the latest of each agent, however long the database is away.
-type sightings struct {
+// heartbeats holds each agent's latest heartbeat until it is stored, so an outage takes bounded memory.
+type heartbeats struct {
 	mu     sync.Mutex
 	latest map[identity.AgentID]ports.LastHeartbeat
 }
 
-func (s *sightings) keep(sighting ports.LastHeartbeat) {
+func (s *heartbeats) keep(beat ports.LastHeartbeat) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.latest == nil {
 		s.latest = map[identity.AgentID]ports.LastHeartbeat{}
 	}
-	s.latest[sighting.Agent] = sighting
+	s.latest[beat.Agent] = beat
 }
 
-// take returns them by agent, so that two Hubs' transactions lock rows in one order.
-func (s *sightings) take() (taken []ports.LastHeartbeat) {
+func (s *heartbeats) take() map[identity.AgentID]ports.LastHeartbeat {
 	s.mu.Lock()
-	latest := s.latest
+	defer s.mu.Unlock()
+	taken := s.latest
 	s.latest = nil
-	s.mu.Unlock()
-	for _, agent := range slices.Sorted(maps.Keys(latest)) {
-		taken = append(taken, latest[agent])
-	}
 	return taken
 }
 
-// putBack keeps those that no newer one has followed.
-func (s *sightings) putBack(unstored []ports.LastHeartbeat) {
-	older := map[identity.AgentID]ports.LastHeartbeat{}
-	for _, sighting := range unstored {
-		older[sighting.Agent] = sighting
-	}
+// putBack restores what take returned, except where a newer heartbeat has arrived.
+func (s *heartbeats) putBack(taken map[identity.AgentID]ports.LastHeartbeat) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	maps.Copy(older, s.latest)
-	s.latest = older
+	maps.Copy(taken, s.latest)
+	s.latest = taken
 }
 
-func (s *Service) storeSightings(ctx context.Context) {
+func (s *Service) storeHeartbeats(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	for batch := range slices.Chunk(s.sightings.take(), batchSize) {
-		if err := s.Store.Sight(ctx, batch); err != nil {
-			slog.Debug("cannot store heartbeats yet", "error", err)
-			s.sightings.putBack(batch)
-		}
+	taken := s.heartbeats.take()
+	if len(taken) == 0 {
+		return
+	}
+	if err := s.Store.Sight(ctx, slices.Collect(maps.Values(taken))); err != nil {
+		slog.Debug("cannot store heartbeats yet", "error", err)
+		s.heartbeats.putBack(taken)
 	}
 }

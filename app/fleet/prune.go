@@ -19,26 +19,26 @@ type PruneRequest struct {
 	DryRun bool      `json:"dry_run,omitempty"`
 }
 
-// Prune yields each agent as it was before it was pruned. It never takes one that is connected.
-func (s *Service) Prune(ctx context.Context, by audit.Origin, pruning PruneRequest) iter.Seq2[Agent, error] {
+// Prune yields each agent as it was before it was pruned. It never prunes a connected agent.
+func (s *Service) Prune(ctx context.Context, by audit.Origin, request PruneRequest) iter.Seq2[Agent, error] {
 	return func(yield func(Agent, error) bool) {
-		if pruning.Unseen <= 0 {
+		if request.Unseen <= 0 {
 			yield(Agent{}, fault.Usage.Errorf("pruning needs the time for which an agent must have been unseen").
 				Code(fault.Malformed).Hint("give it as in --unseen 90d"))
 			return
 		}
-		since := s.Now().Add(-pruning.Unseen.Duration())
+		since := s.Now().Add(-request.Unseen.Duration())
 		for batch, err := range batches(s.Store.Members(ctx, ports.AgentFilter{UnseenSince: since})) {
-			batch = slices.DeleteFunc(batch, func(member ports.RegistryEntry) bool { return s.Bus.Connected(member.ID) })
-			if err == nil && len(batch) > 0 && !pruning.DryRun {
-				batch, err = s.prune(ctx, batch, since, by.Did("agent.prune", s.Now(), "unseen for %s", pruning.Unseen))
+			batch = slices.DeleteFunc(batch, func(entry ports.RegistryEntry) bool { return s.Bus.Connected(entry.ID) })
+			if err == nil && len(batch) > 0 && !request.DryRun {
+				batch, err = s.prune(ctx, batch, since, by.Did("agent.prune", s.Now(), "unseen for %s", request.Unseen))
 			}
 			if err != nil {
 				yield(Agent{}, err)
 				return
 			}
-			for _, member := range batch {
-				if !yield(s.describe(member), nil) {
+			for _, entry := range batch {
+				if !yield(s.describe(entry), nil) {
 					return
 				}
 			}
@@ -46,25 +46,25 @@ func (s *Service) Prune(ctx context.Context, by audit.Origin, pruning PruneReque
 	}
 }
 
-// prune returns those of the batch that were not seen at the last moment.
+// prune prunes a batch, and returns it without the agents that were seen in the meantime.
 func (s *Service) prune(ctx context.Context, batch []ports.RegistryEntry, since time.Time, event audit.Event) ([]ports.RegistryEntry, error) {
 	var ids []identity.AgentID
-	for _, member := range batch {
-		ids = append(ids, member.ID)
+	for _, entry := range batch {
+		ids = append(ids, entry.ID)
 	}
 	pruned, err := s.Store.Prune(ctx, ids, since, event)
-	return slices.DeleteFunc(batch, func(member ports.RegistryEntry) bool { return !slices.Contains(pruned, member.ID) }), err
+	return slices.DeleteFunc(batch, func(entry ports.RegistryEntry) bool { return !slices.Contains(pruned, entry.ID) }), err
 }
 
 func batches(members iter.Seq2[ports.RegistryEntry, error]) iter.Seq2[[]ports.RegistryEntry, error] {
 	return func(yield func([]ports.RegistryEntry, error) bool) {
 		var batch []ports.RegistryEntry
-		for member, err := range members {
+		for entry, err := range members {
 			if err != nil {
 				yield(nil, err)
 				return
 			}
-			if batch = append(batch, member); len(batch) == batchSize {
+			if batch = append(batch, entry); len(batch) == batchSize {
 				if !yield(batch, nil) {
 					return
 				}

@@ -12,7 +12,7 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// Recheck cuts the connections that no longer qualify. An error of the database cuts nobody.
+// Recheck closes the connections that have stopped qualifying. A database error closes none.
 func (s *Service) Recheck(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
@@ -20,25 +20,25 @@ func (s *Service) Recheck(ctx context.Context) error {
 	for _, ca := range s.Authority.Accepted() {
 		accepted[pki.CertificateFingerprint(ca)] = true
 	}
-	passes, now := s.connections.open(), s.Now()
-	for conn, held := range passes {
+	byConn, now := s.connections.open(), s.Now()
+	for conn, info := range byConn {
 		switch {
-		case held.login != nil && !s.Users.Holds(*held.login):
-			s.cut(conn, "its user was removed or has a new password")
-		case held.agent != "" && now.After(held.notAfter):
-			s.cut(conn, "its certificate expired")
-		case held.agent != "" && !accepted[held.ca]:
-			s.cut(conn, "its CA was retired")
+		case info.login != nil && !s.Users.Holds(*info.login):
+			s.disconnect(conn, "its user was removed or has a new password")
+		case info.agent != "" && now.After(info.notAfter):
+			s.disconnect(conn, "its certificate expired")
+		case info.agent != "" && !accepted[info.ca]:
+			s.disconnect(conn, "its CA was retired")
 		}
 	}
-	return errors.Join(s.cutEnded(ctx, passes), s.cutServedInVain(ctx, passes, accepted))
+	return errors.Join(s.closeIfEnded(ctx, byConn), s.closeIfHubCertificateInvalid(ctx, byConn, accepted))
 }
 
-func (s *Service) cutEnded(ctx context.Context, passes map[ports.Connection]pass) error {
-	bySerial := make(map[pki.Serial][]ports.Connection, len(passes))
-	for conn, held := range passes {
-		if held.login == nil {
-			bySerial[held.serial] = append(bySerial[held.serial], conn)
+func (s *Service) closeIfEnded(ctx context.Context, byConn map[ports.Connection]connInfo) error {
+	bySerial := make(map[pki.Serial][]ports.Connection, len(byConn))
+	for conn, info := range byConn {
+		if info.login == nil {
+			bySerial[info.serial] = append(bySerial[info.serial], conn)
 		}
 	}
 	if len(bySerial) == 0 {
@@ -51,41 +51,42 @@ func (s *Service) cutEnded(ctx context.Context, passes map[ports.Connection]pass
 	for _, cert := range ended {
 		for _, conn := range bySerial[cert.Serial] {
 			if cert.State == lineage.Revoked || max(s.Now().Sub(cert.EndedAt), s.connections.sinceRetired(conn)) >= lineage.Overlap {
-				s.cut(conn, "its certificate was "+string(cert.State))
+				s.disconnect(conn, "its certificate was "+string(cert.State))
 			}
 		}
 	}
 	return nil
 }
 
-// cutServedInVain has those shake hands again who trusted a certificate of this Hub that no longer stands.
-func (s *Service) cutServedInVain(ctx context.Context, passes map[ports.Connection]pass, accepted map[pki.Fingerprint]bool) error {
-	void := map[pki.Serial]bool{}
-	for conn, held := range passes {
-		if _, asked := void[held.served]; !asked {
-			standing, err := s.Store.Standing(ctx, held.served)
+// closeIfHubCertificateInvalid closes the connections that were made with a Hub certificate that has since been
+// revoked, or whose CA was retired. Their clients reconnect and get a valid one.
+func (s *Service) closeIfHubCertificateInvalid(ctx context.Context, byConn map[ports.Connection]connInfo, accepted map[pki.Fingerprint]bool) error {
+	invalid := map[pki.Serial]bool{}
+	for conn, info := range byConn {
+		if _, checked := invalid[info.served]; !checked {
+			status, err := s.Store.Standing(ctx, info.served)
 			if err != nil && !errors.Is(err, ports.ErrNotFound) {
 				return err
 			}
-			void[held.served] = err == nil && (!standing.RevokedAt.IsZero() || !accepted[standing.CA])
-			if void[held.served] {
-				slog.Info("cutting the connections made under a certificate of this Hub that no longer stands", "serial", held.served)
+			invalid[info.served] = err == nil && (!status.RevokedAt.IsZero() || !accepted[status.CA])
+			if invalid[info.served] {
+				slog.Info("closing the connections made with a Hub certificate that is revoked or from a retired CA", "serial", info.served)
 			}
 		}
-		if void[held.served] {
+		if invalid[info.served] {
 			conn.Cut()
 		}
 	}
 	return nil
 }
 
-func (s *Service) cut(conn ports.Connection, why string) {
+func (s *Service) disconnect(conn ports.Connection, why string) {
 	conn.Cut()
-	switch held, listed := s.connections.forget(conn); {
-	case !listed || !s.cutLog.Allow():
-	case held.login != nil:
-		slog.Info("cut a user's connection", "why", why)
-	case held.agent != "":
-		slog.Info("cut a connection", "agent", held.agent, "why", why)
+	switch info, listed := s.connections.forget(conn); {
+	case !listed || !s.closeLog.Allow():
+	case info.login != nil:
+		slog.Info("closed a user's connection", "why", why)
+	case info.agent != "":
+		slog.Info("closed a connection", "agent", info.agent, "why", why)
 	}
 }

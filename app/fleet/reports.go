@@ -7,43 +7,39 @@ import (
 	"log/slog"
 	"unicode/utf8"
 
-	"golang.org/x/sync/semaphore"
-
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/ports"
 )
 
-// maxDepth keeps a host's JSON readable once it is wrapped in a reply and indented.
-const maxDepth = 100
+const (
+	// maxDepth keeps a host's JSON parsable after it is wrapped in a reply and indented.
+	maxDepth = 100
+	// maxBacklog is how many units of reports may wait for the database.
+	maxBacklog = 32 << 20 / unitSize
+	maxWriters = 16
+)
 
-// reports bounds those that wait for the database, in units, and those being written.
-type reports struct{ backlog, writers *semaphore.Weighted }
-
-func newReports() reports {
-	return reports{backlog: semaphore.NewWeighted(32 << 20 / unitSize), writers: semaphore.NewWeighted(16)}
-}
-
-// Report stores a report and then acknowledges it. If it cannot say yet it stays silent, and
-// the host sends it again. It does not block.
+// Report stores a report and then acknowledges it. After a transient failure it does not reply, and
+// the host sends the report again. It does not block.
 func (s *Service) Report(ctx context.Context, agent identity.AgentID, kind string, body []byte, acknowledge func(message.ReportAck)) {
-	from, cost := s.heard(agent, len(body)), int64(units(len(body)))
-	if !from.afford(len(body)) || !from.backlog.TryAcquire(cost) {
+	from, cost := s.received(agent, len(body)), int64(units(len(body)))
+	if !from.withinLimit(len(body)) || !from.backlog.TryAcquire(cost) {
 		return
 	}
-	if !s.reports.backlog.TryAcquire(cost) {
+	if !s.reportBacklog.TryAcquire(cost) {
 		from.backlog.Release(cost)
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	earlier, done := from.queueReport()
-	go func() {
-		defer cancel()
-		defer s.reports.backlog.Release(cost)
+	go func() { // awaitReports waits for it
+		defer s.reportBacklog.Release(cost)
 		defer from.backlog.Release(cost)
+		defer cancel()
 		defer close(done)
-		// One at a time for each host: the latest wins, and no host takes two writers.
+		// A host's reports are stored in order, so the latest wins and no host occupies two writers.
 		if earlier != nil {
 			<-earlier
 		}
@@ -58,7 +54,12 @@ func (s *Service) Report(ctx context.Context, agent identity.AgentID, kind strin
 	}()
 }
 
-func (h *host) queueReport() (earlier <-chan struct{}, done chan<- struct{}) {
+// awaitReports waits for the reports in progress. It keeps the whole backlog, so no later report starts.
+func (s *Service) awaitReports() {
+	_ = s.reportBacklog.Acquire(context.Background(), maxBacklog) // fails only if its context ends
+}
+
+func (h *sender) queueReport() (earlier <-chan struct{}, done chan<- struct{}) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	earlier, h.stored = h.stored, make(chan struct{})
@@ -66,10 +67,10 @@ func (h *host) queueReport() (earlier <-chan struct{}, done chan<- struct{}) {
 }
 
 func (s *Service) storeReport(ctx context.Context, agent identity.AgentID, kindText string, body []byte) error {
-	if err := s.reports.writers.Acquire(ctx, 1); err != nil {
+	if err := s.reportWriters.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer s.reports.writers.Release(1)
+	defer s.reportWriters.Release(1)
 	kind, err := identity.ParseReportKind(kindText)
 	if err != nil {
 		return err
@@ -89,7 +90,7 @@ func checkJSON(what string, body []byte) error {
 		return fault.Usage.Errorf("%s is not JSON", what).Code(fault.Malformed).Hint("send one JSON value, in UTF-8")
 	}
 	decoder := json.NewDecoder(bytes.NewReader(body))
-	decoder.UseNumber() // or a huge number would end the walk
+	decoder.UseNumber() // a number too large for a float would otherwise end the loop
 	for depth := 0; depth <= maxDepth; {
 		switch token, _ := decoder.Token(); token {
 		case json.Delim('['), json.Delim('{'):

@@ -1,5 +1,5 @@
-// Package fleet is the Hub's side of messaging: who may be connected, what hosts say of
-// themselves, and what operators can ask of them.
+// Package fleet is the Hub's side of messaging: who may be connected, what hosts report, and the commands that
+// operators send them.
 package fleet
 
 import (
@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"cyphers.example/scout/app/enrollment"
@@ -28,7 +29,7 @@ const (
 	storeTimeout = 10 * time.Second
 	// batchSize is how many agents share one transaction.
 	batchSize = 500
-	// recheckInterval paces the checks for what no change announces: retirement, expiry, a closed connection.
+	// recheckInterval paces the checks for retirement, expiry and closed connections, which nothing announces.
 	recheckInterval = 3 * time.Second
 )
 
@@ -50,18 +51,18 @@ type Authority interface {
 	PolicyVersion() int64
 }
 
-// Scouts judges certificates. Only a fault.Denied error is a verdict.
+// Scouts runs the admission test. Only a fault.Denied error is a refusal.
 type Scouts interface {
 	Admit(ctx context.Context, peer enrollment.Peer) (lineage.Agent, error)
 }
 
-// Users judges passwords.
+// Users checks passwords.
 type Users interface {
 	Login(ctx context.Context, name, password string, from netip.Addr) (account.Login, error)
 	Holds(login account.Login) bool
 }
 
-// Config is what a Service works with. All of it is required.
+// Config holds a Service's dependencies. All are required.
 type Config struct {
 	Store     Store
 	Bus       ports.Bus
@@ -72,39 +73,41 @@ type Config struct {
 	Now       func() time.Time
 }
 
-// Service looks after the Scouts of one Hub, and reaches those of the others.
+// Service manages the Scouts of one Hub, and can reach those of the other Hubs.
 type Service struct {
 	Config
 
-	connections connections
-	cutLog      *rate.Limiter
-	hosts       hosts
-	sightings   sightings
-	comebacks   chan comeback
-	reports     reports
-	awaited     sync.Map // of awaiting to chan []byte
-	census      cachedCensus
+	connections   connections
+	closeLog      *rate.Limiter
+	senders       senders
+	heartbeats    heartbeats
+	reappearances chan reappearance
+	pending       sync.Map // of pendingCommand to chan []byte
+	counts        cachedCounts
+
+	reportBacklog, reportWriters *semaphore.Weighted
 }
 
-// New returns a service. Run it, have Recheck follow the watch after the users' refresh,
-// and give each new policy to PushPolicy.
+// New returns a service. The caller must call Run, call Recheck after the watch has refreshed the users, and pass
+// each new policy to PushPolicy.
 func New(config Config) *Service {
 	return &Service{
-		Config: config, cutLog: rate.NewLimiter(1, 100),
-		comebacks: make(chan comeback, maxComebacks), reports: newReports(),
+		Config: config, closeLog: rate.NewLimiter(1, 100), reappearances: make(chan reappearance, maxReappearances),
+		reportBacklog: semaphore.NewWeighted(maxBacklog), reportWriters: semaphore.NewWeighted(maxWriters),
 	}
 }
 
-// Run does the background work until ctx ends.
+// Run does the background work until ctx ends, and waits for it and for the reports in progress. Call it once.
 func (s *Service) Run(ctx context.Context) {
+	defer s.awaitReports()
 	var loops sync.WaitGroup
 	defer loops.Wait()
-	loops.Go(func() { s.judgeComebacks(ctx) })
+	loops.Go(func() { s.flagClones(ctx) })
 	loops.Go(func() {
-		s.paced(ctx, time.Second, func() { s.storeSightings(ctx) })
-		s.storeSightings(context.WithoutCancel(ctx))
+		s.paced(ctx, time.Second, func() { s.storeHeartbeats(ctx) })
+		s.storeHeartbeats(context.WithoutCancel(ctx))
 	})
-	loops.Go(func() { state.Every(ctx, time.Minute, func() { s.hosts.forgetQuiet(s.memory()) }) })
+	loops.Go(func() { state.Every(ctx, time.Minute, func() { s.senders.forgetIdle(s.retention()) }) })
 	s.paced(ctx, recheckInterval, func() {
 		if err := s.Recheck(ctx); err != nil {
 			slog.Debug("cannot check the live connections yet", "error", err)
@@ -112,8 +115,8 @@ func (s *Service) Run(ctx context.Context) {
 	})
 }
 
-// paced is state.Every for work that grows with the fleet. A large one has it done less often, up
-// to 5 s more apart, since a round of ten times the size costs far less than ten rounds.
+// paced is state.Every for work that grows with the fleet. It waits up to 5 s longer in a large fleet, since one
+// round of ten times the size costs far less than ten rounds.
 func (s *Service) paced(ctx context.Context, interval time.Duration, work func()) {
 	for ctx.Err() == nil {
 		work()
@@ -131,7 +134,7 @@ func (s *Service) PushPolicy(signed policy.Signed) {
 	}
 }
 
-// memory is how long a host's past behaviour counts.
-func (s *Service) memory() time.Duration {
+// retention is how long the service remembers a host's messages.
+func (s *Service) retention() time.Duration {
 	return max(10*s.Settings().HeartbeatInterval.Duration(), time.Minute)
 }

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	censusLife    = 10 * time.Second
-	censusTimeout = 3 * time.Second
+	countsMaxAge  = 10 * time.Second
+	countsTimeout = 3 * time.Second
 	// silentBeats is how many heartbeats an agent must miss to count as silent.
 	silentBeats = 5
 )
@@ -19,42 +19,42 @@ const (
 type Snapshot struct {
 	// Scouts and Users are the connections to this Hub.
 	Scouts, Users int
-	// Census is of the whole deployment, and must not be changed. While the database is away it is the last one taken.
+	// Census covers the whole deployment, and must not be changed. It is stale while the database is unavailable.
 	Census ports.AgentCounts
 }
 
-type cachedCensus struct {
+type cachedCounts struct {
 	mu    sync.Mutex
 	tried time.Time
 	last  ports.AgentCounts
 }
 
-// Snapshot is cheap however often it is called, since a census serves for some seconds.
+// Snapshot is cheap to call often, since it caches the counts for some seconds.
 func (s *Service) Snapshot(ctx context.Context) Snapshot {
-	snapshot := Snapshot{Census: s.takeCensus(ctx)}
-	for _, held := range s.connections.open() {
+	snapshot := Snapshot{Census: s.countAgents(ctx)}
+	for _, info := range s.connections.open() {
 		switch {
-		case held.login != nil:
+		case info.login != nil:
 			snapshot.Users++
-		case held.agent != "":
+		case info.agent != "":
 			snapshot.Scouts++
 		}
 	}
 	return snapshot
 }
 
-func (s *Service) takeCensus(ctx context.Context) ports.AgentCounts {
-	s.census.mu.Lock()
-	defer s.census.mu.Unlock()
-	if time.Since(s.census.tried) < censusLife {
-		return s.census.last
+func (s *Service) countAgents(ctx context.Context) ports.AgentCounts {
+	s.counts.mu.Lock()
+	defer s.counts.mu.Unlock()
+	if time.Since(s.counts.tried) < countsMaxAge {
+		return s.counts.last
 	}
-	ctx, cancel := context.WithTimeout(ctx, censusTimeout)
+	ctx, cancel := context.WithTimeout(ctx, countsTimeout)
 	defer cancel()
 	now := s.Now()
-	if census, err := s.Store.Census(ctx, now, now.Add(-silentBeats*s.Settings().HeartbeatInterval.Duration())); err == nil {
-		s.census.last = census
+	if counts, err := s.Store.Census(ctx, now, now.Add(-silentBeats*s.Settings().HeartbeatInterval.Duration())); err == nil {
+		s.counts.last = counts
 	}
-	s.census.tried = time.Now()
-	return s.census.last
+	s.counts.tried = time.Now()
+	return s.counts.last
 }

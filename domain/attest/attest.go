@@ -1,9 +1,9 @@
-// Package attest checks a TPM's proof that a key was made inside it. The proof is
-// credential activation of the identity key itself: the Hub encrypts a secret that
-// only that chip, holding that key, can open. Checking it needs no device.
+// Package attest checks a TPM's proof that a key was made inside it. The proof is credential activation of the
+// identity key: the Hub encrypts a secret that only that TPM, holding that key, can decrypt. Checking it needs no
+// device.
 package attest
 
-// Evidence is what a host shows to ask for a challenge.
+// Evidence is what a host sends to ask for a challenge.
 type Evidence struct {
 	// EKCertificates is the endorsement certificate, then any intermediates, as DER.
 	EKCertificates [][]byte `json:"ek_certificates"`
@@ -11,7 +11,7 @@ type Evidence struct {
 	KeyPublic []byte `json:"key_public"`
 }
 
-// Challenge is a secret that only the chip and key in the evidence can open.
+// Challenge is a secret that only the TPM and key in the evidence can decrypt.
 type Challenge struct {
 	Credential      []byte `json:"credential"`
 	EncryptedSecret []byte `json:"encrypted_secret"`

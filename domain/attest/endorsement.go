@@ -23,8 +23,8 @@ var (
 	oidEKCertificate  = asn1.ObjectIdentifier{2, 23, 133, 8, 1}
 )
 
-// verifyEndorsement returns the first certificate, if a trusted manufacturer vouches
-// for it as a TPM's endorsement key, or it is the known chip's.
+// verifyEndorsement returns the first certificate if it is an endorsement certificate from a trusted manufacturer,
+// or belongs to the known TPM.
 func (v Verifier) verifyEndorsement(chain [][]byte, now time.Time) (*x509.Certificate, error) {
 	if len(chain) == 0 || len(chain) > maxCertificates {
 		return nil, refuse("the evidence has %d certificates, and needs 1 to %d", len(chain), maxCertificates)
@@ -66,7 +66,7 @@ func (v Verifier) verifyEndorsement(chain [][]byte, now time.Time) (*x509.Certif
 }
 
 // EndorsementTemplate returns the TCG's template from which a TPM derives an endorsement
-// key of this sort. Its hash and cipher are also those of a challenge to that key.
+// key of this kind. Its hash and cipher are also those of a challenge to that key.
 func EndorsementTemplate(key crypto.PublicKey) (tpm2.TPMTPublic, error) {
 	switch key := key.(type) {
 	case *rsa.PublicKey:
@@ -104,7 +104,7 @@ func p384Template() tpm2.TPMTPublic {
 	return template
 }
 
-// encapsulationKey takes all that it needs from the certified key, and nothing from the host.
+// encapsulationKey builds the key from the certificate alone, and uses no parameter that the host chose.
 func encapsulationKey(key crypto.PublicKey) (tpm2.LabeledEncapsulationKey, error) {
 	public, err := EndorsementTemplate(key)
 	if err != nil {

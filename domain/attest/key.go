@@ -10,9 +10,9 @@ import (
 
 const makeInside = "enroll with --key-store tpm, which makes the key inside the chip"
 
-// residentKey reads a public area and returns its key and its Name, if the area describes
-// a key that was made in a TPM and cannot leave it. The Name is a hash of that area, and
-// a TPM opens a challenge only for an object of that Name, so the attributes cannot be a lie.
+// residentKey returns the key and the Name of a public area, if the key was made in a TPM and cannot leave it. The
+// attributes can be trusted because the Name is a hash of the area, and a TPM decrypts a challenge only for an
+// object with that Name.
 func residentKey(area []byte) (crypto.PublicKey, []byte, error) {
 	public, err := tpm2.Unmarshal[tpm2.TPMTPublic](area)
 	if err != nil {

@@ -26,8 +26,8 @@ type Verifier struct {
 	// Roots are the TPM manufacturers' CAs. With none, no new chip is attested.
 	Roots  *x509.CertPool
 	Secret []byte
-	// Known is a chip that was vouched for at enrollment, and needs no manufacturer again.
-	// Otherwise the end of its endorsement certificate would strand the host.
+	// Known is the TPM that was verified at enrollment. Its certificate is not verified again, or its expiry would
+	// strand the host.
 	Known Chip
 }
 
@@ -62,7 +62,7 @@ func Respond(c Challenge, secret []byte) Proof {
 	return Proof(c.Ticket + "~" + base64.RawURLEncoding.EncodeToString(secret))
 }
 
-// Verify returns the chip inside which the proof shows that key was made.
+// Verify checks a proof for a key, and returns the TPM that the key was made in.
 func (v Verifier) Verify(p Proof, binding []byte, key crypto.PublicKey, now time.Time) (Chip, error) {
 	if err := v.ready(); err != nil {
 		return Chip{}, err
@@ -93,7 +93,7 @@ func (v Verifier) ready() error {
 	return nil
 }
 
-// secretFor is unambiguous in its inputs, because a ticket holds no line break.
+// secretFor derives a challenge's secret. A ticket holds no line break, so the input is unambiguous.
 func (v Verifier) secretFor(t ticket, binding []byte) []byte {
 	mac := hmac.New(sha256.New, v.Secret)
 	mac.Write([]byte("scout attestation\n" + t.String() + "\n"))
@@ -101,7 +101,7 @@ func (v Verifier) secretFor(t ticket, binding []byte) []byte {
 	return mac.Sum(nil)
 }
 
-// ticket is what a challenge was about. It needs no signature: the secret is its MAC.
+// ticket records what a challenge is for. It needs no signature, because the secret is its MAC.
 type ticket struct {
 	chip    Chip
 	key     pki.Fingerprint

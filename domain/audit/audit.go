@@ -17,11 +17,11 @@ type Actor string
 
 // The actors that are not operators.
 const (
-	Host Actor = "@host" // whoever is at the other end of the enrollment port or NATS
-	Hub  Actor = "@hub"  // the Hub, unasked
+	Host Actor = "@host" // a client of the enrollment port or NATS
+	Hub  Actor = "@hub"  // the Hub itself
 )
 
-// Origin is who asked, and from where.
+// Origin is who made a request, and from where.
 type Origin struct {
 	Actor Actor      `json:"actor"`
 	Addr  netip.Addr `json:"address,omitzero"`
@@ -34,11 +34,11 @@ type Event struct {
 	Origin
 	Agent  identity.AgentID `json:"agent_id,omitempty"`
 	Detail string           `json:"detail"`
-	// Count is above 1 for a refusal that was repeated. At is then the latest time.
+	// Count is above 1 for a repeated refusal. At is then the time of the latest.
 	Count int64 `json:"count"`
 }
 
-// Did makes an event.
+// Did returns an event caused by this origin.
 func (o Origin) Did(action Action, now time.Time, format string, args ...any) Event {
 	return Event{At: now, Action: action, Origin: o, Detail: fmt.Sprintf(format, args...), Count: 1}
 }
@@ -49,13 +49,13 @@ func (e Event) About(agent identity.AgentID) Event {
 	return e
 }
 
-// Filter picks events. A zero field picks all.
+// Filter selects events. A zero field matches all.
 type Filter struct {
 	Agent  identity.AgentID
 	Actor  Actor
 	Action Action
 	// Since is inclusive, Until exclusive.
 	Since, Until time.Time
-	// Limit keeps only so many of the newest.
+	// Limit keeps only this many of the newest events.
 	Limit int
 }

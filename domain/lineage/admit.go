@@ -13,36 +13,36 @@ import (
 	"cyphers.example/scout/domain/pki"
 )
 
-// Overlap is how long a retired certificate may still be about without raising suspicion:
-// a request can be in flight, or a connection open, while its successor is first used.
+// Overlap is how long a retired certificate may still be presented without raising the clone flag. A request can
+// be in flight, or a connection open, while its successor is first used.
 const Overlap = time.Minute
 
 const recoverHint = "`scout-hub token create --recover %s`, then `scout enroll --replace` on the host"
 
-// PresentedCertificate is a certificate shown in a handshake, which has proven that the peer holds its key.
+// PresentedCertificate is a certificate from a handshake, which proved that the peer holds its key.
 type PresentedCertificate struct {
 	Certificate *x509.Certificate
 	From        audit.Origin
 	// Grace is how long past its expiry the certificate is accepted on this port.
 	Grace time.Duration
-	// CAs are those that the Hub has not retired.
+	// CAs are the CAs that the Hub has not retired.
 	CAs []*x509.Certificate
-	// JustRetired says that a clock that never steps puts its retirement within the Overlap.
+	// JustRetired is set if the monotonic clock puts its retirement within the Overlap.
 	JustRetired bool
 }
 
-// Admit is the one test of both ports: the agent is not revoked, and the certificate is
-// active, a candidate or adoptable. Passing counts as use, which makes it the active one.
-func (f *AgentRecord) Admit(shown PresentedCertificate, now time.Time) error {
-	known := f.find(pki.SerialOf(shown.Certificate))
+// Admit is the admission test of both ports: the agent is not revoked, and the certificate is active, a candidate
+// or adoptable. A certificate that passes becomes the active one.
+func (r *AgentRecord) Admit(presented PresentedCertificate, now time.Time) error {
+	known := r.find(pki.SerialOf(presented.Certificate))
 	if known == nil {
-		return f.adopt(shown, now)
+		return r.adopt(presented, now)
 	}
-	// Equal bytes stand in for verifying the chain, at a hundredth of the cost.
-	if !bytes.Equal(known.DER, shown.Certificate.Raw) {
+	// Comparing with the stored bytes replaces verifying the chain, at a hundredth of the cost.
+	if !bytes.Equal(known.DER, presented.Certificate.Raw) {
 		return UnknownCertificate()
 	}
-	if err := f.checkNotRevoked(); err != nil {
+	if err := r.checkNotRevoked(); err != nil {
 		return err
 	}
 	switch {
@@ -50,74 +50,74 @@ func (f *AgentRecord) Admit(shown PresentedCertificate, now time.Time) error {
 		return fault.Denied.Errorf("the certificate %s was revoked", known.Serial).Code(fault.CertificateRevoked).
 			Hint("the agent was recovered elsewhere; give this host its own identity with `scout enroll --replace`")
 	case known.State == Retired:
-		if now.Sub(known.EndedAt) > Overlap && !shown.JustRetired {
-			f.Flag(shown.From, "the retired certificate "+known.Serial.String()+" was presented", now)
+		if now.Sub(known.EndedAt) > Overlap && !presented.JustRetired {
+			r.Flag(presented.From, "the retired certificate "+known.Serial.String()+" was presented", now)
 		}
 		return superseded(known.Serial)
-	case !slices.ContainsFunc(shown.CAs, func(ca *x509.Certificate) bool { return pki.CertificateFingerprint(ca) == known.CA }):
-		return fault.Denied.Errorf("the certificate's CA was retired").Code(fault.CertificateUnknown).Hint(recoverHint, f.Agent.ID)
+	case !slices.ContainsFunc(presented.CAs, func(ca *x509.Certificate) bool { return pki.CertificateFingerprint(ca) == known.CA }):
+		return fault.Denied.Errorf("the certificate's CA was retired").Code(fault.CertificateUnknown).Hint(recoverHint, r.Agent.ID)
 	}
-	if err := f.checkNotExpired(shown, now); err != nil {
+	if err := r.checkNotExpired(presented, now); err != nil {
 		return err
 	}
 	if known.State == Candidate {
 		known.State = Active
-		f.change.Moved = append(f.change.Moved, *known)
-		f.makeCurrent(*known, now)
+		r.change.Moved = append(r.change.Moved, *known)
+		r.makeCurrent(*known, now)
 	}
 	return nil
 }
 
-// adopt takes back a certificate that this Hub issued after the backup it was restored from.
-func (f *AgentRecord) adopt(shown PresentedCertificate, now time.Time) error {
-	cert := shown.Certificate
+// adopt accepts a certificate that this Hub issued after the backup that it was restored from.
+func (r *AgentRecord) adopt(presented PresentedCertificate, now time.Time) error {
+	cert := presented.Certificate
 	segment, id, named := identity.AgentOf(identity.URIOf(cert))
-	issuer := slices.IndexFunc(shown.CAs, func(ca *x509.Certificate) bool { return pki.CheckScout(cert, ca) == nil })
+	issuer := slices.IndexFunc(presented.CAs, func(ca *x509.Certificate) bool { return pki.CheckScout(cert, ca) == nil })
 	adopted := pki.SerialOf(cert)
-	if !named || id != f.Agent.ID || issuer < 0 || adopted.Generation() == 0 {
+	if !named || id != r.Agent.ID || issuer < 0 || adopted.Generation() == 0 {
 		return UnknownCertificate()
 	}
-	if err := f.checkNotRevoked(); err != nil {
+	if err := r.checkNotRevoked(); err != nil {
 		return err
 	}
-	if adopted.Generation() <= f.Agent.Floor {
+	if adopted.Generation() <= r.Agent.Floor {
 		return superseded(adopted)
 	}
-	if err := f.checkNotExpired(shown, now); err != nil {
+	if err := r.checkNotExpired(presented, now); err != nil {
 		return err
 	}
-	if f.Agent.Revision == 0 {
-		f.Agent.Profile, f.Agent.EnrolledAt = identity.Profile{Name: cert.Subject.CommonName, Segment: segment}, now
+	if r.Agent.Revision == 0 {
+		r.Agent.Profile, r.Agent.EnrolledAt = identity.Profile{Name: cert.Subject.CommonName, Segment: segment}, now
 	}
-	f.Agent.Chip, _ = attest.ParseChip(cert.Subject.SerialNumber) // none, unless it was attested
-	f.Agent.Floor = adopted.Generation()
-	active := record(cert, pki.CertificateFingerprint(shown.CAs[issuer]), Active, now)
-	f.add(active)
-	f.makeCurrent(active, now)
-	f.note(shown.From.Did("agent.adopt", now, "adopted the certificate %s", adopted))
+	r.Agent.Chip, _ = attest.ParseChip(cert.Subject.SerialNumber) // zero unless the key was attested
+	r.Agent.Floor = adopted.Generation()
+	active := newCertificate(cert, pki.CertificateFingerprint(presented.CAs[issuer]), Active, now)
+	r.add(active)
+	r.makeCurrent(active, now)
+	r.audit(presented.From.Did("agent.adopt", now, "adopted the certificate %s", adopted))
 	return nil
 }
 
 // makeCurrent retires every live certificate but this one.
-func (f *AgentRecord) makeCurrent(active Certificate, now time.Time) {
-	for i := range f.Certificates {
-		if other := &f.Certificates[i]; other.Live() && other.Serial != active.Serial {
-			f.retire(other, now)
+func (r *AgentRecord) makeCurrent(active Certificate, now time.Time) {
+	for i := range r.Certificates {
+		if other := &r.Certificates[i]; other.Live() && other.Serial != active.Serial {
+			r.retire(other, now)
 		}
 	}
-	f.Agent.Current, f.Agent.SeenAt = active.Summary, now
+	r.Agent.Current, r.Agent.SeenAt = active.Summary, now
 }
 
-// checkNotExpired lets a certificate that starts in the future pass: it is from a time when
-// the Hub's clock ran ahead, and its holder must be able to replace it.
-func (f *AgentRecord) checkNotExpired(shown PresentedCertificate, now time.Time) error {
-	end := shown.Certificate.NotAfter
-	if !now.After(end.Add(shown.Grace)) {
+// checkNotExpired accepts a certificate that is not yet valid. It was issued while the Hub's clock ran ahead, and
+// its holder must be able to replace it.
+func (r *AgentRecord) checkNotExpired(presented PresentedCertificate, now time.Time) error {
+	end := presented.Certificate.NotAfter
+	if !now.After(end.Add(presented.Grace)) {
 		return nil
 	}
 	return fault.Denied.Errorf("the certificate expired at %s, and the Hub's clock says %s",
 		end.UTC().Format(time.RFC3339), now.UTC().Format(time.RFC3339)).Code(fault.CertificateExpired).
-		Hint("raise the Hub's setting expiry_grace; or "+recoverHint, f.Agent.ID)
+		Hint("raise the Hub's setting expiry_grace; or "+recoverHint, r.Agent.ID)
 }
 
 func superseded(serial pki.Serial) error {

@@ -16,7 +16,7 @@ type Agent struct {
 	// Revision counts the record's changes. It is 0 for an agent that is not stored.
 	Revision int64
 	identity.Profile
-	// Bound is what its token fixed, which no rotation changes.
+	// Bound is what its enrollment token fixed. No rotation changes it.
 	Bound Binding
 	// Chip is the TPM that each of its keys must be proven to be in, if any.
 	Chip attest.Chip
@@ -27,11 +27,11 @@ type Agent struct {
 	Highest, Floor pki.Generation
 
 	EnrolledAt time.Time
-	// SeenAt is when the host last caused a change. Heartbeats are recorded apart.
+	// SeenAt is when the host last caused a change. Heartbeats are stored separately.
 	SeenAt         time.Time
 	RevokedAt      time.Time
 	CloneSuspected bool
-	// Pruned is set on what is left of a forgotten agent: its id, which blocks adoption.
+	// Pruned is set once only the agent's id is kept, which blocks adoption.
 	Pruned bool
 }
 
@@ -59,7 +59,7 @@ func (a Agent) Status(now time.Time) Status {
 // IsRevoked reports whether the agent was revoked or pruned.
 func (a Agent) IsRevoked() bool { return a.Pruned || !a.RevokedAt.IsZero() }
 
-// State is where a certificate stands among its agent's.
+// State is a certificate's place in its agent's lineage.
 type State string
 
 // The states. Active and Candidate are the live ones.
@@ -70,7 +70,7 @@ const (
 	Revoked   State = "revoked" // listed in the CRL
 )
 
-// Summary tells one certificate from another.
+// Summary identifies a certificate.
 type Summary struct {
 	Serial pki.Serial
 	CA     pki.Fingerprint
@@ -92,7 +92,7 @@ type Certificate struct {
 	EndedAt time.Time
 }
 
-func record(cert *x509.Certificate, ca pki.Fingerprint, state State, now time.Time) Certificate {
+func newCertificate(cert *x509.Certificate, ca pki.Fingerprint, state State, now time.Time) Certificate {
 	return Certificate{
 		Summary: Summary{Serial: pki.SerialOf(cert), CA: ca, Validity: pki.ValidityOf(cert)},
 		DER:     cert.Raw, Key: pki.KeyFingerprint(cert.PublicKey), State: state, IssuedAt: now,
@@ -108,8 +108,8 @@ type Change struct {
 	Spend Digest
 	// Agent is the record as it is to be. The change fails unless its Revision is still the stored one.
 	Agent Agent
-	// RevokeAt, if set, revokes every stored certificate of the agent that is not yet
-	// revoked, retired ones too. Every Hub learns of it through the change counter.
+	// RevokeAt, if set, revokes every stored certificate of the agent, retired ones too. Every Hub learns of it
+	// through the change counter.
 	RevokeAt time.Time
 	// VoidRecovery revokes the agent's recovery tokens.
 	VoidRecovery bool

@@ -14,7 +14,7 @@ import (
 	"cyphers.example/scout/domain/pki"
 )
 
-// Token is a secret that buys a certificate: 256 bits behind a prefix that tells its kind.
+// Token is a secret that is exchanged for a certificate: a prefix that gives its kind, and 256 bits.
 type Token string
 
 // TokenKind says what a token is for.
@@ -35,8 +35,8 @@ func newToken(kind TokenKind) Token {
 	return Token(kind.prefix() + hex.EncodeToString(secret[:]))
 }
 
-// ReEnrollmentToken is the token that goes with a certificate. It is derived, not stored,
-// so a Hub restored from a backup knows it for certificates that it has no record of.
+// ReEnrollmentToken returns the token that goes with a certificate. It is derived and not stored, so a restored
+// Hub can check it for a certificate that it has no record of.
 func ReEnrollmentToken(secret []byte, serial pki.Serial) Token {
 	mac := hmac.New(sha256.New, secret)
 	mac.Write([]byte("re-enrollment " + serial.String()))
@@ -69,5 +69,5 @@ func (t Token) Digest() Digest {
 	return Digest(hex.EncodeToString(sum[:]))
 }
 
-// ID is the token's name among operators.
+// ID returns the id by which operators name the token.
 func (t Token) ID() TokenID { return TokenID(t.Digest()[:16]) }

@@ -14,21 +14,21 @@ import (
 
 const newTokenHint = "make another with `scout-hub token create`"
 
-// Binding is what a token fixes for whoever uses it. An empty field is left to the host.
+// Binding is what a token fixes for the host that uses it. The host chooses what is left empty.
 type Binding struct {
 	Name    string           `json:"name,omitempty"`
 	Segment identity.Segment `json:"segment,omitempty"`
 	Labels  identity.Labels  `json:"labels,omitempty"`
 }
 
-// apply returns what the host says of itself, with the binding on top.
-func (b Binding) apply(said identity.Profile) identity.Profile {
+// apply overrides the profile that a host reported with the binding.
+func (b Binding) apply(reported identity.Profile) identity.Profile {
 	labels := identity.Labels{}
-	maps.Copy(labels, said.Labels)
+	maps.Copy(labels, reported.Labels)
 	maps.Copy(labels, b.Labels)
-	said.Name, said.Labels = cmp.Or(b.Name, said.Name, said.Hostname), labels
-	said.Segment = cmp.Or(b.Segment, said.Segment, identity.DefaultSegment)
-	return said
+	reported.Name, reported.Labels = cmp.Or(b.Name, reported.Name, reported.Hostname), labels
+	reported.Segment = cmp.Or(b.Segment, reported.Segment, identity.DefaultSegment)
+	return reported
 }
 
 // TokenRecord is the Hub's record of an enrollment or recovery token.
@@ -49,38 +49,38 @@ type TokenRecord struct {
 	Chip attest.Chip `json:"ek_hash,omitzero"`
 }
 
-// Mint makes the token for a grant, and fills in the grant's id and digest.
-func (g *TokenRecord) Mint() Token {
+// Mint makes a new token, and sets the record's id and digest from it.
+func (t *TokenRecord) Mint() Token {
 	token := newToken(Enrollment)
-	if g.Recovers != "" {
+	if t.Recovers != "" {
 		token = newToken(Recovery)
 	}
-	g.Digest, g.ID = token.Digest(), token.ID()
+	t.Digest, t.ID = token.Digest(), token.ID()
 	return token
 }
 
-// AgentFor is the agent that this token gives a key. The id follows from the two, so a
-// repeated or racing request meets the first one's record.
-func (g TokenRecord) AgentFor(key pki.Fingerprint) identity.AgentID {
-	return cmp.Or(g.Recovers, identity.DeriveAgentID([]byte(string(g.Digest)+key.Hex())))
+// AgentFor returns the id of the agent that this token enrolls with a key. The id is derived from both, so a
+// repeated or concurrent request finds the first one's record.
+func (t TokenRecord) AgentFor(key pki.Fingerprint) identity.AgentID {
+	return cmp.Or(t.Recovers, identity.DeriveAgentID([]byte(string(t.Digest)+key.Hex())))
 }
 
 // Check fails unless the token can be spent now.
-func (g TokenRecord) Check(now time.Time) error {
+func (t TokenRecord) Check(now time.Time) error {
 	switch {
-	case g.Revoked:
-		return fault.Denied.Errorf("the token %s was revoked", g.ID).Code(fault.TokenRevoked).Hint(newTokenHint)
-	case g.Used >= g.Uses:
-		return g.spent()
-	case !now.Before(g.ExpiresAt):
-		return fault.Denied.Errorf("the token %s expired at %s", g.ID, g.ExpiresAt.UTC().Format(time.RFC3339)).
+	case t.Revoked:
+		return fault.Denied.Errorf("the token %s was revoked", t.ID).Code(fault.TokenRevoked).Hint(newTokenHint)
+	case t.Used >= t.Uses:
+		return t.spent()
+	case !now.Before(t.ExpiresAt):
+		return fault.Denied.Errorf("the token %s expired at %s", t.ID, t.ExpiresAt.UTC().Format(time.RFC3339)).
 			Code(fault.TokenExpired).Hint(newTokenHint)
 	}
 	return nil
 }
 
-func (g TokenRecord) spent() error {
-	return fault.Denied.Errorf("the token %s is spent", g.ID).Code(fault.TokenSpent).Hint(newTokenHint)
+func (t TokenRecord) spent() error {
+	return fault.Denied.Errorf("the token %s is spent", t.ID).Code(fault.TokenSpent).Hint(newTokenHint)
 }
 
 // UnknownToken is the refusal of a token that the Hub never made.

@@ -25,7 +25,7 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// errUnavailable is all that this port says of an outage, whose cause may name the database's address and user.
+// errUnavailable replaces the error of a database outage, which may name the database's address and user.
 var errUnavailable = fault.Unreachable.Errorf("the Hub cannot do this right now").Code(fault.Unavailable).
 	Hint("try again shortly; the Hub's log has the cause")
 
@@ -33,7 +33,7 @@ var errUnavailable = fault.Unreachable.Errorf("the Hub cannot do this right now"
 func Serve(ctx context.Context, listener net.Listener, service *enrollment.Service, certificate func(named pki.Fingerprint) (*tls.Certificate, error)) error {
 	config := &tls.Config{
 		MinVersion: tls.VersionTLS13,
-		// The service compares a certificate with its record, which also serves an expired one.
+		// The service checks the certificate itself, since it may accept an expired one.
 		ClientAuth: tls.RequestClientCert,
 		// A resumed session would present the certificate and staple of an earlier one.
 		SessionTicketsDisabled: true,
@@ -47,7 +47,7 @@ func Serve(ctx context.Context, listener net.Listener, service *enrollment.Servi
 		own := config.Clone()
 		own.Certificates = []tls.Certificate{*leaf}
 		if !pin.IsZero() {
-			// Agreeing on the pin as the protocol is what carries it to the handler.
+			// Negotiating the pin as the ALPN protocol passes it to the handler.
 			own.NextProtos = []string{pki.PinProtocol(pin)}
 		}
 		return own, nil
@@ -75,7 +75,6 @@ func routes(service *enrollment.Service) http.Handler {
 		if err != nil {
 			return message.EnrollReply{}, err
 		}
-		growStack(0)
 		return service.Enroll(r.Context(), peer, request)
 	}))
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
@@ -83,16 +82,6 @@ func routes(service *enrollment.Service) http.Handler {
 			Code(fault.NotFound).Hint("the admin API has its own port, 7444 by default"))
 	})
 	return mux
-}
-
-// growStack makes room for an enrollment in one step, while there are few frames to move. Growing
-// from deep within SQLite or ECDSA costs about a hundredth of the request.
-//
-//go:noinline
-func growStack(at int) byte {
-	var frame [32 << 10]byte
-	frame[at]++
-	return frame[at/2]
 }
 
 func readEnrollRequest(r *http.Request) (message.EnrollRequest, error) {

@@ -21,7 +21,7 @@ const (
 // ProofHeader carries an answered attestation challenge to /enroll.
 const ProofHeader = "Scout-Attestation"
 
-// The most bytes in a body.
+// The largest bodies, in bytes.
 const (
 	MaxRequest = 64 << 10
 	MaxReply   = 1 << 20

@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// TLS parses whatever certificates a stranger sends, and keeps them until the connection ends.
+// TLS parses whatever certificates an unauthenticated client sends, and keeps them until the connection ends.
 const (
 	maxCertificateBytes = 16 << 10
 	// The smallest certificate takes about 2 KB to hold.
@@ -18,8 +18,8 @@ const (
 	usualCertificateBytes = 1 << 10
 )
 
-// CheckCertificateSize is for tls.Config.VerifyConnection, which runs before a peer can stall.
-// It refuses certificates that would take too much memory. Server and Handshake apply it.
+// CheckCertificateSize refuses certificates that would take too much memory. It is for
+// tls.Config.VerifyConnection, which runs before a peer can stall. Server and Handshake apply it.
 func CheckCertificateSize(state tls.ConnectionState) error {
 	count := len(state.PeerCertificates)
 	if size, uris := measureCertificates(state); count > maxCertificates || size > maxCertificateBytes || uris > maxCertificateURIs {
@@ -39,18 +39,18 @@ func measureCertificates(state tls.ConnectionState) (size, uris int) {
 	return size, uris
 }
 
-// weighingCertificates returns a config that also charges the socket for its client's parsed certificates,
-// and then moves it to its next ration.
-func (s *socket) weighingCertificates(config *tls.Config, next *ration) *tls.Config {
+// chargeCertificates returns a config that charges the socket for the client's parsed certificates, and then gives
+// it the next read budget.
+func (s *socket) chargeCertificates(config *tls.Config, next *readBudget) *tls.Config {
 	verify := config.VerifyConnection
 	config = config.Clone()
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		if err := CheckCertificateSize(state); err != nil {
 			return err
 		}
-		s.ration = next
+		s.budget = next
 		size, _ := measureCertificates(state)
-		s.port.lobby.charge(s, parsedGrowth*max(0, size-usualCertificateBytes))
+		s.port.pending.charge(s, parsedGrowth*max(0, size-usualCertificateBytes))
 		if verify == nil {
 			return nil
 		}

@@ -16,8 +16,8 @@ const handshakeRecord = 0x16
 
 var errPlainPort = errors.New("TLS on a plain port")
 
-// conn is what net/http sees: plain text, whether or not TLS lies beneath. Given a
-// *tls.Conn it would hang up on any ALPN value that it does not know.
+// conn gives net/http plain text, with or without TLS beneath. Given a *tls.Conn, net/http would close the
+// connection on any ALPN value that it does not know.
 type conn struct {
 	*socket
 	tls   *tls.Conn            // nil on a plain port
@@ -35,7 +35,7 @@ func (c *conn) Read(p []byte) (int, error) {
 	return c.stream().Read(p)
 }
 
-// Write goes in parts, so that a client keeps its place in the lobby while it reads a large reply.
+// Write writes in parts, so that a client that reads a large reply is not evicted as idle.
 func (c *conn) Write(p []byte) (written int, err error) {
 	for part := range slices.Chunk(p, 64<<10) {
 		c.awaitPeer()
@@ -61,7 +61,7 @@ func (c *conn) stream() io.ReadWriter {
 	return c.socket
 }
 
-// open looks at the first byte, and shakes hands if the client wants to.
+// open reads the first byte, and runs the TLS handshake if the client started one.
 func (c *conn) open() error {
 	first, err := c.peek()
 	if err != nil || first != handshakeRecord {
@@ -72,7 +72,7 @@ func (c *conn) open() error {
 	}
 	_ = c.SetWriteDeadline(time.Now().Add(c.port.limits.header)) // net/http has set the one for reading
 	defer c.endTurn()                                            // also if a callback panics
-	c.ration = newRation(maxHelloBytes, nil)
+	c.budget = newReadBudget(maxHelloBytes, nil)
 	err = c.tls.Handshake()
 	c.computing.Store(false)
 	if err != nil {
@@ -83,8 +83,8 @@ func (c *conn) open() error {
 	return c.SetDeadline(time.Now().Add(c.port.limits.header))
 }
 
-// gated returns a config whose handshakes wait for their turn once the client's hello
-// is in. One that gets no turn ends in an internal_error alert.
+// gated returns a config whose handshakes wait for a turn once the ClientHello has arrived. A handshake that gets
+// no turn ends in an internal_error alert.
 func gated(config *tls.Config) *tls.Config {
 	choose := config.GetConfigForClient
 	config = withoutHTTP2(config).Clone()
@@ -94,15 +94,15 @@ func gated(config *tls.Config) *tls.Config {
 			return nil, errBusy
 		}
 		s.computing.Store(true)
-		s.ration = newRation(maxFlightBytes, nil)
+		s.budget = newReadBudget(maxFlightBytes, nil)
 		if choose == nil {
-			return s.weighingCertificates(config, nil), nil
+			return s.chargeCertificates(config, nil), nil
 		}
 		chosen, err := choose(hello)
 		if err != nil {
 			return nil, err
 		}
-		return s.weighingCertificates(cmp.Or(withoutHTTP2(chosen), config), nil), nil
+		return s.chargeCertificates(cmp.Or(withoutHTTP2(chosen), config), nil), nil
 	}
 	return config
 }

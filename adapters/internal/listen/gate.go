@@ -6,60 +6,52 @@ import (
 	"time"
 )
 
-// capacity is how many may run at once, and how many more may wait, for how long.
+// capacity is how many may run at once, how many more may wait, and for how long.
 type capacity struct {
 	running, queued int
 	wait            time.Duration
 }
 
-// gate hands out turns, first come first served.
-type gate struct {
+// Gate limits how many callers run at once. The others wait in a bounded queue, in order of arrival.
+type Gate struct {
 	capacity capacity
 	turns    chan struct{}
-	queue    atomic.Int64
+	waiting  atomic.Int64
 }
 
-func newGate(c capacity) *gate {
-	return &gate{capacity: c, turns: make(chan struct{}, c.running)}
+// NewGate returns a gate at which up to queued callers wait, each for at most wait.
+func NewGate(running, queued int, wait time.Duration) *Gate {
+	return capacity{running, queued, wait}.newGate()
 }
 
-// tryEnter waits for a turn, unless the queue is full or too slow, or gone is closed.
-func (g *gate) tryEnter(gone <-chan struct{}) bool {
+func (c capacity) newGate() *Gate { return &Gate{capacity: c, turns: make(chan struct{}, c.running)} }
+
+// TryEnter waits for a turn. It reports false if the queue is full, the wait is too long, or gone is closed.
+func (g *Gate) TryEnter(gone <-chan struct{}) bool {
 	select {
 	case g.turns <- struct{}{}:
 	default:
-		if !g.queueUp(gone) {
+		entered := g.waiting.Add(1) <= int64(g.capacity.queued) && g.enter(gone, time.After(g.capacity.wait))
+		if g.waiting.Add(-1); !entered {
 			return false
 		}
 	}
-	// Let the other ready connections reach the gate. Otherwise a backlog of work that
-	// never blocks would form in the scheduler, where it cannot be seen or shed.
+	// Let the other ready connections reach the gate. Otherwise work that never blocks
+	// would queue up in the scheduler, where it cannot be counted or refused.
 	runtime.Gosched()
 	return true
 }
 
-func (g *gate) queueUp(gone <-chan struct{}) bool {
-	defer g.queue.Add(-1)
-	if g.queue.Add(1) > int64(g.capacity.queued) {
-		return false
-	}
+// enter waits for a turn, whatever the length of the queue. A nil timeout never fires.
+func (g *Gate) enter(gone <-chan struct{}, timeout <-chan time.Time) bool {
 	select {
 	case g.turns <- struct{}{}:
 		return true
-	case <-time.After(g.capacity.wait):
+	case <-timeout:
 	case <-gone:
 	}
 	return false
 }
 
-// enter waits for a turn however long it takes, unless gone is closed.
-func (g *gate) enter(gone <-chan struct{}) bool {
-	select {
-	case g.turns <- struct{}{}:
-		return true
-	case <-gone:
-		return false
-	}
-}
-
-func (g *gate) exit() { <-g.turns }
+// Exit ends a turn.
+func (g *Gate) Exit() { <-g.turns }

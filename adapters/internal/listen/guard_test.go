@@ -2,6 +2,7 @@ package listen
 
 import (
 	"bufio"
+	"context"
 	"crypto/tls"
 	"io"
 	"net"
@@ -13,9 +14,14 @@ import (
 	"cyphers.example/scout/test/rig/forge"
 )
 
-// startGuarded serves as NATS does. A client is admitted with its first line, and then hears its own words.
+// startGuarded serves as NATS does. A client logs in with its first line, and the rest is echoed.
 func (f *fixture) startGuarded(onHello func()) guarded {
-	listener := guard(rig.Must(net.Listen("tcp", "127.0.0.1:0")), &lobby{maxSockets: f.limits.waiting, maxBytes: f.limits.waitingBytes})
+	return f.startGuardedUntil(f.t.Context(), onHello)
+}
+
+func (f *fixture) startGuardedUntil(ctx context.Context, onHello func()) guarded {
+	listener := Guard(ctx, rig.Must(net.Listen("tcp", "127.0.0.1:0"))).(guarded)
+	listener.pending = &pendingConns{maxSockets: f.limits.waiting, maxBytes: f.limits.waitingBytes}
 	f.t.Cleanup(func() { _ = listener.Close() })
 	f.addr, f.server.ClientAuth = listener.Addr().String(), tls.RequestClientCert
 	config := &tls.Config{GetConfigForClient: Handshake(func(*tls.ClientHelloInfo) (*tls.Config, error) {
@@ -29,7 +35,7 @@ func (f *fixture) startGuarded(onHello func()) guarded {
 				secure := tls.Server(conn, config)
 				lines := bufio.NewReader(secure)
 				if _, err := lines.ReadString('\n'); err == nil {
-					Admit(conn)
+					Authenticated(conn)
 					_, _ = io.Copy(secure, lines)
 				}
 			}()
@@ -53,19 +59,29 @@ func wantEcho(t *testing.T, conn net.Conn) {
 	rig.OK(t, err)
 }
 
-func TestAGuardDropsTheOldestStrangerAndSparesTheAdmitted(t *testing.T) {
+func TestAGuardDropsTheOldestPendingConnectionAndSparesTheAuthenticated(t *testing.T) {
 	f := newFixture(t, nil)
 	f.limits.waiting = 8
 	f.startGuarded(func() {})
-	admitted := f.connectTLS(loginLine)
-	wantEcho(t, admitted)
+	authenticated := f.connectTLS(loginLine)
+	wantEcho(t, authenticated)
 	oldest := f.connectTLS("it is")
 	for range 20 {
 		f.connect("")
 	}
 	wantHungUp(t, oldest)
-	wantEcho(t, admitted)
+	wantEcho(t, authenticated)
 	wantEcho(t, f.connectTLS(loginLine))
+}
+
+func TestTheEndOfAGuardClosesAuthenticatedConnections(t *testing.T) {
+	f := newFixture(t, nil)
+	ctx, end := context.WithCancel(t.Context())
+	f.startGuardedUntil(ctx, func() {})
+	conn := f.connectTLS(loginLine)
+	wantEcho(t, conn)
+	end()
+	wantHungUp(t, conn)
 }
 
 func TestAGuardSparesAClientThatWaitsForTheServer(t *testing.T) {
@@ -109,7 +125,7 @@ func TestLargeCertificatesShareABudgetThatUsualOnesDoNotNeed(t *testing.T) {
 	}
 }
 
-func TestOnlyAnAdmittedClientMaySendAnyAmount(t *testing.T) {
+func TestOnlyAnAuthenticatedClientMaySendAnyAmount(t *testing.T) {
 	f := newFixture(t, nil)
 	f.startGuarded(func() {})
 	much := strings.Repeat("x", 32<<10)

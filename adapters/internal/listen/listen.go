@@ -30,7 +30,7 @@ type Server struct {
 type limits struct {
 	header, request, reply, idle, shutdown time.Duration
 
-	// Connections that wait for their peer or their turn, and the bytes that they have sent.
+	// These limit the pending connections, and the bytes that they have sent.
 	waiting, waitingBytes int
 
 	handshakes, handlers capacity
@@ -65,8 +65,8 @@ func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Co
 	port := &port{
 		Listener: listener, open: open, config: config, limits: limits,
 		handler: s.Handler, maxBody: cmp.Or(s.MaxBody, 1<<20),
-		lobby:      &lobby{maxSockets: limits.waiting, maxBytes: limits.waitingBytes},
-		handshakes: newGate(limits.handshakes), handlers: newGate(limits.handlers),
+		pending:    &pendingConns{maxSockets: limits.waiting, maxBytes: limits.waitingBytes},
+		handshakes: limits.handshakes.newGate(), handlers: limits.handlers.newGate(),
 	}
 	server := &http.Server{
 		Handler:           port,
@@ -89,7 +89,7 @@ func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Co
 	defer server.Close()
 	defer cutOff()
 	defer listener.Close() // in case ctx ended before Serve began
-	server.RegisterOnShutdown(port.lobby.dismissUnserved)
+	server.RegisterOnShutdown(port.pending.closeUnserved)
 
 	stopped := make(chan error, 1)
 	go func() { stopped <- server.Serve(port) }()
@@ -100,10 +100,11 @@ func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Co
 	}
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), limits.shutdown)
 	defer cancel()
-	context.AfterFunc(grace, cutOff) // Shutdown ignores its context while TLS says goodbye to a peer that does not read
+	context.AfterFunc(grace, cutOff) // Shutdown ignores its context while TLS writes to a peer that does not read
 	if err := server.Shutdown(grace); err != nil {
 		slog.Warn("cut off unfinished requests to stop", "addr", listener.Addr().String())
 	}
+	<-stopped
 	return nil
 }
 
@@ -116,8 +117,8 @@ type port struct {
 	handler http.Handler
 	maxBody int64
 
-	lobby                *lobby
-	handshakes, handlers *gate
+	pending              *pendingConns
+	handshakes, handlers *Gate
 	spareBytes           *rate.Limiter // only under Guard
 }
 

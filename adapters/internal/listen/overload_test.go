@@ -43,7 +43,7 @@ func memoryInUse() int64 {
 
 func TestTwoThousandStalledConnectionsKeepNobodyOut(t *testing.T) {
 	f := newFixture(t, echo)
-	// One turn of each sort, so that a single stalled connection that held one would show.
+	// One turn of each kind, so that a single stalled connection that held one would show.
 	f.limits.handshakes.running, f.limits.handlers.running = 1, 1
 	f.start()
 	hello, before := clientHello(), memoryInUse()
@@ -97,15 +97,15 @@ func TestAnsweredConnectionsCannotFillMemory(t *testing.T) {
 }
 
 func TestWhatArrivesWhileAHandlerRunsIsCountedAfterwards(t *testing.T) {
-	p := &port{lobby: &lobby{maxSockets: 1, maxBytes: 10}}
+	p := &port{pending: &pendingConns{maxSockets: 1, maxBytes: 10}}
 	s, _ := pipedSocket(t, p)
-	p.lobby.leave(s)
-	p.lobby.charge(s, 11)
+	p.pending.leave(s)
+	p.pending.charge(s, 11)
 	if s.isEvicted() {
 		t.Fatal("it was dropped while its handler ran")
 	}
-	if s.awaitPeer(); !s.isEvicted() || p.lobby.bytes != 0 {
-		t.Errorf("dropped: %v, with %d bytes still counted", s.isEvicted(), p.lobby.bytes)
+	if s.awaitPeer(); !s.isEvicted() || p.pending.bytes != 0 {
+		t.Errorf("dropped: %v, with %d bytes still counted", s.isEvicted(), p.pending.bytes)
 	}
 }
 
@@ -140,8 +140,8 @@ func holdFirst(t *testing.T) (hold func(), held <-chan struct{}, release func())
 	}, entered, release
 }
 
-// overfill pushes everyone out of the lobby. It opens just one connection too many, so that
-// none is still to be accepted when it returns.
+// overfill evicts every pending connection. It opens just one connection too many, so that none is still to be
+// accepted when it returns.
 func (f *fixture) overfill(t *testing.T) {
 	t.Helper()
 	first := f.connect("")
@@ -185,14 +185,14 @@ func TestExcessRequestsAreToldWhenToReturn(t *testing.T) {
 	}
 }
 
-// pipedSocket returns a socket in the port's lobby, and its peer.
+// pipedSocket returns a pending socket of the port, and its peer.
 func pipedSocket(t *testing.T, p *port) (*socket, net.Conn) {
 	near, far := net.Pipe()
 	p.open = t.Context()
 	return p.newSocket(near), far
 }
 
-// Otherwise what it sent would stay in memory, where the lobby no longer counts it.
+// Otherwise what it sent would stay in memory, uncounted.
 func TestADroppedConnectionStopsWaiting(t *testing.T) {
 	for name, wait := range map[string]func(*socket, net.Conn){
 		"for a handler": func(s *socket, _ net.Conn) { s.takeTurn(s.port.handlers) },
@@ -208,10 +208,10 @@ func TestADroppedConnectionStopsWaiting(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				full := newGate(capacity{running: 1, queued: 1, wait: time.Hour})
-				full.tryEnter(nil)
-				defer full.exit()
-				p := &port{lobby: &lobby{maxSockets: 1, maxBytes: 1 << 10}, handlers: full, handshakes: full, maxBody: 1 << 20}
+				full := NewGate(1, 1, time.Hour)
+				full.TryEnter(nil)
+				defer full.Exit()
+				p := &port{pending: &pendingConns{maxSockets: 1, maxBytes: 1 << 10}, handlers: full, handshakes: full, maxBody: 1 << 20}
 				oldest, peer := pipedSocket(t, p)
 				var done atomic.Bool
 				go func() { wait(oldest, peer); done.Store(true) }()
@@ -256,7 +256,7 @@ func (q queuedListener) Accept() (net.Conn, error) {
 
 func TestReadingALargeReplyKeepsAClientItsPlace(t *testing.T) {
 	const parts, part = 8, 128 << 10
-	p := &port{lobby: &lobby{maxSockets: 2}}
+	p := &port{pending: &pendingConns{maxSockets: 2}}
 	s, reader := pipedSocket(t, p)
 	go func() { _, _ = (&conn{socket: s}).Write(make([]byte, parts*part)) }()
 	for i := range parts {

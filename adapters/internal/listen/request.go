@@ -14,20 +14,20 @@ import (
 	"cyphers.example/scout/domain/fault"
 )
 
-// reuseBytes is how much a connection may have sent and still be kept for another request.
-// The lobby counts all of it, so a busy client has to start afresh now and then.
+// reuseBytes is how much a connection may have sent and still be kept for another request. All that it sent counts
+// against the pending connections' limit, so a busy client must reconnect now and then.
 const reuseBytes = 16 << 10
 
 type connKey struct{}
 
 var errBusy = fault.Unreachable.Errorf("the Hub is too busy").Code(fault.Unavailable).Hint("try again shortly")
 
-// ServeHTTP passes a request on once it is whole and has its turn.
+// ServeHTTP calls the handler once the whole request has arrived and has a turn.
 func (p *port) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := r.Context().Value(connKey{}).(*conn)
-	if err := p.admit(w, r, c); err != nil {
+	if err := p.prepare(w, r, c); err != nil {
 		if c.isEvicted() {
-			panic(http.ErrAbortHandler) // nobody is left to answer, or to linger for
+			panic(http.ErrAbortHandler) // the connection is closed, so net/http need not reply or linger
 		}
 		w.Header().Set("Connection", "close")
 		problem.Write(w, r, err)
@@ -38,7 +38,7 @@ func (p *port) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	p.handler.ServeHTTP(w, r)
 }
 
-func (p *port) admit(w http.ResponseWriter, r *http.Request, c *conn) error {
+func (p *port) prepare(w http.ResponseWriter, r *http.Request, c *conn) error {
 	if p.config != nil && c.state == nil {
 		w.Header().Set("Upgrade", "TLS/1.3, HTTP/1.1")
 		leaveBodyUnread(w, r)
@@ -50,10 +50,10 @@ func (p *port) admit(w http.ResponseWriter, r *http.Request, c *conn) error {
 	}
 	c.served.Store(true)
 	if !c.takeTurn(p.handlers) {
-		// Spread out, so that those refused together do not return together.
+		// The wait is random, so that clients refused together do not return together.
 		return errBusy.RetryAfter(time.Second + rand.N(9*time.Second))
 	}
-	if p.lobby.leave(c.socket) > reuseBytes {
+	if p.pending.leave(c.socket) > reuseBytes {
 		w.Header().Set("Connection", "close")
 	}
 	return nil
@@ -80,8 +80,8 @@ func (p *port) receiveBody(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// leaveBodyUnread has net/http pause between the reply and hanging up, or the reset for the unread
-// bytes could overtake the reply. Tripping a MaxBytesReader is the only way to ask for that.
+// leaveBodyUnread makes net/http pause between the reply and the close. Otherwise the TCP reset for the unread
+// bytes could overtake the reply. Exceeding a MaxBytesReader is the only way to ask for that.
 func leaveBodyUnread(w http.ResponseWriter, r *http.Request) {
 	if r.ContentLength != 0 {
 		_, _ = io.ReadAll(http.MaxBytesReader(w, io.NopCloser(strings.NewReader("x")), 0))

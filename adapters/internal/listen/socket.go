@@ -8,31 +8,31 @@ import (
 	"sync/atomic"
 )
 
-// socket is a connection beneath TLS. It gives up its turn before anything that the peer
-// can delay, so turns are only ever spent on the server's own work.
+// socket is a connection beneath TLS. It ends its turn before anything that the peer can delay, so turns are spent
+// only on the server's own work.
 type socket struct {
 	net.Conn
 	port *port
 
 	peeked    []byte
-	ration    *ration     // nil for no limit; used only by whoever reads
-	computing atomic.Bool // in the handshake, past the hello: what is read next costs CPU
-	turn      atomic.Pointer[gate]
+	budget    *readBudget // nil for no limit; used only by whoever reads
+	computing atomic.Bool // set from the ClientHello to the end of the handshake
+	turn      atomic.Pointer[Gate]
 	served    atomic.Bool
-	evicted   chan struct{} // closed by the lobby
-	detach    func() bool   // from the port's end
+	evicted   chan struct{} // closed by pendingConns
+	detach    func() bool   // undoes the closing by port.open
 
-	// Guarded by the lobby.
+	// These are guarded by pendingConns.mu.
 	place    *list.Element
 	received int // since it connected
 	closed   bool
 }
 
-// newSocket puts a connection in the lobby.
+// newSocket adds a connection to the pending ones.
 func (p *port) newSocket(raw net.Conn) *socket {
 	s := &socket{Conn: raw, port: p, evicted: make(chan struct{})}
 	s.detach = context.AfterFunc(p.open, func() { _ = raw.Close() })
-	p.lobby.enter(s)
+	p.pending.enter(s)
 	return s
 }
 
@@ -52,10 +52,10 @@ func (s *socket) Read(p []byte) (int, error) {
 		s.endTurn()
 	}
 	n, err := s.receive(p)
-	s.port.lobby.charge(s, n)
+	s.port.pending.charge(s, n)
 	if s.computing.Load() && err == nil {
-		// A handshake that was begun is not shed: half its cost is already paid.
-		if !s.port.handshakes.enter(s.evicted) {
+		// A handshake that has begun is never refused, since half its cost is already paid.
+		if !s.port.handshakes.enter(s.evicted, nil) {
 			return 0, net.ErrClosed
 		}
 		s.turn.Store(s.port.handshakes)
@@ -64,7 +64,7 @@ func (s *socket) Read(p []byte) (int, error) {
 }
 
 func (s *socket) Write(p []byte) (int, error) {
-	// After the handshake, TLS also writes at the peer's bidding, which must not end a handler's turn.
+	// After the handshake a peer can make TLS write a key update, which must not end a handler's turn.
 	if s.computing.Load() {
 		s.awaitPeer()
 	}
@@ -73,12 +73,12 @@ func (s *socket) Write(p []byte) (int, error) {
 
 func (s *socket) Close() error {
 	s.detach()
-	s.port.lobby.forget(s)
+	s.port.pending.forget(s)
 	return s.Conn.Close()
 }
 
-func (s *socket) takeTurn(g *gate) bool {
-	if !g.tryEnter(s.evicted) {
+func (s *socket) takeTurn(g *Gate) bool {
+	if !g.TryEnter(s.evicted) {
 		return false
 	}
 	s.turn.Store(g)
@@ -87,14 +87,14 @@ func (s *socket) takeTurn(g *gate) bool {
 
 func (s *socket) endTurn() {
 	if g := s.turn.Swap(nil); g != nil {
-		g.exit()
+		g.Exit()
 	}
 }
 
-// awaitPeer notes that the server has done its part for now.
+// awaitPeer ends the socket's turn, and makes it pending until the peer responds.
 func (s *socket) awaitPeer() {
 	s.endTurn()
-	s.port.lobby.enter(s)
+	s.port.pending.enter(s)
 }
 
 func (s *socket) isEvicted() bool {

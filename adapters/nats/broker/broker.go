@@ -1,5 +1,5 @@
-// Package broker is the Hub's embedded NATS server. It lets in whom the fleet service
-// admits, keeps each to its own subjects, and carries messages to and from that service.
+// Package broker is the Hub's embedded NATS server. It accepts the clients that the fleet service allows, limits
+// each to its own subjects, and carries messages to and from that service.
 package broker
 
 import (
@@ -23,15 +23,16 @@ import (
 )
 
 const (
-	// timeout is for the handshake, and again for the login. With the library's own, a crowd never gets in.
+	// timeout limits the handshake, and again the login. The library's default is too short when a fleet
+	// reconnects.
 	timeout = 10 * time.Second
-	// stopGrace is how long Close waits for connections to end.
+	// stopGrace is how long Close lets connections end by themselves.
 	stopGrace = 5 * time.Second
 	// envelope is room for the JSON around the largest policy.
 	envelope = 4 << 10
 )
 
-// Config says where a broker listens, and as whom.
+// Config says where a broker listens, and with which certificate.
 type Config struct {
 	// Addr is host:port. Port 0 picks a free one.
 	Addr string
@@ -45,30 +46,34 @@ type Config struct {
 type Broker struct {
 	server *server.Server
 	own    *nats.Conn
-	door   *door
-	close  func()
+	auth   *authenticator
+	// closeSockets closes every client's socket beneath TLS.
+	closeSockets context.CancelFunc
+	close        func()
 }
 
 // Listen opens the ports. Clients wait until Serve is called.
 func Listen(config Config) (*Broker, error) {
-	door := newDoor(config.Certificate)
-	options, err := config.options(door)
+	auth := newAuthenticator(config.Certificate)
+	options, err := config.options(auth)
 	if err != nil {
 		return nil, err
 	}
-	door.server, err = server.NewServer(options)
+	auth.server, err = server.NewServer(options)
 	if err != nil {
 		return nil, fault.Usage.Errorf("cannot set up NATS: %w", err).Hint("check --nats-addr and the --cluster flags")
 	}
-	listener, err := listenGuarded(config.Addr)
+	// Pings find dead peers, so the port sends no TCP keepalives.
+	listener, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", config.Addr)
 	if err != nil {
 		return nil, cannotStart(err.Error())
 	}
-	if err := handOver(listener, door.server); err != nil {
+	sockets, closeSockets := context.WithCancel(context.Background())
+	b := &Broker{server: auth.server, auth: auth, closeSockets: closeSockets}
+	b.close = sync.OnceFunc(b.shutDown)
+	if err := setListener(listen.Guard(sockets, listener), b.server); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
-	b := &Broker{server: door.server, door: door}
-	b.close = sync.OnceFunc(b.shutDown)
 	if err := b.start(); err != nil {
 		b.Close()
 		return nil, err
@@ -76,7 +81,7 @@ func Listen(config Config) (*Broker, error) {
 	return b, nil
 }
 
-func (c Config) options(door *door) (*server.Options, error) {
+func (c Config) options(auth *authenticator) (*server.Options, error) {
 	host, port, err := splitAddr(c.Addr)
 	if err != nil {
 		return nil, err
@@ -85,16 +90,17 @@ func (c Config) options(door *door) (*server.Options, error) {
 		Host: host, Port: port, NoSigs: true, NoSystemAccount: true,
 		// Headers would let a client have the server itself publish traces. Nothing here uses them.
 		NoHeaderSupport:            true,
-		CustomClientAuthentication: door,
-		TLSConfig:                  &tls.Config{MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true, GetConfigForClient: listen.Handshake(door.configFor)},
+		CustomClientAuthentication: auth,
+		TLSConfig:                  &tls.Config{MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true, GetConfigForClient: listen.Handshake(auth.configFor)},
 		TLSTimeout:                 timeout.Seconds(), AuthTimeout: timeout.Seconds(), WriteDeadline: timeout,
 		MaxPayload: message.MaxSize + envelope, MaxPending: 16 << 20, MaxSubs: 16,
 		// A low limit would let idle connections keep everyone else out. The listener drops the oldest instead.
 		MaxConn:      1 << 20,
 		PingInterval: 30 * time.Second,
-		// The usual first ping, after 2 s, would reach a client that still waits to be admitted, and nats.go then gives up.
+		// The default first ping, after 2 s, would reach a client that still waits to log in, and nats.go would
+		// give up.
 		DisableShortFirstPing: true,
-		// Kept only for the monitoring port, which is off.
+		// Only the monitoring port, which is off, reads closed clients.
 		MaxClosedClients: 1,
 	}
 	return options, c.Cluster.configure(options)
@@ -139,21 +145,22 @@ func (b *Broker) Serve(ctx context.Context, service *fleet.Service) error {
 	if err := b.subscribe(ctx, service); err != nil {
 		return err
 	}
-	b.door.open(service)
+	b.auth.open(service)
 	<-ctx.Done()
 	return nil
 }
 
-// Close frees the ports, and waits up to stopGrace for every connection to end. It may be called again.
+// Close frees the ports, and waits for every connection to end. It may be called again.
 func (b *Broker) Close() { b.close() }
 
 func (b *Broker) shutDown() {
-	b.door.shut()
+	b.auth.shut()
 	if b.own != nil {
 		b.own.Close()
 	}
-	// Shutdown frees the ports, and then waits for every connection's reader. One that is
-	// writing TLS key updates to a peer that does not read may never return.
+	// Shutdown waits for every connection's reader. One that is writing a TLS key update to a peer
+	// that does not read returns only when its socket is closed.
+	defer time.AfterFunc(stopGrace, b.closeSockets).Stop()
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
@@ -162,8 +169,8 @@ func (b *Broker) shutDown() {
 	}()
 	select {
 	case <-stopped:
-	case <-time.After(stopGrace):
-		slog.Warn("left stuck NATS connections behind to stop")
+	case <-time.After(stopGrace + time.Second):
+		slog.Warn("stopping without a NATS connection that is stuck although its socket is closed")
 	}
 }
 

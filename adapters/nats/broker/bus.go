@@ -19,8 +19,8 @@ import (
 // hubs is the queue group through which one Hub of a cluster gets a message.
 const hubs = "hubs"
 
-// Connected implements ports.Bus. Subscriptions are known all over a cluster, and only the
-// agent itself may have one that matches its command subject.
+// Connected implements ports.Bus. Every Hub of a cluster knows all subscriptions, and only the agent itself may
+// subscribe to its command subject.
 func (b *Broker) Connected(agent identity.AgentID) bool {
 	return b.server.GlobalAccount().SubscriptionInterest(wire.Subjects(agent).Command())
 }
@@ -39,8 +39,8 @@ func (b *Broker) Push(signed policy.Signed) error {
 	return b.own.Publish(wire.PolicyUpdates, []byte(signed))
 }
 
-// letter is a message from a Scout. The server has checked that the subject is the sender's.
-type letter struct {
+// scoutMessage is a message from a Scout. The server has checked that the subject is the sender's.
+type scoutMessage struct {
 	*nats.Msg
 	from identity.AgentID
 	// topic is the subject's last token: a report's kind, or a result's command.
@@ -49,24 +49,24 @@ type letter struct {
 
 func (b *Broker) subscribe(ctx context.Context, service *fleet.Service) error {
 	return cmp.Or(
-		b.receive(wire.AnyAgent.Heartbeat(), "", func(l letter) { service.DetectClones(l.from, l.Data) }),
-		b.receive(wire.AnyAgent.Heartbeat(), hubs, func(l letter) {
-			if reply, ok := service.Heartbeat(l.from, l.Data); ok {
-				answer(l, reply)
+		b.receive(wire.AnyAgent.Heartbeat(), "", func(m scoutMessage) { service.DetectClones(m.from, m.Data) }),
+		b.receive(wire.AnyAgent.Heartbeat(), hubs, func(m scoutMessage) {
+			if reply, ok := service.Heartbeat(m.from, m.Data); ok {
+				answer(m, reply)
 			}
 		}),
-		b.receive(wire.AnyAgent.Report("*"), hubs, func(l letter) {
-			service.Report(ctx, l.from, l.topic, l.Data, func(ack message.ReportAck) { answer(l, ack) })
+		b.receive(wire.AnyAgent.Report("*"), hubs, func(m scoutMessage) {
+			service.Report(ctx, m.from, m.topic, m.Data, func(ack message.ReportAck) { answer(m, ack) })
 		}),
-		b.receive(wire.AnyAgent.Result("*"), "", func(l letter) { service.Result(l.from, message.CommandID(l.topic), l.Data) }),
+		b.receive(wire.AnyAgent.Result("*"), "", func(m scoutMessage) { service.Result(m.from, message.CommandID(m.topic), m.Data) }),
 		b.own.FlushTimeout(timeout),
 	)
 }
 
-func (b *Broker) receive(subject, queue string, handle func(letter)) error {
+func (b *Broker) receive(subject, queue string, handle func(scoutMessage)) error {
 	subscription, err := b.own.QueueSubscribe(subject, queue, func(msg *nats.Msg) {
 		if tokens := strings.Split(msg.Subject, "."); len(tokens) > 2 {
-			handle(letter{Msg: msg, from: identity.AgentID(strings.Clone(tokens[1])), topic: tokens[len(tokens)-1]})
+			handle(scoutMessage{Msg: msg, from: identity.AgentID(strings.Clone(tokens[1])), topic: tokens[len(tokens)-1]})
 		}
 	})
 	if err != nil {
@@ -75,14 +75,14 @@ func (b *Broker) receive(subject, queue string, handle func(letter)) error {
 	return subscription.SetPendingLimits(32<<10, 32<<20)
 }
 
-// mailbox is what may follow an inbox's prefix. The server hangs up on a subject that is too long.
-var mailbox = regexp.MustCompile(`^(\.[\w-]{1,64}){1,4}$`)
+// inboxSuffix is what may follow an inbox's prefix. The server closes a connection that uses too long a subject.
+var inboxSuffix = regexp.MustCompile(`^(\.[\w-]{1,64}){1,4}$`)
 
 // answer replies only to the sender's own inbox. NATS checks no reply subject, so a Scout
 // could otherwise have the Hub publish anywhere.
-func answer[T message.HeartbeatReply | message.ReportAck](l letter, reply T) {
-	if rest, own := strings.CutPrefix(l.Reply, wire.Subjects(l.from).Inbox()); own && mailbox.MatchString(rest) {
+func answer[T message.HeartbeatReply | message.ReportAck](m scoutMessage, reply T) {
+	if rest, own := strings.CutPrefix(m.Reply, wire.Subjects(m.from).Inbox()); own && inboxSuffix.MatchString(rest) {
 		body, _ := json.Marshal(reply) // text and numbers always encode
-		_ = l.Respond(body)            // if it is lost, the Scout asks again
+		_ = m.Respond(body)            // if it is lost, the Scout asks again
 	}
 }

@@ -25,7 +25,7 @@ type Cluster struct {
 	Addr string
 	// Peers are the Hubs' cluster addresses. This Hub's own may be among them.
 	Peers []string
-	// Secret is the same on every Hub, and is all that makes one a member.
+	// Secret is the same on every Hub. Whoever has it can join the cluster.
 	Secret string
 }
 
@@ -64,8 +64,8 @@ func (c Cluster) configure(options *server.Options) error {
 	return nil
 }
 
-// routeTLS has both ends prove that they hold the key that the secret gives. The certificate
-// only carries that key, so no CA, name or clock has a say.
+// routeTLS makes both ends prove that they hold the key derived from the secret. The certificate only carries that
+// key, so no CA, name or clock matters.
 func routeTLS(secret string) (*tls.Config, error) {
 	if err := account.CheckClusterSecret(secret); err != nil {
 		return nil, err

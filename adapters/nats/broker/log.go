@@ -12,13 +12,13 @@ import (
 
 var (
 	aboutClient = regexp.MustCompile(`^(\S+) - cid:\d+`)
-	// The server quotes what a client sent, which may hold a password. So of a line about a
-	// client only these words are logged. Refused logins are logged where the reason is known.
-	clientTrouble = regexp.MustCompile(`TLS handshake error|(Publish|Subscription) Violation|Slow Consumer|maximum [a-z]+ (line )?exceeded`)
+	// The server quotes what a client sent, which may hold a password, so only these words of a line about a
+	// client are logged. Refused logins are logged where the reason is known.
+	clientProblem = regexp.MustCompile(`TLS handshake error|(Publish|Subscription) Violation|Slow Consumer|maximum [a-z]+ (line )?exceeded`)
 )
 
-// logger passes the server's log to slog. Clients have a limit of their own, so that they
-// can neither flood the log nor crowd out what the server says of itself.
+// logger passes the server's log to slog. Lines about clients have their own rate limit, so that they can neither
+// flood the log nor displace the server's other lines.
 type logger struct {
 	clients, others *rate.Limiter
 	// fatal gets the reason why the server could not start.
@@ -35,8 +35,8 @@ func (l *logger) Warnf(format string, args ...any) {
 	line := fmt.Sprintf(format, args...)
 	switch client := aboutClient.FindStringSubmatch(line); {
 	case strings.Contains(line, "cid:"):
-		if trouble := clientTrouble.FindString(line); client != nil && trouble != "" && l.clients.Allow() {
-			slog.Warn("trouble with a NATS client", "from", client[1], "what", trouble)
+		if problem := clientProblem.FindString(line); client != nil && problem != "" && l.clients.Allow() {
+			slog.Warn("trouble with a NATS client", "from", client[1], "what", problem)
 		}
 	case strings.Contains(line, "solicited routes will not be verified"): // they are, by their key
 	case l.others.Allow():

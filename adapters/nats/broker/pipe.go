@@ -20,8 +20,8 @@ func (p pipes) InProcessConn() (net.Conn, error) {
 	return &pipe{Conn: conn, in: bufio.NewReaderSize(conn, 32<<10)}, nil
 }
 
-// pipe replaces carriage returns in subjects. The server passes them on, and the client
-// library takes them for separators and hangs up, so one Scout could keep the Hub deaf to all.
+// pipe replaces carriage returns in subjects. The server passes them on, but the client library takes them for
+// separators and disconnects, so one Scout could keep the Hub from receiving any message.
 type pipe struct {
 	net.Conn
 	in *bufio.Reader

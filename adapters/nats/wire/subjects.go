@@ -19,7 +19,7 @@ const AnyAgent Subjects = "*"
 
 func (s Subjects) under(rest string) string { return "scout." + string(s) + "." + rest }
 
-// Heartbeat is where the agent says that it is alive.
+// Heartbeat is where the agent sends heartbeats.
 func (s Subjects) Heartbeat() string { return s.under("heartbeat") }
 
 // Report is where the agent sends reports of a kind.
@@ -31,6 +31,6 @@ func (s Subjects) Command() string { return s.under("command") }
 // Result is where the agent answers a command.
 func (s Subjects) Result(id message.CommandID) string { return s.under("result." + string(id)) }
 
-// Inbox is the prefix of the only subjects that the Hub replies to. NATS does not check a
-// reply subject, so a Scout could otherwise have the Hub publish on another's.
+// Inbox is the prefix of the only subjects that the Hub replies to. NATS does not check a reply subject, so a
+// Scout could otherwise make the Hub publish on another agent's subjects.
 func (s Subjects) Inbox() string { return s.under("inbox") }

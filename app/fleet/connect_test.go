@@ -47,8 +47,8 @@ func TestRetiringACACutsItsScoutsAlone(t *testing.T) {
 	current, retired := forge.Root(t, "current").Cert, forge.Root(t, "retired").Cert
 	s := New(Config{Store: store, Authority: oneCA{ca: current}, Now: time.Now})
 	var moved, left switchable
-	s.connections.put(&moved, pass{agent: "moved", ca: pki.CertificateFingerprint(current), notAfter: current.NotAfter})
-	s.connections.put(&left, pass{agent: "left", ca: pki.CertificateFingerprint(retired), notAfter: current.NotAfter})
+	s.connections.put(&moved, connInfo{agent: "moved", ca: pki.CertificateFingerprint(current), notAfter: current.NotAfter})
+	s.connections.put(&left, connInfo{agent: "left", ca: pki.CertificateFingerprint(retired), notAfter: current.NotAfter})
 	if err := s.Recheck(t.Context()); err != nil || moved.closed || !left.closed {
 		t.Errorf("cut on the current CA: %t, on the retired one: %t (%v)", moved.closed, left.closed, err)
 	}

@@ -12,7 +12,7 @@ import (
 func TestAStormIsSpreadOutAndItsExcessShedAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
-		p, start := newPace(), time.Now()
+		p, start := newHandshakeLimiter(), time.Now()
 		var served, shedLate atomic.Int64
 		var storm sync.WaitGroup
 		for range 5000 {

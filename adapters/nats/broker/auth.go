@@ -20,19 +20,19 @@ import (
 
 var errBusy = errors.New("too many handshakes at once")
 
-// door shakes hands with clients, and asks the fleet service about each.
-type door struct {
+// authenticator configures each client's TLS handshake, and asks the fleet service whether to accept it.
+type authenticator struct {
 	certificate func(pki.Fingerprint) (*tls.Certificate, error)
 	server      *server.Server
-	pace        *pace
+	limiter     *handshakeLimiter
 
 	lifetime context.Context
 	shut     context.CancelFunc
 	opened   chan struct{}
 	service  *fleet.Service // set before opened is closed
 
-	// handshakes has each handshake whose login is still to come. The key is the
-	// connection's remote net.Addr, a pointer that package net shares between calls.
+	// handshakes holds the handshakes that still await their login. The key is the connection's remote net.Addr, a
+	// pointer that is the same in every call.
 	handshakes sync.Map
 }
 
@@ -41,23 +41,23 @@ type handshake struct {
 	served pki.Serial // of the Hub's certificate
 }
 
-func newDoor(certificate func(pki.Fingerprint) (*tls.Certificate, error)) *door {
-	d := &door{certificate: certificate, pace: newPace(), opened: make(chan struct{})}
-	d.lifetime, d.shut = context.WithCancel(context.Background())
-	return d
+func newAuthenticator(certificate func(pki.Fingerprint) (*tls.Certificate, error)) *authenticator {
+	a := &authenticator{certificate: certificate, limiter: newHandshakeLimiter(), opened: make(chan struct{})}
+	a.lifetime, a.shut = context.WithCancel(context.Background())
+	return a
 }
 
-func (d *door) open(service *fleet.Service) {
-	d.service = service
-	close(d.opened)
+func (a *authenticator) open(service *fleet.Service) {
+	a.service = service
+	close(a.opened)
 }
 
 // configFor leaves NextProtos unset, since the client's ALPN values only name its pin.
-func (d *door) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-	if !d.pace.begin(d.lifetime) {
+func (a *authenticator) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+	if !a.limiter.begin(a.lifetime) {
 		return nil, errBusy
 	}
-	cert, err := d.certificate(pki.NamedPin(hello.SupportedProtos))
+	cert, err := a.certificate(pki.NamedPin(hello.SupportedProtos))
 	if err != nil {
 		return nil, err
 	}
@@ -65,55 +65,55 @@ func (d *door) configFor(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	return &tls.Config{
 		MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
 		Certificates: []tls.Certificate{*cert},
-		ClientAuth:   tls.RequestClientCert, // judged by Check
+		ClientAuth:   tls.RequestClientCert, // Check runs the admission test
 		VerifyConnection: func(tls.ConnectionState) error {
-			d.pace.finish()
-			d.handshakes.Store(from, handshake{conn, pki.SerialOf(cert.Leaf)})
-			time.AfterFunc(2*timeout, func() { d.handshakes.Delete(from) })
+			a.limiter.finish()
+			a.handshakes.Store(from, handshake{conn, pki.SerialOf(cert.Leaf)})
+			time.AfterFunc(2*timeout, func() { a.handshakes.Delete(from) })
 			return nil
 		},
 	}, nil
 }
 
 // Check implements server.Authentication.
-func (d *door) Check(client server.ClientAuthentication) bool {
+func (a *authenticator) Check(client server.ClientAuthentication) bool {
 	remote := client.RemoteAddress()
 	from, overTCP := remote.(*net.TCPAddr)
 	if !overTCP {
-		// The Hub's own credential is to arrive through a pipe, which only this process can.
+		// Only this process can connect through a pipe, so this is the Hub's own connection.
 		return remote != nil && remote.Network() == "pipe"
 	}
 	state := client.GetTLSConnectionState()
-	found, first := d.handshakes.LoadAndDelete(remote)
+	found, first := a.handshakes.LoadAndDelete(remote)
 	if state == nil || !first { // NATS would allow any number of logins on one connection
 		return false
 	}
 	select {
-	case <-d.opened:
-	case <-d.lifetime.Done():
+	case <-a.opened:
+	case <-a.lifetime.Done():
 		return false
 	}
-	shaken := found.(handshake)
-	arrival := fleet.IncomingConn{Connection: connection{d.server, client.GetID()}, From: from.AddrPort().Addr().Unmap(), Served: shaken.served}
-	user, err := d.admit(arrival, state, client.GetOpts())
+	completed := found.(handshake)
+	incoming := fleet.IncomingConn{Connection: connection{a.server, client.GetID()}, From: from.AddrPort().Addr().Unmap(), Served: completed.served}
+	user, err := a.login(incoming, state, client.GetOpts())
 	if err == nil {
-		listen.Admit(shaken.conn)
+		listen.Authenticated(completed.conn)
 		client.RegisterUser(user)
 	} else if fault.KindOf(err) != fault.Denied {
-		arrival.Connection.Cut() // without the words that would tell a good client that it was refused
+		incoming.Connection.Cut() // close without an authorization error, which a good client would take as a refusal
 	}
 	return err == nil
 }
 
-func (d *door) admit(arrival fleet.IncomingConn, state *tls.ConnectionState, login *server.ClientOpts) (*server.User, error) {
-	ctx, cancel := context.WithTimeout(d.lifetime, timeout)
+func (a *authenticator) login(incoming fleet.IncomingConn, state *tls.ConnectionState, options *server.ClientOpts) (*server.User, error) {
+	ctx, cancel := context.WithTimeout(a.lifetime, timeout)
 	defer cancel()
 	if len(state.PeerCertificates) == 0 {
-		return &server.User{Permissions: viewerPermissions()}, d.service.AuthenticateUser(ctx, arrival, login.Username, login.Password)
+		return &server.User{Permissions: viewerPermissions()}, a.service.AuthenticateUser(ctx, incoming, options.Username, options.Password)
 	}
 	cert := state.PeerCertificates[0]
-	agent, err := d.service.AdmitScout(ctx, arrival, cert)
-	deadline := time.Now().Add(cert.NotAfter.Sub(d.service.Now()))
+	agent, err := a.service.AdmitScout(ctx, incoming, cert)
+	deadline := time.Now().Add(cert.NotAfter.Sub(a.service.Now()))
 	return &server.User{Permissions: scoutPermissions(agent), ConnectionDeadline: deadline}, err
 }
 

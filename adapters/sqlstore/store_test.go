@@ -1,0 +1,60 @@
+package sqlstore
+
+import (
+	"errors"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"cyphers.example/scout/ports"
+	"cyphers.example/scout/test/rig"
+	"cyphers.example/scout/test/rig/postgres"
+)
+
+// history gives 200 agents 50 certificates each, of which one is active.
+const history = `WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 9999)
+	INSERT INTO certificates (agent_id, serial, ca, state, public_key, token_digest)
+	SELECT 'agent' || (i / 50), 'serial' || i, '', CASE WHEN i % 50 = 0 THEN 'active' ELSE 'retired' END, '', '' FROM n`
+
+func TestAConnectionThatAFailoverMadeReadOnlyIsReplaced(t *testing.T) {
+	t.Parallel()
+	s := rig.Must(Open(t.Context(), postgres.Start(t).NewDatabase(t)))
+	defer s.Close()
+	rig.Must(s.writer.ExecContext(t.Context(), "SET default_transaction_read_only = on"))
+	if err := s.writeAll(t.Context(), countChange); !errors.Is(err, ports.ErrUnavailable) {
+		t.Errorf("a write on the read-only connection got %v", err)
+	}
+	rig.OK(t, s.writeAll(t.Context(), countChange))
+}
+
+// An agent gains a retired certificate with every rotation, and its record is read at every connection.
+func TestReadingAnAgentsRecordSearchesCertificatesByStateAndBySerial(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ location, explain, byState, bySerial string }{
+		"SQLite": {
+			filepath.Join(t.TempDir(), "hub.db"), "EXPLAIN QUERY PLAN ",
+			`SEARCH c .*\(agent_id=\? AND state=\?\)`, `SEARCH c .*\(serial=\?\)`,
+		},
+		"PostgreSQL": {
+			postgres.Start(t).NewDatabase(t), "EXPLAIN ",
+			`Index Cond: .*agent_id = .*state = ANY`, `Index Cond: \(serial = `,
+		},
+	} {
+		s := rig.Must(Open(t.Context(), c.location))
+		defer s.Close()
+		for _, step := range []string{history, "ANALYZE"} {
+			rig.Must(s.writer.ExecContext(t.Context(), step))
+			lines := rig.Must(scan(t.Context(), s, func(line *string) []any {
+				if name == "SQLite" {
+					return []any{new(int), new(int), new(int), line}
+				}
+				return []any{line}
+			}, c.explain+selectRecord, "agent1", "serial51"))
+			plan := strings.Join(lines, "\n")
+			if !regexp.MustCompile(c.byState).MatchString(plan) || !regexp.MustCompile(c.bySerial).MatchString(plan) {
+				t.Errorf("%s, after %.20q:\n%s", name, step, plan)
+			}
+		}
+	}
+}

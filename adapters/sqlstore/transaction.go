@@ -1,0 +1,87 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+)
+
+// transaction runs this package's SQL in one sql.Tx.
+type transaction struct {
+	*database
+	ctx context.Context
+	sql *sql.Tx
+}
+
+// The isolation levels matter only to PostgreSQL. A writer must see what was committed while it waited for the lock.
+var (
+	readWrite = &sql.TxOptions{Isolation: sql.LevelReadCommitted}
+	snapshot  = &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true}
+)
+
+// transact runs lock, if any, and then work, and commits unless either fails. It never repeats a commit.
+func (d *database) transact(ctx context.Context, db *sql.DB, options *sql.TxOptions, lock string, work func(*transaction) error) error {
+	begun, err := db.BeginTx(ctx, options)
+	if err != nil {
+		return d.explain(err)
+	}
+	defer func() { _ = begun.Rollback() }() // does nothing after a commit
+	tx := &transaction{d, ctx, begun}
+	if lock != "" {
+		err = tx.exec(lock)
+	}
+	if err == nil {
+		err = work(tx)
+	}
+	if err == nil {
+		err = begun.Commit()
+	}
+	return d.explain(err)
+}
+
+func (tx *transaction) exec(query string, args ...any) error {
+	return tx.execAll(do(query, args...))
+}
+
+// execAll runs statements in order, and stops at the first that fails.
+func (tx *transaction) execAll(statements ...statement) error {
+	for _, next := range statements {
+		result, err := tx.sql.ExecContext(tx.ctx, tx.dialect.Replace(next.query), next.args...)
+		if err != nil {
+			return err
+		}
+		if next.ifNoRow == nil {
+			continue
+		}
+		if changed, err := result.RowsAffected(); changed == 0 {
+			return cmp.Or(err, next.ifNoRow)
+		}
+	}
+	return nil
+}
+
+func (tx *transaction) query(query string, args ...any) (*sql.Rows, error) {
+	return tx.sql.QueryContext(tx.ctx, tx.dialect.Replace(query), args...)
+}
+
+// number returns the result of a query that always has one row.
+func (tx *transaction) number(query string, args ...any) (n int64, err error) {
+	err = tx.sql.QueryRowContext(tx.ctx, tx.dialect.Replace(query), args...).Scan(&n)
+	return n, err
+}
+
+// statement is SQL with its arguments.
+type statement struct {
+	query string
+	args  []any
+	// ifNoRow, if set, is the statement's error when it changes no row.
+	ifNoRow error
+}
+
+func do(query string, args ...any) statement { return statement{query: query, args: args} }
+
+// orRefuse makes the write fail with err if the statement changes no row. No statement before it may have changed anything.
+func (s statement) orRefuse(err error) statement {
+	s.ifNoRow = refusal{err}
+	return s
+}

@@ -1,0 +1,71 @@
+package fleet
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"cyphers.example/scout/domain/identity"
+)
+
+// Rate limits count units: one for each message, and one more for each unitSize bytes of it.
+const unitSize = 8 << 10
+
+func units(size int) int { return 1 + size/unitSize }
+
+// sender is what this Hub remembers of an agent's recent messages.
+type sender struct {
+	// Messages over readLimit are dropped unread, and the host sends them again. A host that exceeds floodLimit is
+	// disconnected.
+	readLimit, floodLimit *rate.Limiter
+	// backlog holds the units of its reports that are not yet stored.
+	backlog     *semaphore.Weighted
+	lastMessage time.Time // guarded by senders.mu
+
+	mu        sync.Mutex
+	processes processes
+	// stored is closed once its latest report has been handled.
+	stored chan struct{}
+}
+
+type senders struct {
+	mu   sync.Mutex
+	byID map[identity.AgentID]*sender
+}
+
+func (h *senders) get(agent identity.AgentID) *sender {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.byID == nil {
+		h.byID = map[identity.AgentID]*sender{}
+	}
+	from := h.byID[agent]
+	if from == nil {
+		from = &sender{readLimit: rate.NewLimiter(100, 400), floodLimit: rate.NewLimiter(2000, 4000), backlog: semaphore.NewWeighted(128)}
+		h.byID[agent] = from
+	}
+	from.lastMessage = time.Now()
+	return from
+}
+
+func (h *senders) forgetIdle(idle time.Duration) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	maps.DeleteFunc(h.byID, func(_ identity.AgentID, from *sender) bool { return time.Since(from.lastMessage) > idle })
+}
+
+// received counts a message, and disconnects a sender that floods.
+func (s *Service) received(agent identity.AgentID, size int) *sender {
+	from := s.senders.get(agent)
+	if !from.floodLimit.AllowN(time.Now(), units(size)) {
+		for _, conn := range s.connections.of(agent) {
+			s.disconnect(conn, "it sends too much")
+		}
+	}
+	return from
+}
+
+func (h *sender) withinLimit(size int) bool { return h.readLimit.AllowN(time.Now(), units(size)) }
