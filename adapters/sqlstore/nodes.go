@@ -27,6 +27,6 @@ func (s *Store) RemoveNode(ctx context.Context, node ports.Node) error {
 // Nodes implements ports.Nodes. They are in the order of their ids.
 func (s *Store) Nodes(ctx context.Context) ([]ports.Node, error) {
 	return lookup(ctx, s, func(n *ports.Node) []any {
-		return []any{asText(&n.ID), &n.Name, asTime(&n.SeenAt), asJSON(&n.Keys), asJSON(&n.Serials), asInt(&n.FeatureLevel)}
+		return []any{asText(&n.ID), &n.Name, asTime(&n.SeenAt), asJSON(&n.Keys), asJSON(&n.Serials), &n.FeatureLevel}
 	}, `SELECT id, name, seen_at, keys, serials, feature_level FROM nodes ORDER BY id`)
 }
