@@ -27,11 +27,11 @@ type RegistryEntry struct {
 }
 
 // LastSeen is when the host was last heard from, on either port.
-func (m RegistryEntry) LastSeen() time.Time {
-	if m.Sighting.At.After(m.SeenAt) {
-		return m.Sighting.At
+func (e RegistryEntry) LastSeen() time.Time {
+	if e.Sighting.At.After(e.SeenAt) {
+		return e.Sighting.At
 	}
-	return m.SeenAt
+	return e.SeenAt
 }
 
 // AgentFilter selects agents. A zero field matches all.

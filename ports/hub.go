@@ -34,7 +34,7 @@ type AgentRecords interface {
 
 // Tokens keeps enrollment and recovery tokens.
 type Tokens interface {
-	AddToken(ctx context.Context, grant lineage.TokenRecord, event audit.Event) error
+	AddToken(ctx context.Context, token lineage.TokenRecord, event audit.Event) error
 	// Token fails with ErrNotFound.
 	Token(ctx context.Context, digest lineage.Digest) (lineage.TokenRecord, error)
 	// Tokens lists all tokens, oldest first.

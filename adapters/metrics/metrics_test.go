@@ -74,11 +74,11 @@ func TestAnUnreadyProgramIsStillLive(t *testing.T) {
 	var up atomic.Bool
 	get := serve(t, NewRegistry("scout", "v1"), func(context.Context) error {
 		if !up.Load() {
-			return errors.New("the database is away")
+			return errors.New("the database is unavailable")
 		}
 		return nil
 	})
-	if status, body := get("/readyz"); status != http.StatusServiceUnavailable || !strings.Contains(body, "the database is away") {
+	if status, body := get("/readyz"); status != http.StatusServiceUnavailable || !strings.Contains(body, "the database is unavailable") {
 		t.Errorf("/readyz: %d %q", status, body)
 	}
 	if status, _ := get("/livez"); status != http.StatusOK {

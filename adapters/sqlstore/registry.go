@@ -20,8 +20,8 @@ func unseen(since string) string {
 
 var selectEntries = `SELECT ` + of("a", agentColumns) + `, s.agent_id, s.seen_at, s.heartbeat` + agentsWithHeartbeats
 
-func entryFields(m *ports.RegistryEntry) []any {
-	return append(agentFields(&m.Agent), asText(&m.Sighting.Agent), asTime(&m.Sighting.At), asJSON(&m.Sighting.Heartbeat))
+func entryFields(e *ports.RegistryEntry) []any {
+	return append(agentFields(&e.Agent), asText(&e.Sighting.Agent), asTime(&e.Sighting.At), asJSON(&e.Sighting.Heartbeat))
 }
 
 // Members implements ports.Registry.

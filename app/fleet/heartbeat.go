@@ -47,8 +47,8 @@ func (s *Service) needsPolicy(version int64) bool {
 	return version < own || version > own && s.Now().Sub(time.UnixMilli(version)).Abs() > time.Minute
 }
 
-func (h *sender) readHeartbeat(body []byte) (message.Heartbeat, bool) {
-	if !h.withinLimit(len(body)) {
+func (s *sender) readHeartbeat(body []byte) (message.Heartbeat, bool) {
+	if !s.withinLimit(len(body)) {
 		return message.Heartbeat{}, false
 	}
 	return parseHeartbeat(body)

@@ -56,10 +56,10 @@ func (s *Service) prune(ctx context.Context, batch []ports.RegistryEntry, since 
 	return slices.DeleteFunc(batch, func(entry ports.RegistryEntry) bool { return !slices.Contains(pruned, entry.ID) }), err
 }
 
-func batches(members iter.Seq2[ports.RegistryEntry, error]) iter.Seq2[[]ports.RegistryEntry, error] {
+func batches(entries iter.Seq2[ports.RegistryEntry, error]) iter.Seq2[[]ports.RegistryEntry, error] {
 	return func(yield func([]ports.RegistryEntry, error) bool) {
 		var batch []ports.RegistryEntry
-		for entry, err := range members {
+		for entry, err := range entries {
 			if err != nil {
 				yield(nil, err)
 				return

@@ -59,11 +59,11 @@ func (s *Service) awaitReports() {
 	_ = s.reportBacklog.Acquire(context.Background(), maxBacklog) // fails only if its context ends
 }
 
-func (h *sender) queueReport() (earlier <-chan struct{}, done chan<- struct{}) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	earlier, h.stored = h.stored, make(chan struct{})
-	return earlier, h.stored
+func (s *sender) queueReport() (earlier <-chan struct{}, done chan<- struct{}) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	earlier, s.stored = s.stored, make(chan struct{})
+	return earlier, s.stored
 }
 
 func (s *Service) storeReport(ctx context.Context, agent identity.AgentID, kindText string, body []byte) error {

@@ -36,25 +36,25 @@ type senders struct {
 	byID map[identity.AgentID]*sender
 }
 
-func (h *senders) get(agent identity.AgentID) *sender {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.byID == nil {
-		h.byID = map[identity.AgentID]*sender{}
+func (s *senders) get(agent identity.AgentID) *sender {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.byID == nil {
+		s.byID = map[identity.AgentID]*sender{}
 	}
-	from := h.byID[agent]
+	from := s.byID[agent]
 	if from == nil {
 		from = &sender{readLimit: rate.NewLimiter(100, 400), floodLimit: rate.NewLimiter(2000, 4000), backlog: semaphore.NewWeighted(128)}
-		h.byID[agent] = from
+		s.byID[agent] = from
 	}
 	from.lastMessage = time.Now()
 	return from
 }
 
-func (h *senders) forgetIdle(idle time.Duration) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	maps.DeleteFunc(h.byID, func(_ identity.AgentID, from *sender) bool { return time.Since(from.lastMessage) > idle })
+func (s *senders) forgetIdle(idle time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	maps.DeleteFunc(s.byID, func(_ identity.AgentID, from *sender) bool { return time.Since(from.lastMessage) > idle })
 }
 
 // received counts a message, and disconnects a sender that floods.
@@ -68,4 +68,4 @@ func (s *Service) received(agent identity.AgentID, size int) *sender {
 	return from
 }
 
-func (h *sender) withinLimit(size int) bool { return h.readLimit.AllowN(time.Now(), units(size)) }
+func (s *sender) withinLimit(size int) bool { return s.readLimit.AllowN(time.Now(), units(size)) }

@@ -21,13 +21,13 @@ import (
 const agentURI = "spiffe://scout.internal/agent/default/"
 
 type fixture struct {
-	Family
+	AgentRecord
 	t  *testing.T
 	ca forge.Holder
 }
 
 func newFixture(t *testing.T) *fixture {
-	return &fixture{Family: Family{Agent: Agent{ID: "one"}}, t: t, ca: forge.Root(t, "CA")}
+	return &fixture{AgentRecord: AgentRecord{Agent: Agent{ID: "one"}}, t: t, ca: forge.Root(t, "CA")}
 }
 
 func (f *fixture) leaf(id identity.AgentID, serial *big.Int) *x509.Certificate {
@@ -35,8 +35,8 @@ func (f *fixture) leaf(id identity.AgentID, serial *big.Int) *x509.Certificate {
 }
 
 // apply asks with a new key, which was made in the chip if that is set.
-func (f *fixture) apply(chip attest.Chip) Application {
-	return Application{
+func (f *fixture) apply(chip attest.Chip) IssueRequest {
+	return IssueRequest{
 		Key: pki.KeyFingerprint(forge.Key(f.t).Public()), CA: pki.CertificateFingerprint(f.ca.Cert),
 		Prove: func() (attest.Chip, error) {
 			if chip.IsZero() {
@@ -51,7 +51,7 @@ func (f *fixture) apply(chip attest.Chip) Application {
 }
 
 func (f *fixture) show(cert *x509.Certificate, now time.Time) error {
-	return f.Admit(Presentation{Certificate: cert, CAs: []*x509.Certificate{f.ca.Cert}}, now)
+	return f.Admit(PresentedCertificate{Certificate: cert, CAs: []*x509.Certificate{f.ca.Cert}}, now)
 }
 
 // use makes a certificate that was just issued the active one.
@@ -73,11 +73,11 @@ func (f *fixture) expect(err error, code fault.Code) {
 
 func errorOf(_ Certificate, err error) error { return err }
 
-func liveGrant() Grant { return Grant{Uses: 1, ExpiresAt: time.Now().Add(time.Hour)} }
+func liveToken() TokenRecord { return TokenRecord{Uses: 1, ExpiresAt: time.Now().Add(time.Hour)} }
 
 func TestARotationIsRefusedIfItsCertificateEndedAfterItsAdmission(t *testing.T) {
 	f, now := newFixture(t), time.Now()
-	first := f.use(f.Redeem(liveGrant(), f.apply(attest.Chip{}), now))
+	first := f.use(f.Redeem(liveToken(), f.apply(attest.Chip{}), now))
 	second := f.use(f.Rotate(first, f.apply(attest.Chip{}), now))
 	f.expect(errorOf(f.Rotate(first, f.apply(attest.Chip{}), now)), fault.CertificateRetired)
 	f.Revoke(audit.Origin{}, now)
@@ -85,20 +85,20 @@ func TestARotationIsRefusedIfItsCertificateEndedAfterItsAdmission(t *testing.T) 
 }
 
 func TestARecoveryTokenMakesNoNewAgent(t *testing.T) {
-	f, grant := newFixture(t), liveGrant()
-	grant.Recovers = f.Agent.ID
-	f.expect(errorOf(f.Redeem(grant, f.apply(attest.Chip{}), time.Now())), fault.TokenUnknown)
+	f, token := newFixture(t), liveToken()
+	token.Recovers = f.Agent.ID
+	f.expect(errorOf(f.Redeem(token, f.apply(attest.Chip{}), time.Now())), fault.TokenUnknown)
 }
 
 func TestAnAttestedAgentProvesItsOwnChipForEachKey(t *testing.T) {
-	f, grant, now := newFixture(t), liveGrant(), time.Now()
+	f, token, now := newFixture(t), liveToken(), time.Now()
 	own, other := attest.ChipOf(forge.Key(t).Public()), attest.ChipOf(forge.Key(t).Public())
 	wrong := map[attest.Chip]fault.Code{{}: fault.AttestationRequired, other: fault.AttestationFailed}
-	grant.RequireTPM, grant.Chip = true, own
+	token.RequireTPM, token.Chip = true, own
 	for chip, code := range wrong {
-		f.expect(errorOf(newFixture(t).Redeem(grant, f.apply(chip), now)), code)
+		f.expect(errorOf(newFixture(t).Redeem(token, f.apply(chip), now)), code)
 	}
-	active := f.use(f.Redeem(grant, f.apply(own), now))
+	active := f.use(f.Redeem(token, f.apply(own), now))
 	for chip, code := range wrong {
 		f.expect(errorOf(f.Rotate(active, f.apply(chip), now)), code)
 	}

@@ -132,9 +132,9 @@ func TestOnlyAnAuthenticatedClientMaySendAnyAmount(t *testing.T) {
 	_, err := io.ReadFull(f.connectTLS(loginLine+much), make([]byte, len(much)))
 	rig.OK(t, err)
 
-	stranger := f.connectTLS("x")
-	_, _ = io.WriteString(stranger, much) // the server may hang up first
-	wantHungUp(t, stranger)
+	unauthenticated := f.connectTLS("x")
+	_, _ = io.WriteString(unauthenticated, much) // the server may hang up first
+	wantHungUp(t, unauthenticated)
 }
 
 func TestAnUnusuallyLargeHelloCountsAsParsed(t *testing.T) {
