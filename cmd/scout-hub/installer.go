@@ -41,11 +41,11 @@ The URL and the pins come from the running Hub. With --hub-url, a Hub on this ho
 		if err != nil {
 			return err
 		}
-		directions, err := findDirections(cmd, hub, hubURL)
+		info, err := findEnrollInfo(cmd, hub, hubURL)
 		if err != nil {
 			return err
 		}
-		script, err := installer{directions, binaries}.script()
+		script, err := installer{info, binaries}.script()
 		if err != nil {
 			return err
 		}
@@ -55,27 +55,27 @@ The URL and the pins come from the running Hub. With --hub-url, a Hub on this ho
 			}
 		}
 		return cli.Print(cmd, struct {
-			wire.Directions
+			wire.EnrollInfo
 			Script string `json:"script"`
-		}{directions, script.String()}, script)
+		}{info, script.String()}, script)
 	}
 	return cmd
 }
 
-func findDirections(cmd *cobra.Command, a *admin, hubURL string) (wire.Directions, error) {
+func findEnrollInfo(cmd *cobra.Command, a *admin, hubURL string) (wire.EnrollInfo, error) {
 	if site := a.idleSite(""); site != nil && hubURL != "" {
 		defer site.close()
 		pins, err := site.inspect(cmd)
-		return wire.Directions{HubURL: hubURL, Pins: pins}, err
+		return wire.EnrollInfo{HubURL: hubURL, Pins: pins}, err
 	}
 	hub, err := a.connect(cmd)
 	if err != nil {
-		return wire.Directions{}, err
+		return wire.EnrollInfo{}, err
 	}
 	defer hub.Close()
-	directions, err := client.Call(cmd.Context(), hub, wire.ShowDirections, wire.None{})
+	info, err := client.Call(cmd.Context(), hub, wire.ShowEnrollInfo, wire.None{})
 	if hubURL != "" {
-		directions.HubURL = hubURL
+		info.HubURL = hubURL
 	}
-	return directions, err
+	return info, err
 }

@@ -20,7 +20,7 @@ var installerTemplate string
 
 // installer is what the script's template is filled from.
 type installer struct {
-	wire.Directions
+	wire.EnrollInfo
 	Binaries []scoutBinary
 }
 

@@ -26,7 +26,7 @@ shown only this once. --name, --segment and --label bind whoever uses it.`,
   scout-hub token create --ttl 7d --uses 50 --segment web --label site=fra
   scout-hub token create --recover web-01`,
 	}
-	var order wire.RecoveryOrder
+	var order wire.RecoveryRequest
 	var requireTPM bool
 	flags := cmd.Flags()
 	flags.Var(cli.Text(&order.TTL), "ttl", "`time` for which the token works, such as 30m or 7d (default: the setting token_ttl)")
@@ -64,7 +64,7 @@ shown only this once. --name, --segment and --label bind whoever uses it.`,
 }
 
 // checkOrder refuses what the Hub would take for "not given", and so for a wider token than was meant.
-func checkOrder(cmd *cobra.Command, order wire.RecoveryOrder) error {
+func checkOrder(cmd *cobra.Command, order wire.RecoveryRequest) error {
 	switch {
 	case order.Uses < 1:
 		return fault.Usage.Errorf("a token cannot have %d uses", order.Uses).Hint("give --uses 1 or more")

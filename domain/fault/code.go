@@ -35,8 +35,8 @@ const (
 // PINRejected marks a key store's error that trying again cannot cure, and may make worse.
 const PINRejected Code = "pin_rejected"
 
-// DeviceAway marks a key store's error that ends by itself when the device is back.
-const DeviceAway Code = "device_away"
+// DeviceUnavailable marks a key store's error that ends by itself when the device is back.
+const DeviceUnavailable Code = "device_away"
 
 // Codes for a server that was reached, and may have too much to do.
 const (

@@ -25,7 +25,7 @@ func TestAnEnrollerHasNothingToDoWithRecoveryTokens(t *testing.T) {
 	hub, ctx := newTestHub(t), t.Context()
 	addr, agent := hub.serve(), hub.enroll("web-01")
 	admin, enroller := hub.client(addr, "admin", password), hub.client(addr, "enroller", password)
-	recovery := rig.Must(client.Call(ctx, admin, wire.RecoveryToken, wire.RecoveryOrder{Agent: "web-01"}))
+	recovery := rig.Must(client.Call(ctx, admin, wire.RecoveryToken, wire.RecoveryRequest{Agent: "web-01"}))
 	if recovery.Recovers != agent {
 		t.Fatalf("it recovers %q", recovery.Recovers)
 	}

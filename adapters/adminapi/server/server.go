@@ -1,5 +1,5 @@
-// Package server serves the admin API. Every route goes through one table, which checks
-// the login and the role before a handler sees anything.
+// Package server serves the admin API. Every route goes through one table, which has
+// package auth check the login and the permission before a handler runs.
 package server
 
 import (

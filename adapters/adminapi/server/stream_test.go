@@ -25,8 +25,8 @@ type script struct {
 }
 
 var (
-	numbers = wire.Stream[script, int](wire.Get("/numbers"))
-	letters = wire.Download[script](wire.Get("/letters"))
+	numbers = wire.Stream[script, int]{Method: "GET", Path: "/numbers"}
+	letters = wire.Download[script]{Method: "GET", Path: "/letters"}
 )
 
 func (s script) end(ctx context.Context) error {

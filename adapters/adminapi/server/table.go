@@ -95,8 +95,8 @@ func (t *table) dispatch(w http.ResponseWriter, r *http.Request) error {
 		return fault.Usage.Errorf("the admin API has no route %.10s %.80q", r.Method, r.URL.Path).Code(fault.NotFound).
 			Hint("check the method and the path; a newer client needs a newer Hub")
 	}
-	if !route.Allows(who.Role) {
-		return t.auth.Forbid(who.Origin, who.Role, route.String())
+	if err := t.auth.Authorize(who.Origin, who.Role, route.Permission, route.String()); err != nil {
+		return err
 	}
 	return route.serve(w, r, who)
 }

@@ -72,7 +72,7 @@ func TestTheManualListsEveryRouteWithItsRoles(t *testing.T) {
 	for name, route := range (Services{}).routes().routes {
 		var allowed []string
 		for _, role := range roles {
-			if route.Allows(role) {
+			if role == account.Admin || slices.Contains(route.Roles, role) {
 				allowed = append(allowed, string(role))
 			}
 		}

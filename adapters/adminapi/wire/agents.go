@@ -1,18 +1,18 @@
 package wire
 
 import (
+	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/app/fleet"
-	"cyphers.example/scout/domain/account"
 )
 
 // The routes for agents.
 var (
-	ListAgents    = Stream[fleet.Filter, fleet.Agent](Get("/v1/agents", account.Viewer))
-	ShowAgent     = Call[AgentName, fleet.Dossier](Get("/v1/agents/show", account.Viewer))
-	RevokeAgent   = Call[AgentName, fleet.Agent](post("/v1/agents/revoke"))
-	UnflagAgent   = Call[AgentName, fleet.Agent](post("/v1/agents/unflag"))
-	PruneAgents   = Stream[fleet.Pruning, fleet.Agent](post("/v1/agents/prune"))
-	CommandAgents = Stream[fleet.Order, fleet.Outcome](post("/v1/agents/command"))
+	ListAgents    = Stream[fleet.Filter, fleet.Agent](get("/v1/agents", auth.ReadFleet))
+	ShowAgent     = Call[AgentName, fleet.Dossier](get("/v1/agents/show", auth.ReadFleet))
+	RevokeAgent   = Call[AgentName, fleet.Agent](post("/v1/agents/revoke", auth.Administer))
+	UnflagAgent   = Call[AgentName, fleet.Agent](post("/v1/agents/unflag", auth.Administer))
+	PruneAgents   = Stream[fleet.Pruning, fleet.Agent](post("/v1/agents/prune", auth.Administer))
+	CommandAgents = Stream[fleet.Order, fleet.Outcome](post("/v1/agents/command", auth.Administer))
 )
 
 // AgentName picks an agent by its id or its name.

@@ -1,8 +1,8 @@
 package wire
 
 import (
+	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/app/ca"
-	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/ports"
@@ -10,19 +10,19 @@ import (
 
 // The routes for CAs, signers, the policy and the Hubs' own certificates.
 var (
-	ShowAuthority = Call[None, ca.Status](Get("/v1/ca", account.Viewer))
-	RequestCA     = Call[NewKey, CSR](post("/v1/ca/request"))
-	PrepareCA     = Call[NextCA, ca.Status](post("/v1/ca/prepare"))
-	SwitchCA      = Call[None, ca.Status](post("/v1/ca/switch"))
-	RetireCA      = Call[Retirement, ca.Status](post("/v1/ca/retire"))
+	ShowAuthority = Call[None, ca.Status](get("/v1/ca", auth.ReadFleet))
+	RequestCA     = Call[NewKey, CSR](post("/v1/ca/request", auth.Administer))
+	PrepareCA     = Call[NextCA, ca.Status](post("/v1/ca/prepare", auth.Administer))
+	SwitchCA      = Call[None, ca.Status](post("/v1/ca/switch", auth.Administer))
+	RetireCA      = Call[Retirement, ca.Status](post("/v1/ca/retire", auth.Administer))
 
-	PrepareSigner = Call[NextSigner, ca.Status](post("/v1/signer/prepare"))
-	SwitchSigner  = Call[None, ca.Status](post("/v1/signer/switch"))
+	PrepareSigner = Call[NextSigner, ca.Status](post("/v1/signer/prepare", auth.Administer))
+	SwitchSigner  = Call[None, ca.Status](post("/v1/signer/switch", auth.Administer))
 
-	ShowPolicy  = Call[None, Rules](Get("/v1/policy", account.Viewer))
-	ApplyPolicy = Call[NewRules, PolicyVersion](post("/v1/policy"))
+	ShowPolicy  = Call[None, Rules](get("/v1/policy", auth.ReadFleet))
+	ApplyPolicy = Call[NewRules, PolicyVersion](post("/v1/policy", auth.Administer))
 
-	RevokeCertificate = Call[Serial, Serial](post("/v1/certificates/revoke"))
+	RevokeCertificate = Call[Serial, Serial](post("/v1/certificates/revoke", auth.Administer))
 )
 
 // NewKey says where to make a key. With no store, it is made beside the one that it will replace.

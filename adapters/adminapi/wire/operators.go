@@ -12,15 +12,15 @@ import (
 
 // The routes for users, settings and the audit log.
 var (
-	ListUsers   = Call[None, []account.User](Get("/v1/users"))
-	AddUser     = Call[auth.NewUser, account.User](post("/v1/users"))
-	SetPassword = Call[NewPassword, account.User](post("/v1/users/password"))
-	RemoveUser  = Call[UserName, account.User](post("/v1/users/remove"))
+	ListUsers   = Call[None, []account.User](get("/v1/users", auth.Administer))
+	AddUser     = Call[auth.NewUser, account.User](post("/v1/users", auth.Administer))
+	SetPassword = Call[NewPassword, account.User](post("/v1/users/password", auth.Administer))
+	RemoveUser  = Call[UserName, account.User](post("/v1/users/remove", auth.Administer))
 
-	ShowSettings = Call[None, settings.Settings](Get("/v1/settings", account.Viewer))
-	SetSettings  = Call[upkeep.Values, settings.Settings](post("/v1/settings"))
+	ShowSettings = Call[None, settings.Settings](get("/v1/settings", auth.ReadFleet))
+	SetSettings  = Call[upkeep.Values, settings.Settings](post("/v1/settings", auth.Administer))
 
-	ListEvents = Stream[EventFilter, audit.Event](Get("/v1/audit", account.Viewer))
+	ListEvents = Stream[EventFilter, audit.Event](get("/v1/audit", auth.ReadFleet))
 )
 
 // UserName picks a stored user.

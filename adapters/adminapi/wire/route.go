@@ -7,34 +7,32 @@ package wire
 
 import (
 	"net/http"
-	"slices"
 
+	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/domain/account"
 )
 
-// Endpoint is where a route is, and who may call it.
+// Endpoint is where a route is, and what its caller needs.
 type Endpoint struct {
 	Method, Path string
-	// Roles may call it, besides admins.
-	Roles []account.Role
+	// Roles have the permission, besides admins. They only inform clients.
+	Roles      []account.Role
+	Permission auth.Permission
 }
 
-// Get is an endpoint that changes nothing, for admins and the given roles.
-func Get(path string, roles ...account.Role) Endpoint { return Endpoint{http.MethodGet, path, roles} }
+func get(path string, need auth.Permission) Endpoint {
+	return Endpoint{http.MethodGet, path, need.Roles(), need}
+}
 
-// post is an endpoint that acts, for admins and the given roles.
-func post(path string, roles ...account.Role) Endpoint { return Endpoint{http.MethodPost, path, roles} }
-
-// Allows reports whether a role may call the endpoint.
-func (e Endpoint) Allows(role account.Role) bool {
-	return role == account.Admin || slices.Contains(e.Roles, role)
+func post(path string, need auth.Permission) Endpoint {
+	return Endpoint{http.MethodPost, path, need.Roles(), need}
 }
 
 func (e Endpoint) String() string { return e.Method + " " + e.Path }
 
 // Call is a route that answers with one JSON value:
 //
-//	var AddUser = Call[NewUser, account.User](post("/v1/users"))
+//	var AddUser = Call[NewUser, account.User](post("/v1/users", auth.Administer))
 type Call[In, Out any] Endpoint
 
 // Stream is a route that answers with any number of JSON values, one a line. If it fails
@@ -48,4 +46,4 @@ type Download[In any] Endpoint
 type None struct{}
 
 // WhoAmI answers with the caller's own login.
-var WhoAmI = Call[None, account.Login](Get("/v1/whoami", account.Viewer, account.Enroller))
+var WhoAmI = Call[None, account.Login](get("/v1/whoami", auth.ReadEnrollment))

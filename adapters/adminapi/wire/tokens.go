@@ -1,32 +1,31 @@
 package wire
 
 import (
+	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/app/enrollment"
-	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/policy"
 )
 
-// The routes for tokens. A recovery token takes over an identity, so only an admin makes
-// one, and an enroller neither sees nor revokes one.
+// The routes for tokens.
 var (
-	CreateToken   = Call[enrollment.TokenOrder, enrollment.Invitation](post("/v1/tokens", account.Enroller))
-	RecoveryToken = Call[RecoveryOrder, enrollment.Invitation](post("/v1/tokens/recovery"))
-	ListTokens    = Stream[None, lineage.Grant](Get("/v1/tokens", account.Enroller, account.Viewer))
-	RevokeToken   = Call[TokenID, lineage.Grant](post("/v1/tokens/revoke", account.Enroller))
+	CreateToken   = Call[enrollment.TokenOrder, enrollment.Invitation](post("/v1/tokens", auth.ManageTokens))
+	RecoveryToken = Call[RecoveryRequest, enrollment.Invitation](post("/v1/tokens/recovery", auth.Administer))
+	ListTokens    = Stream[None, lineage.Grant](get("/v1/tokens", auth.ReadEnrollment))
+	RevokeToken   = Call[TokenID, lineage.Grant](post("/v1/tokens/revoke", auth.ManageTokens))
 )
 
-// RecoveryOrder asks for a recovery token for an agent, given by id or name.
-type RecoveryOrder struct {
+// RecoveryRequest asks for a recovery token for an agent, given by id or name.
+type RecoveryRequest struct {
 	Agent string `json:"agent"`
 	enrollment.TokenOrder
 }
 
-// ShowDirections gives what an installer holds. None of it is secret.
-var ShowDirections = Call[None, Directions](Get("/v1/directions", account.Enroller, account.Viewer))
+// ShowEnrollInfo returns what an installer needs. None of it is secret.
+var ShowEnrollInfo = Call[None, EnrollInfo](get("/v1/directions", auth.ReadEnrollment))
 
-// Directions are all that a host needs to enroll, but for a token.
-type Directions struct {
+// EnrollInfo is all that a host needs to enroll, except a token.
+type EnrollInfo struct {
 	HubURL string `json:"hub_url"`
 	policy.Pins
 }

@@ -32,7 +32,7 @@ func TestARemovedTokenIsNamedAndUsedAgainWhenItReturns(t *testing.T) {
 		func() error { return sign(key) },
 	} {
 		token.Remove()
-		refused(t, operation(), "not present", fault.DeviceAway)
+		refused(t, operation(), "not present", fault.DeviceUnavailable)
 		token.Return()
 		rig.OK(t, sign(key))
 	}
@@ -126,7 +126,7 @@ func TestATokenThatHangsTimesOutAndIsUsedAgain(t *testing.T) {
 		return key != nil
 	})
 	end := faulty.Inject(softhsm.Hang)
-	refused(t, sign(key), "timed out", fault.DeviceAway)
+	refused(t, sign(key), "timed out", fault.DeviceUnavailable)
 	end()
 	rig.Eventually(t, "a signature", func() bool { return sign(key) == nil })
 }

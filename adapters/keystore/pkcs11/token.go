@@ -82,7 +82,7 @@ func (p place) pick(slots map[uint]p11.TokenInfo) (uint, error) {
 	}
 	switch len(serials) {
 	case 0:
-		return 0, fault.KeyStore.Errorf("%s is not present", p.name()).Code(fault.DeviceAway).
+		return 0, fault.KeyStore.Errorf("%s is not present", p.name()).Code(fault.DeviceUnavailable).
 			Hint("put it back, or compare with `pkcs11-tool --module %s --list-slots`", p.module)
 	case 1:
 		return slot, nil
@@ -97,6 +97,6 @@ func (p place) explain(err error) error {
 	if err == nil || fault.KindOf(err) != fault.Internal {
 		return err
 	}
-	return fault.KeyStore.Errorf("%s failed: %w", p.name(), err).Code(fault.DeviceAway).
+	return fault.KeyStore.Errorf("%s failed: %w", p.name(), err).Code(fault.DeviceUnavailable).
 		Hint("check the device and its vendor's configuration; it is used again as soon as it works")
 }

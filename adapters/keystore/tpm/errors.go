@@ -12,7 +12,7 @@ import (
 const recovery = "on the Hub run `scout-hub token create --recover AGENT`, then here `scout enroll --replace`"
 
 func (c config) unreachable(err error) error {
-	problem := fault.KeyStore.Errorf("cannot reach the TPM at %s: %w", c.device, err).Code(fault.DeviceAway) // udev may yet set its mode
+	problem := fault.KeyStore.Errorf("cannot reach the TPM at %s: %w", c.device, err).Code(fault.DeviceUnavailable) // udev may yet set its mode
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return problem.Hint("give this user access to the device, which usually belongs to the group tss")
@@ -38,7 +38,7 @@ func (c config) explain(err error) error {
 		return fault.KeyStore.Errorf("the TPM at %s is locked out after wrong passwords or power losses", c.device).
 			Hint("wait for its recovery time, or run `tpm2_dictionarylockout --clear-lockout`")
 	}
-	return fault.KeyStore.Errorf("the TPM at %s failed: %w", c.device, err).Code(fault.DeviceAway).
+	return fault.KeyStore.Errorf("the TPM at %s failed: %w", c.device, err).Code(fault.DeviceUnavailable).
 		Hint("check the device; it is used again as soon as it works")
 }
 

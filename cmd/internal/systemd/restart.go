@@ -11,7 +11,7 @@ import (
 // HSM that boots later than this host. Its own code is one after which the units do not
 // restart, because a wrong PIN shares it. Outside a service, err is returned as it is.
 func Restartable(err error) error {
-	if os.Getenv("NOTIFY_SOCKET") == "" || has(err, fault.PINRejected) || !has(err, fault.DeviceAway) && !has(err, fault.NotCurrent) {
+	if os.Getenv("NOTIFY_SOCKET") == "" || has(err, fault.PINRejected) || !has(err, fault.DeviceUnavailable) && !has(err, fault.NotCurrent) {
 		return err
 	}
 	return fault.Unreachable.Errorf("%w", err)

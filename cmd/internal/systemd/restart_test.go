@@ -9,7 +9,7 @@ import (
 )
 
 func TestOnlyAServicesFailureThatCanHealBecomesUnreachable(t *testing.T) {
-	away := fault.KeyStore.Errorf("away").Code(fault.DeviceAway)
+	away := fault.KeyStore.Errorf("away").Code(fault.DeviceUnavailable)
 	pin := fault.KeyStore.Errorf("PIN").Code(fault.PINRejected)
 	t.Setenv("NOTIFY_SOCKET", "")
 	if kind := fault.KindOf(Restartable(away)); kind != fault.KeyStore {

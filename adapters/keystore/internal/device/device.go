@@ -42,7 +42,7 @@ func Within[T any](ctx context.Context, limit time.Duration, name string, call f
 	if limited.Err() == context.Canceled {
 		return none, fault.KeyStore.Errorf("stopped waiting for %s: %w", name, context.Canceled)
 	}
-	return none, fault.KeyStore.Errorf("%s timed out: %w", name, context.DeadlineExceeded).Code(fault.DeviceAway).
+	return none, fault.KeyStore.Errorf("%s timed out: %w", name, context.DeadlineExceeded).Code(fault.DeviceUnavailable).
 		Hint("check the device, and whether another program holds it; it is used again as soon as it answers")
 }
 
