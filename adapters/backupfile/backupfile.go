@@ -1,5 +1,4 @@
-// Package backupfile puts a backup on disk whole or not at all, and never in place of
-// something that is not one.
+// Package backupfile writes a backup atomically, and never over a file that is not a backup.
 package backupfile
 
 import (
@@ -16,8 +15,8 @@ import (
 	"cyphers.example/scout/domain/fault"
 )
 
-// Save stores what write produces, for this user's eyes only, once it has read it back and
-// found it sound. It is durable when Save returns.
+// Save stores what write produces with mode 0600, after reading it back and verifying it.
+// The file is durable when Save returns.
 func Save(path string, write func(io.Writer) error) (setup.Manifest, error) {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
@@ -31,7 +30,7 @@ func Save(path string, write func(io.Writer) error) (setup.Manifest, error) {
 		return setup.Manifest{}, cannotWrite(path, err)
 	}
 	defer func() { _ = file.Cleanup() }()
-	if err := write(explained{file, path}); err != nil {
+	if err := write(diskWriter{file, path}); err != nil {
 		return setup.Manifest{}, err
 	}
 	if _, err := file.Seek(0, io.SeekStart); err != nil {
@@ -70,13 +69,13 @@ func checkReplaceable(path string) error {
 	return fault.Usage.Errorf("%s exists, and is not a backup", path).Hint("name a new file, or an earlier backup to replace")
 }
 
-// explained tells the disk's errors from those of whatever is being copied to it.
-type explained struct {
+// diskWriter marks the disk's errors, to tell them from those of the source.
+type diskWriter struct {
 	io.Writer
 	path string
 }
 
-func (e explained) Write(p []byte) (int, error) {
+func (e diskWriter) Write(p []byte) (int, error) {
 	n, err := e.Writer.Write(p)
 	return n, cannotWrite(e.path, err)
 }

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	noteFile          = ".setup.pending"
+	attemptFile       = ".setup.pending"
 	markerFile        = "setup.done"
 	rootKeyFile       = "root.key"
 	clusterSecretFile = "cluster.secret"
@@ -17,14 +17,14 @@ const (
 
 var _ ports.HubHome = (*Dir)(nil)
 
-// note lists the attempt's files, so that abandoning it never removes one of the operator's.
-type note struct {
+// attemptRecord lists the files that setup wrote, so that Abandon never removes an operator's.
+type attemptRecord struct {
 	ports.Attempt
 	RootKey       bool `json:"root_key"`
 	ClusterSecret bool `json:"cluster_secret"`
 }
 
-func (n note) files() (names []string) {
+func (n attemptRecord) files() (names []string) {
 	if n.RootKey {
 		names = append(names, rootKeyFile)
 	}
@@ -34,7 +34,7 @@ func (n note) files() (names []string) {
 	return names
 }
 
-// RootKeyPath is where a generated root's key is left for the operator to take away.
+// RootKeyPath is where a generated root's key stays until the operator moves it offline.
 func (d *Dir) RootKeyPath() string { return d.file(rootKeyFile) }
 
 // Begin implements ports.HubHome.
@@ -42,28 +42,28 @@ func (d *Dir) Begin(attempt ports.Attempt, files ports.Belongings) error {
 	if err := d.Abandon(); err != nil {
 		return err
 	}
-	noted := note{Attempt: attempt, RootKey: len(files.RootKey) > 0, ClusterSecret: files.ClusterSecret != ""}
-	for _, name := range noted.files() {
+	record := attemptRecord{Attempt: attempt, RootKey: len(files.RootKey) > 0, ClusterSecret: files.ClusterSecret != ""}
+	for _, name := range record.files() {
 		if taken, err := d.has(name); err != nil {
 			return err
 		} else if taken {
-			return fault.LocalState.Errorf("%s already exists, and setup would overwrite it", d.file(name)).Hint("move it away")
+			return fault.LocalState.Errorf("%s already exists, and setup would overwrite it", d.file(name)).Hint("move it elsewhere")
 		}
 	}
-	content, err := json.Marshal(noted)
+	content, err := json.Marshal(record)
 	if err != nil {
 		return err
 	}
-	if err := d.write(noteFile, content); err != nil {
+	if err := d.write(attemptFile, content); err != nil {
 		return err
 	}
-	if noted.RootKey {
+	if record.RootKey {
 		if err := d.write(rootKeyFile, files.RootKey); err != nil {
 			return err
 		}
 	}
 	settings := overlay{Hosts: files.Hosts, Database: files.Database}
-	if noted.ClusterSecret {
+	if record.ClusterSecret {
 		settings.ClusterSecretFile = clusterSecretFile
 		if err := d.write(clusterSecretFile, []byte(files.ClusterSecret+"\n")); err != nil {
 			return err
@@ -74,19 +74,19 @@ func (d *Dir) Begin(attempt ports.Attempt, files ports.Belongings) error {
 
 // Attempt implements ports.HubHome.
 func (d *Dir) Attempt() (ports.Attempt, error) {
-	noted, err := d.readNote()
-	return noted.Attempt, err
+	record, err := d.readAttempt()
+	return record.Attempt, err
 }
 
-// Abandon implements ports.HubHome. The note goes last, so that a kill leaves it to be done again.
+// Abandon implements ports.HubHome. It removes the record last, so that it can be repeated after a kill.
 func (d *Dir) Abandon() error {
-	noted, err := d.readNote()
+	record, err := d.readAttempt()
 	if errors.Is(err, ports.ErrNotFound) {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	for _, name := range append(noted.files(), overlayFile, noteFile) {
+	for _, name := range append(record.files(), overlayFile, attemptFile) {
 		if err := d.remove(name); err != nil {
 			return err
 		}
@@ -98,22 +98,22 @@ func (d *Dir) Abandon() error {
 func (d *Dir) Finish() error {
 	done, err := d.IsSetUp()
 	if err == nil && !done {
-		err = d.write(markerFile, []byte("This directory belongs to a deployment, so no Hub founds another in it.\n"))
+		err = d.write(markerFile, []byte("This directory belongs to a deployment, so no Hub bootstraps another in it.\n"))
 	}
 	if err != nil {
 		return err
 	}
-	return d.remove(noteFile)
+	return d.remove(attemptFile)
 }
 
 // IsSetUp implements ports.HubHome.
 func (d *Dir) IsSetUp() (bool, error) { return d.has(markerFile) }
 
-func (d *Dir) readNote() (noted note, err error) {
-	content, err := d.read(noteFile)
-	if err == nil && json.Unmarshal(content, &noted) != nil {
-		err = fault.LocalState.Errorf("%s is damaged", d.file(noteFile)).
+func (d *Dir) readAttempt() (record attemptRecord, err error) {
+	content, err := d.read(attemptFile)
+	if err == nil && json.Unmarshal(content, &record) != nil {
+		err = fault.LocalState.Errorf("%s is damaged", d.file(attemptFile)).
 			Hint("delete it; if an admin user was chosen at setup, check for it with `scout-hub user list`")
 	}
-	return noted, err
+	return record, err
 }

@@ -23,7 +23,7 @@ const databaseFile = "hub.db"
 var layout = datadir.Layout{
 	Program: "scout-hub", Marker: markerFile,
 	Files: []string{
-		keysDir, databaseFile + "*", seedFile, secretFile, accessFile, overlayFile, noteFile, markerFile,
+		keysDir, databaseFile + "*", seedFile, secretFile, accessFile, overlayFile, attemptFile, markerFile,
 		rootKeyFile, clusterSecretFile, ".pin-rejected-*",
 	},
 	Scratch: []string{keysDir, databaseFile, seedFile},

@@ -43,7 +43,7 @@ func (d *Dir) NodeID() (ports.NodeID, error) {
 	return ports.NodeID(hex.EncodeToString(sum[:8])), nil
 }
 
-// NodeSecret is a lone Hub's. A cluster gets its secret from the operator.
+// NodeSecret is the secret of a Hub outside a cluster. A cluster gets its secret from the operator.
 func (d *Dir) NodeSecret() (string, error) { return d.random(secretFile) }
 
 // random returns 256 random bits as hex, made at the first call.
@@ -72,7 +72,7 @@ type Access struct {
 	Password string          `json:"password"`
 }
 
-// WriteAccess is for the running Hub.
+// WriteAccess publishes how to reach the running Hub.
 func (d *Dir) WriteAccess(access Access) error {
 	content, err := json.MarshalIndent(access, "", "  ")
 	if err != nil {

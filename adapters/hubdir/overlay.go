@@ -19,7 +19,7 @@ const (
 	overlayHeading = "# Chosen when this Hub was set up. Flags, the environment and --config all beat this file.\n"
 )
 
-// overlay is the settings chosen at setup. They lie beneath all explicit config.
+// overlay holds the settings chosen at setup. Any explicit config overrides them.
 type overlay struct {
 	Hosts    []string `toml:"host,omitempty"`
 	Database string   `toml:"database,omitempty"`
@@ -27,7 +27,7 @@ type overlay struct {
 	ClusterSecretFile string `toml:"cluster_secret_file,omitempty"`
 }
 
-// OverlayPath is for messages.
+// OverlayPath is the overlay's path, for messages.
 func (d *Dir) OverlayPath() string { return d.file(overlayFile) }
 
 func (d *Dir) writeOverlay(settings overlay) error {

@@ -55,7 +55,7 @@ func (r *Ring) Save(key pki.Fingerprint, ref ports.KeyRef) error {
 // Remove implements ports.SetupRing.
 func (r *Ring) Remove(key pki.Fingerprint) error { return r.dir.remove(keyFile(key)) }
 
-// Held implements ports.KeyRing. It passes over files with other names, such as an editor's.
+// Held implements ports.KeyRing. It ignores other files, such as an editor's backups.
 func (r *Ring) Held() ([]pki.Fingerprint, error) {
 	names, err := datadir.List(r.dir.file(keysDir))
 	var held []pki.Fingerprint

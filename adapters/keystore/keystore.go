@@ -30,8 +30,8 @@ var _ ports.Keys = (*Stores)(nil)
 // New returns the stores. It touches no device.
 func New() *Stores { return &Stores{} }
 
-// For returns the stores of a program with a data directory. A PIN that a token rejects is noted
-// there, so that restarting the program does not bring the token closer to locking.
+// For returns the stores of a program with a data directory. A rejected PIN is recorded there,
+// so that restarts do not lock the token.
 func For(dataDir string) *Stores { return &Stores{token: pkcs11.Store{DataDir: dataDir}} }
 
 // Inspecting is For, for a command that must leave the directory as it is.
@@ -41,12 +41,12 @@ func Inspecting(dataDir string) *Stores {
 
 // Check reports whether a key-store string is well formed. It touches no device.
 func Check(store ports.KeyStore) error {
-	_, _, err := New().named(store)
+	_, _, err := New().byName(store)
 	return err
 }
 
-// named returns the store that a string names, and the string without space around it.
-func (s *Stores) named(store ports.KeyStore) (backend, ports.KeyStore, error) {
+// byName returns the store that a string names, and the trimmed string.
+func (s *Stores) byName(store ports.KeyStore) (backend, ports.KeyStore, error) {
 	name := strings.TrimSpace(string(store))
 	store = ports.KeyStore(name)
 	switch {
@@ -61,8 +61,8 @@ func (s *Stores) named(store ports.KeyStore) (backend, ports.KeyStore, error) {
 	return nil, store, fault.Usage.Errorf("unknown kind of key store").Hint("give file, tpm, tpm:?mode=sealed or a pkcs11: URI")
 }
 
-// holding returns the store that can read a key file.
-func (s *Stores) holding(ref ports.KeyRef) backend {
+// byRef returns the store that can read a key file.
+func (s *Stores) byRef(ref ports.KeyRef) backend {
 	switch content := bytes.TrimSpace(text.Decode(ref)); {
 	case bytes.HasPrefix(content, []byte("pkcs11:")):
 		return s.token
@@ -74,7 +74,7 @@ func (s *Stores) holding(ref ports.KeyRef) backend {
 
 // Create implements ports.Keys.
 func (s *Stores) Create(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) (ports.Key, error) {
-	chosen, store, err := s.named(store)
+	chosen, store, err := s.byName(store)
 	if err != nil {
 		return nil, err
 	}
@@ -83,24 +83,24 @@ func (s *Stores) Create(ctx context.Context, store ports.KeyStore, owner ports.K
 
 // Open implements ports.Keys. It also takes RSA and P-256 keys that other programs made.
 func (s *Stores) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, error) {
-	return s.holding(ref).Open(ctx, ref)
+	return s.byRef(ref).Open(ctx, ref)
 }
 
 // Locate implements ports.Keys.
-func (s *Stores) Locate(ref ports.KeyRef) (ports.KeyHome, error) { return s.holding(ref).Locate(ref) }
+func (s *Stores) Locate(ref ports.KeyRef) (ports.KeyHome, error) { return s.byRef(ref).Locate(ref) }
 
 // List implements ports.Keys.
 func (s *Stores) List(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) ([]ports.KeyRef, error) {
-	chosen, store, err := s.named(store)
+	chosen, store, err := s.byName(store)
 	if token, ok := chosen.(pkcs11.Store); ok && err == nil {
 		return token.List(ctx, store, owner)
 	}
 	return nil, err
 }
 
-// Delete implements ports.Keys. Outside a token, a key goes with its key file.
+// Delete implements ports.Keys. Only a token has anything to delete besides the key file.
 func (s *Stores) Delete(ctx context.Context, ref ports.KeyRef) error {
-	if token, ok := s.holding(ref).(pkcs11.Store); ok {
+	if token, ok := s.byRef(ref).(pkcs11.Store); ok {
 		return token.Delete(ctx, ref)
 	}
 	_, err := s.Locate(ref)

@@ -28,8 +28,8 @@ type field struct {
 
 func (f *field) fix(value string) { f.Value, f.Help, f.Fixed = value, fromConfig, true }
 
-// typed reads a text field, and keeps it for the next try.
-func (f *field) typed(r *http.Request) string {
+// readText reads a text field, and keeps it for the next try.
+func (f *field) readText(r *http.Request) string {
 	f.Value = strings.TrimSpace(r.PostFormValue(f.Name))
 	return f.Value
 }
@@ -55,13 +55,13 @@ type form struct {
 	// KeptCerts carries uploaded certificates to the next try, since no page can fill in a file input.
 	KeptCerts      string
 	SecretsDropped bool
-	// Problem is one that no field is to blame for.
+	// Problem is an error that belongs to no field.
 	Problem *problem
 }
 
-func (v *visit) blankForm() *form {
+func (s *session) blankForm() *form {
 	f := &form{
-		Code: v.code, FixedCA: len(v.Given.Certs) > 0,
+		Code: s.code, FixedCA: len(s.Given.Certs) > 0,
 		Hosts: field{
 			Name: "hosts", Type: "text", Label: "Host names", Focus: true,
 			Help: "How your hosts reach this Hub: names or addresses, such as hub.example.org, with commas between. They are told the first.",
@@ -79,16 +79,16 @@ func (v *visit) blankForm() *form {
 		Password:      field{Name: "admin_password", Type: "password", Label: "Password"},
 		PasswordAgain: field{Name: "admin_password_again", Type: "password", Label: "Password again"},
 		ClusterSecret: field{
-			Name: "cluster_secret", Type: "password", Label: "Cluster secret", Fixed: v.HasClusterSecret,
+			Name: "cluster_secret", Type: "password", Label: "Cluster secret", Fixed: s.HasClusterSecret,
 			Help: "The same on every Hub, and at least 32 characters. “openssl rand -hex 32” makes one.",
 		},
 	}
-	f.AdminName.Fixed = v.HasUsers
-	if len(v.Given.Hosts) > 0 {
-		f.Hosts.fix(strings.Join(v.Given.Hosts, ", "))
+	f.AdminName.Fixed = s.HasUsers
+	if len(s.Given.Hosts) > 0 {
+		f.Hosts.fix(strings.Join(s.Given.Hosts, ", "))
 	}
-	if !v.Given.TrustDomain.IsZero() {
-		f.TrustDomain.fix(v.Given.TrustDomain.Name())
+	if !s.Given.TrustDomain.IsZero() {
+		f.TrustDomain.fix(s.Given.TrustDomain.Name())
 	}
 	return f
 }
@@ -108,13 +108,13 @@ func (f *form) read(r *http.Request, choice setup.Choice) setup.Choice {
 	f.Hosts.Focus = false
 	var err error
 	if !f.Hosts.Fixed {
-		choice.Hosts, err = ca.ParseHosts([]string{f.Hosts.typed(r)})
+		choice.Hosts, err = ca.ParseHosts([]string{f.Hosts.readText(r)})
 		if f.Hosts.Problem = problemOf(err); f.Hosts.Value == "" {
 			f.Hosts.Problem.Hint = "Give the name or address by which your hosts reach it."
 		}
 	}
 	if !f.TrustDomain.Fixed {
-		choice.TrustDomain, err = identity.ParseTrustDomain(cmp.Or(f.TrustDomain.typed(r), identity.DefaultTrustDomain))
+		choice.TrustDomain, err = identity.ParseTrustDomain(cmp.Or(f.TrustDomain.readText(r), identity.DefaultTrustDomain))
 		f.TrustDomain.Problem = problemOf(err)
 	}
 	if f.Upload = !f.FixedCA && r.PostFormValue("ca") == "upload"; f.Upload {
@@ -156,7 +156,7 @@ func (f *form) readCerts(r *http.Request) []*x509.Certificate {
 }
 
 func (f *form) readAdmin(r *http.Request) (account.Name, string) {
-	typed, password, again := f.AdminName.typed(r), r.PostFormValue(f.Password.Name), r.PostFormValue(f.PasswordAgain.Name)
+	typed, password, again := f.AdminName.readText(r), r.PostFormValue(f.Password.Name), r.PostFormValue(f.PasswordAgain.Name)
 	if typed+password+again == "" {
 		return "", ""
 	}
@@ -171,8 +171,8 @@ func (f *form) readAdmin(r *http.Request) (account.Name, string) {
 	return name, password
 }
 
-// blame shows why the setup itself was refused, and returns the status for that.
-func (f *form) blame(err error) (status int) {
+// showError shows why setup was refused, and returns the HTTP status.
+func (f *form) showError(err error) (status int) {
 	if bad, ok := errors.AsType[setup.BadCA](err); ok && f.Upload {
 		if bad.OfKey {
 			f.CAKey.Problem = problemOf(err)

@@ -26,7 +26,7 @@ var (
 		"script": func() template.JS { return template.JS(script) },
 	}).ParseFS(sources, "assets/*.html"))
 
-	// The style and the script are inline, so that the last page is whole when the port closes behind it.
+	// The style and the script are inline, since the port closes right after the last page.
 	contentPolicy = "default-src 'none'; style-src " + hashSource(style) + "; script-src " + hashSource(script) +
 		"; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
@@ -46,7 +46,7 @@ func problemOf(err error) *problem {
 	return &problem{Message: sentence(err.Error()), Hint: sentence(fault.HintOf(err))}
 }
 
-// sentence dresses an error's words, which are written for a terminal.
+// sentence turns an error message, written for a terminal, into a sentence.
 func sentence(words string) string {
 	if words == "" {
 		return ""

@@ -63,22 +63,22 @@ func (p Page) Serve(ctx context.Context, addr netip.AddrPort, announce func(url 
 	}
 	serving, stop := context.WithCancel(ctx)
 	defer stop()
-	v := &visit{Page: p, code: rand.Text(), stop: stop}
-	if err := announce("http://" + listener.Addr().String() + "/?code=" + v.code); err != nil {
+	s := &session{Page: p, code: rand.Text(), stop: stop}
+	if err := announce("http://" + listener.Addr().String() + "/?code=" + s.code); err != nil {
 		return setup.Outcome{}, errors.Join(err, listener.Close())
 	}
-	err = listen.Server{Handler: v, MaxBody: maxSubmission}.ServePlain(serving, listener)
+	err = listen.Server{Handler: s, MaxBody: maxSubmission}.ServePlain(serving, listener)
 
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.outcome == nil {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.outcome == nil {
 		return setup.Outcome{}, errors.Join(err, ctx.Err())
 	}
-	return *v.outcome, nil
+	return *s.outcome, nil
 }
 
-// visit is one run of the page, with its code.
-type visit struct {
+// session is one run of the page, with its setup code.
+type session struct {
 	Page
 	code string
 	stop func()
@@ -87,22 +87,22 @@ type visit struct {
 	outcome *setup.Outcome
 }
 
-func (v *visit) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	const usePrinted = "Open the whole address that scout-hub printed when it last started."
 	switch origin := r.Header.Get("Origin"); {
 	case !isLoopbackName(r.Host):
-		// Another site can point its own name at this address, and the browser then takes the page for that site's.
+		// This stops DNS rebinding, by which another site points its own name at this address.
 		refuse(w, http.StatusForbidden, "This page answers only to a loopback name", usePrinted)
 	case origin != "" && origin != "http://"+r.Host:
 		refuse(w, http.StatusForbidden, "Another site sent this request", "Nothing was changed. "+usePrinted)
-	case subtle.ConstantTimeCompare([]byte(r.URL.Query().Get("code")), []byte(v.code)) != 1:
+	case subtle.ConstantTimeCompare([]byte(r.URL.Query().Get("code")), []byte(s.code)) != 1:
 		refuse(w, http.StatusForbidden, "The setup code is missing or wrong", usePrinted+" Each start has a new code.")
 	case r.URL.Path != "/":
 		refuse(w, http.StatusNotFound, "There is no such page", usePrinted)
 	case r.Method == http.MethodGet, r.Method == http.MethodHead:
-		render(w, http.StatusOK, "form", v.blankForm())
+		render(w, http.StatusOK, "form", s.blankForm())
 	case r.Method == http.MethodPost:
-		v.submit(w, r)
+		s.submit(w, r)
 	default:
 		w.Header().Set("Allow", "GET, HEAD, POST")
 		refuse(w, http.StatusMethodNotAllowed, "This page is only read and submitted", usePrinted)
@@ -116,12 +116,12 @@ func isLoopbackName(hostPort string) bool {
 	return addr.IsLoopback() || strings.EqualFold(host, "localhost")
 }
 
-func (v *visit) submit(w http.ResponseWriter, r *http.Request) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.outcome != nil {
+func (s *session) submit(w http.ResponseWriter, r *http.Request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.outcome != nil {
 		// After a double click, this is the reply that the browser shows.
-		v.showResult(w, http.StatusConflict)
+		s.showResult(w, http.StatusConflict)
 		return
 	}
 	// With the whole limit in memory, no uploaded key reaches a temporary file.
@@ -129,26 +129,26 @@ func (v *visit) submit(w http.ResponseWriter, r *http.Request) {
 		refuse(w, http.StatusBadRequest, "The form did not arrive whole", "Nothing was changed. Go back and submit it again.")
 		return
 	}
-	form := v.blankForm()
-	choice := form.read(r, v.Given)
+	form := s.blankForm()
+	choice := form.read(r, s.Given)
 	if form.Failed() {
 		render(w, http.StatusBadRequest, "form", form)
 		return
 	}
 	// A browser that leaves does not cut the setup short.
-	outcome, err := v.Found(context.WithoutCancel(r.Context()), choice)
+	outcome, err := s.Found(context.WithoutCancel(r.Context()), choice)
 	status := http.StatusOK
 	if exists, ok := errors.AsType[setup.Exists](err); ok {
 		outcome, status = setup.Outcome{Pins: exists.Pins}, http.StatusConflict
 	} else if err != nil {
-		render(w, form.blame(err), "form", form)
+		render(w, form.showError(err), "form", form)
 		return
 	}
-	v.outcome = &outcome
-	v.showResult(w, status)
-	v.stop()
+	s.outcome = &outcome
+	s.showResult(w, status)
+	s.stop()
 }
 
-func (v *visit) showResult(w http.ResponseWriter, status int) {
-	render(w, status, "result", result{Outcome: *v.outcome, Steps: v.Steps(*v.outcome), Repeated: status != http.StatusOK})
+func (s *session) showResult(w http.ResponseWriter, status int) {
+	render(w, status, "result", result{Outcome: *s.outcome, Steps: s.Steps(*s.outcome), Repeated: status != http.StatusOK})
 }

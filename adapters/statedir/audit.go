@@ -14,19 +14,19 @@ import (
 	"cyphers.example/scout/domain/fault"
 )
 
-// roomForCommit is a generous guess at a pending key, a journal and a staged set.
+// roomForCommit is ample space for a pending key, a journal and the staged files.
 const roomForCommit = 64 << 10
 
-// Audit looks for what Peek does not: wrong modes and owners, and a disk on which the next
-// rotation would fail. Unfinished reports a journal that waits. It changes nothing.
-func Audit(path string) (flaws []error, unfinished bool) {
+// Audit finds wrong modes and owners, and a disk on which the next rotation would fail.
+// Unfinished reports a journal that has yet to be installed. Audit changes nothing.
+func Audit(path string) (problems []error, unfinished bool) {
 	dir, err := os.Stat(path)
 	if err != nil || !dir.IsDir() {
 		return nil, false // Peek says why
 	}
 	add := func(err error) {
 		if err != nil {
-			flaws = append(flaws, err)
+			problems = append(problems, err)
 		}
 	}
 	add(auditMode(path, dir, datadir.Mode))
@@ -39,11 +39,11 @@ func Audit(path string) (flaws []error, unfinished bool) {
 	}
 	add(auditDisk(path))
 	if _, err := os.Stat(filepath.Join(path, journalFile)); err != nil {
-		return flaws, false
+		return problems, false
 	}
 	// Using the journal's certificate retires the old one, so a power cut must not be able to undo it.
 	add(durable.SyncDir(path))
-	return flaws, true
+	return problems, true
 }
 
 // auditMode accepts a file that is stricter than Scout makes it, if its owner can still read it.
@@ -74,7 +74,7 @@ func auditDisk(path string) error {
 		return durable.Explain("write to", path, err)
 	}
 	var disk unix.Statfs_t
-	// A file system that keeps no count has no blocks.
+	// Some file systems report no blocks at all.
 	if unix.Statfs(path, &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < roomForCommit {
 		return fault.LocalState.Errorf("the disk of %s is full, so the next rotation would fail", path).Hint("free some space on that disk")
 	}

@@ -18,11 +18,11 @@ type Files interface {
 	// Sync makes a file's content durable, or with "." the directory's names.
 	Sync(name string) error
 	Rename(from, to string) error
-	// Remove is content with a file that is already gone.
+	// Remove succeeds if the file is already gone.
 	Remove(name string) error
 }
 
-// disk stays inside the directory, so that its owner cannot steer root with a symbolic link.
+// disk stays inside the directory, so that its owner cannot redirect root with a symbolic link.
 type disk struct{ root *os.Root }
 
 func (d disk) Write(name string, content []byte, mode fs.FileMode) error {
@@ -77,7 +77,7 @@ func (d *Dir) stage(files ...file) error {
 	return nil
 }
 
-// place gives staged files their names, in order and durably.
+// place renames staged files into place, in order and durably.
 func (d *Dir) place(files ...file) error {
 	for _, f := range files {
 		if err := d.files.Rename(stagedPrefix+f.name, f.name); err != nil {
@@ -95,7 +95,7 @@ func (d *Dir) write(name string, content []byte) error {
 	return d.place(f)
 }
 
-// read returns nil for a file that is not there, and never for one that is.
+// read returns nil for a missing file, and a non-nil slice for an empty one.
 func (d *Dir) read(name string) ([]byte, error) {
 	content, err := d.root.ReadFile(name)
 	if errors.Is(err, fs.ErrNotExist) {

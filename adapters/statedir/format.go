@@ -136,15 +136,15 @@ func (d *Dir) decode(set fileSet) (ports.HostIdentity, error) {
 	return stored, nil
 }
 
-const wayOut = "restore it from a copy, or get a token (`scout-hub token create --recover AGENT`) and run `scout enroll --replace`. Nothing was changed."
+const recoveryHint = "restore it from a copy, or get a token (`scout-hub token create --recover AGENT`) and run `scout enroll --replace`. Nothing was changed."
 
 func (d *Dir) refuse(name string, cause error) error {
 	if errors.Is(cause, errNewer) {
 		return fault.LocalState.Errorf("%s %w", d.pathOf(name), cause).Hint("upgrade scout. Nothing was changed.")
 	}
-	return fault.LocalState.Errorf("%s is damaged: %w", d.pathOf(name), cause).Hint(wayOut)
+	return fault.LocalState.Errorf("%s is damaged: %w", d.pathOf(name), cause).Hint(recoveryHint)
 }
 
 func (d *Dir) missing(name string) error {
-	return fault.LocalState.Errorf("%s is missing", d.pathOf(name)).Hint(wayOut)
+	return fault.LocalState.Errorf("%s is missing", d.pathOf(name)).Hint(recoveryHint)
 }

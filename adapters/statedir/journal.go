@@ -7,7 +7,7 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// Commit implements ports.DataDir. The journal's rename is the moment of commitment. All that
+// Commit implements ports.DataDir. Renaming the journal is the commit point. Everything that
 // needs space comes before it, so a full disk leaves the old identity in place.
 func (d *Dir) Commit(next ports.HostIdentity) error {
 	set := encode(next)
@@ -75,8 +75,8 @@ func (d *Dir) SaveState(state ports.HostState) error {
 	return d.write(stateFile, d.rewriteState(state))
 }
 
-// Erase implements ports.DataDir. Without agent.crt the host is no longer enrolled, whatever
-// else a crash leaves; but while there is a journal, that restores it whole.
+// Erase implements ports.DataDir. It removes agent.crt and then the journal, so a crash leaves
+// either no identity, or a journal that restores a whole one.
 func (d *Dir) Erase() error {
 	for _, name := range []string{certFile, journalFile} {
 		if err := d.remove(name); err != nil {

@@ -20,17 +20,17 @@ const (
 
 // Pending implements ports.KeyLedger.
 func (d *Dir) Pending(slot ports.KeySlot) (ports.PendingKey, error) {
-	return readNote[ports.PendingKey](d, pendingPrefix+string(slot))
+	return readRecord[ports.PendingKey](d, pendingPrefix+string(slot))
 }
 
 // SavePending implements ports.KeyLedger.
 func (d *Dir) SavePending(slot ports.KeySlot, key ports.PendingKey) error {
-	return writeNote(d, pendingPrefix+string(slot), key)
+	return writeRecord(d, pendingPrefix+string(slot), key)
 }
 
 // UsedStores implements ports.KeyLedger.
 func (d *Dir) UsedStores() ([]ports.KeyStore, error) {
-	return readNote[[]ports.KeyStore](d, storesFile)
+	return readRecord[[]ports.KeyStore](d, storesFile)
 }
 
 // SaveUsedStores implements ports.KeyLedger.
@@ -38,7 +38,7 @@ func (d *Dir) SaveUsedStores(stores []ports.KeyStore) error {
 	if len(stores) == 0 {
 		return d.remove(storesFile)
 	}
-	return writeNote(d, storesFile, stores)
+	return writeRecord(d, storesFile, stores)
 }
 
 // NamedKeys implements ports.KeyLedger.
@@ -61,7 +61,7 @@ func (d *Dir) NamedKeys() ([]ports.KeyRef, error) {
 	}
 	slots, err := d.list(pendingPrefix)
 	for _, name := range slots {
-		pending, err := readNote[ports.PendingKey](d, name)
+		pending, err := readRecord[ports.PendingKey](d, name)
 		if err != nil {
 			return nil, err
 		}
@@ -70,12 +70,12 @@ func (d *Dir) NamedKeys() ([]ports.KeyRef, error) {
 	return named, err
 }
 
-// Owner implements ports.KeyLedger. A copy has the same random id, but another path or
-// another machine, so it never takes the original's keys in a shared token for its own.
+// Owner implements ports.KeyLedger. It includes the path and the machine id, so that a copy of
+// the directory never claims the original's keys in a shared token.
 func (d *Dir) Owner() (ports.KeyOwner, error) {
 	id, err := d.read(ownerFile)
 	if err == nil && len(id) == 0 {
-		id = []byte(rand.Text() + madeHere())
+		id = []byte(rand.Text() + hostSuffix())
 		err = d.write(ownerFile, id)
 	}
 	if err != nil {
@@ -93,33 +93,32 @@ func (d *Dir) Owner() (ports.KeyOwner, error) {
 	return ports.KeyOwner(fmt.Sprintf("%x", sum[:12])), nil
 }
 
-// ClaimOwner implements ports.KeyLedger. Copies of one image can share the path and the machine
-// id, and then only the host name tells them apart. Owner does not go by it, since a host that
-// is merely renamed would leave a key behind each time.
+// ClaimOwner implements ports.KeyLedger. It picks a new id if the host name has changed, since only
+// that tells clones of an image apart. Owner ignores the name, or each rename would orphan a key.
 func (d *Dir) ClaimOwner() error {
 	id, err := d.read(ownerFile)
-	if err != nil || id == nil || bytes.HasSuffix(id, []byte(madeHere())) {
+	if err != nil || id == nil || bytes.HasSuffix(id, []byte(hostSuffix())) {
 		return err
 	}
-	return d.write(ownerFile, []byte(rand.Text()+madeHere()))
+	return d.write(ownerFile, []byte(rand.Text()+hostSuffix()))
 }
 
-func madeHere() string {
+func hostSuffix() string {
 	host, _ := os.Hostname()
 	return " " + host
 }
 
-// readNote takes a damaged note for none: nothing could be done with it but write it afresh.
-func readNote[T ports.PendingKey | []ports.KeyStore](d *Dir, name string) (T, error) {
-	var note, none T
+// readRecord treats a damaged file as missing, since it can only be written again.
+func readRecord[T ports.PendingKey | []ports.KeyStore](d *Dir, name string) (T, error) {
+	var record, none T
 	content, err := d.read(name)
-	if err != nil || json.Unmarshal(content, &note) != nil {
+	if err != nil || json.Unmarshal(content, &record) != nil {
 		return none, err
 	}
-	return note, nil
+	return record, nil
 }
 
-func writeNote[T ports.PendingKey | []ports.KeyStore](d *Dir, name string, note T) error {
-	content, _ := json.Marshal(note) // text and bytes always encode
+func writeRecord[T ports.PendingKey | []ports.KeyStore](d *Dir, name string, record T) error {
+	content, _ := json.Marshal(record) // text and bytes always encode
 	return d.write(name, content)
 }

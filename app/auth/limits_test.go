@@ -19,12 +19,12 @@ func TestTheThrottleRemembersABoundedNumberOfSources(t *testing.T) {
 		addr = addr.Next()
 		failures.fail(addr, now)
 	}
-	if len(failures.forgiven) != maxSources {
-		t.Errorf("it holds %d sources", len(failures.forgiven))
+	if len(failures.clearAt) != maxSources {
+		t.Errorf("it holds %d sources", len(failures.clearAt))
 	}
 	failures.fail(addr.Next(), now.Add(failureCost))
-	if len(failures.forgiven) != 1 {
-		t.Errorf("it holds %d sources after their debts were paid", len(failures.forgiven))
+	if len(failures.clearAt) != 1 {
+		t.Errorf("it holds %d sources after their debts were paid", len(failures.clearAt))
 	}
 }
 
@@ -46,12 +46,12 @@ func TestAnIPv6NetworkIsOneSource(t *testing.T) {
 
 func TestHashingIsBoundedAndTheExcessIsShed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		turns, release := newTurns(), make(chan struct{})
+		hashQueue, release := newHashQueue(), make(chan struct{})
 		var started, shed atomic.Int64
 		const callers = 200
 		for range callers {
 			go func() {
-				_, err := inTurn(context.Background(), turns, func() (bool, error) { started.Add(1); <-release; return true, nil })
+				_, err := queued(context.Background(), hashQueue, func() (bool, error) { started.Add(1); <-release; return true, nil })
 				if fault.CodeOf(err) == fault.Unavailable {
 					shed.Add(1)
 				}
@@ -69,7 +69,7 @@ func TestHashingIsBoundedAndTheExcessIsShed(t *testing.T) {
 		}
 		close(release)
 		synctest.Wait()
-		if done, err := inTurn(t.Context(), turns, func() (bool, error) { return true, nil }); !done {
+		if done, err := queued(t.Context(), hashQueue, func() (bool, error) { return true, nil }); !done {
 			t.Errorf("afterwards: %v", err)
 		}
 	})

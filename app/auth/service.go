@@ -1,5 +1,4 @@
-// Package auth keeps the operators' accounts, and answers their logins at a cost that
-// strangers cannot drive up.
+// Package auth keeps the users, checks their logins at a bounded cost, and decides what each role may do.
 package auth
 
 import (
@@ -22,33 +21,33 @@ type Config struct {
 	Now      func() time.Time
 	// NodeSecret is what account.Node's password is derived from. Without one, it cannot log in.
 	NodeSecret []byte
-	// Builtin turns the built-in pair on.
+	// Builtin turns the built-in login on.
 	Builtin bool
 }
 
-// Service decides logins from its local copy of the users, so also while the database is away.
+// Service decides logins from its local copy of the users, so it works while the database is unavailable.
 type Service struct {
 	config       Config
 	nodePassword string
-	users        *state.Document[roster]
+	users        *state.Document[usersDocument]
 	throttle     throttle
-	hashing      *turns
+	hashing      *hashQueue
 }
 
 // Open reads the users.
 func Open(ctx context.Context, config Config) (*Service, error) {
-	users, err := openRoster(ctx, config.Store)
+	users, err := openUsers(ctx, config.Store)
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{config: config, users: users, hashing: newTurns()}
+	s := &Service{config: config, users: users, hashing: newHashQueue()}
 	if len(config.NodeSecret) > 0 {
 		s.nodePassword = account.NodePassword(config.NodeSecret)
 	}
 	return s, nil
 }
 
-// Refresh adopts changes to the users that another Hub made.
+// Refresh loads changes to the users that another Hub made.
 func (s *Service) Refresh(ctx context.Context) error { return s.users.Refresh(ctx) }
 
 func (s *Service) directory() account.Directory {
@@ -58,12 +57,12 @@ func (s *Service) directory() account.Directory {
 // Login decides a password login. from is the connection's own source address.
 func (s *Service) Login(ctx context.Context, name, password string, from netip.Addr) (account.Login, error) {
 	attempt := account.Attempt{Name: name, Password: password, From: from.Unmap()}
-	// Node's password cannot be guessed and costs no hashing, so no flood keeps it out.
+	// Node's password cannot be guessed and needs no hashing, so it skips the throttle and the queue.
 	if directory := s.directory(); directory.IsNode(attempt) {
 		return directory.Decide(attempt)
 	}
-	login, err := s.decideInTurn(ctx, attempt)
-	// A checked guess always counts: a client that has closed its sending half still reads the answer.
+	login, err := s.decideQueued(ctx, attempt)
+	// Audit a wrong password even if ctx has ended: a half-closed client still reads the answer.
 	if err != nil && (ctx.Err() == nil || fault.KindOf(err) == fault.Denied) {
 		origin := audit.Origin{Actor: audit.Actor(s.directory().Claimed(attempt)), Addr: attempt.From}
 		detail := err.Error()
@@ -75,11 +74,11 @@ func (s *Service) Login(ctx context.Context, name, password string, from netip.A
 	return login, err
 }
 
-func (s *Service) decideInTurn(ctx context.Context, attempt account.Attempt) (account.Login, error) {
+func (s *Service) decideQueued(ctx context.Context, attempt account.Attempt) (account.Login, error) {
 	if err := s.throttle.check(attempt.From, s.config.Now()); err != nil {
 		return account.Login{}, err
 	}
-	return inTurn(ctx, s.hashing, func() (account.Login, error) {
+	return queued(ctx, s.hashing, func() (account.Login, error) {
 		// Those ahead in the queue may have used up this address's failures.
 		if err := s.throttle.check(attempt.From, s.config.Now()); err != nil {
 			return account.Login{}, err
@@ -95,7 +94,7 @@ func (s *Service) decideInTurn(ctx context.Context, attempt account.Attempt) (ac
 // Holds reports whether a login is still good: not after its user was removed or got a new password.
 func (s *Service) Holds(login account.Login) bool { return s.directory().Holds(login) }
 
-// Warnings says so while the built-in pair works.
+// Warnings warns while the built-in login works.
 func (s *Service) Warnings() []message.Warning {
 	if !s.directory().BuiltinWorks() {
 		return nil
@@ -107,7 +106,7 @@ func (s *Service) Warnings() []message.Warning {
 	}}
 }
 
-// Forbid counts and words the refusal of something that a role does not allow.
+// Forbid audits and returns the refusal of something that a role does not allow.
 func (s *Service) Forbid(by audit.Origin, role account.Role, what string) error {
 	err := fault.Denied.Errorf("the role %s does not allow %s", role, what).Code(fault.Forbidden).
 		Hint("ask an admin, or run the command on the Hub's host without --user")

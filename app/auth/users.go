@@ -13,15 +13,15 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// roster is the users document.
-type roster struct {
+// usersDocument is the stored list of users.
+type usersDocument struct {
 	Users account.Users `json:"users"`
 }
 
-func newRoster() roster { return roster{Users: account.Users{}} }
+func newUsersDocument() usersDocument { return usersDocument{Users: account.Users{}} }
 
-func openRoster(ctx context.Context, store ports.Documents) (*state.Document[roster], error) {
-	return state.Open(ctx, store, "users", newRoster)
+func openUsers(ctx context.Context, store ports.Documents) (*state.Document[usersDocument], error) {
+	return state.Open(ctx, store, "users", newUsersDocument)
 }
 
 // NewUser is a user as someone gave it, not yet checked. An empty role is the viewer's.
@@ -51,7 +51,7 @@ func (u NewUser) record(now time.Time) (record account.Record, err error) {
 
 func stamp(now time.Time) time.Time { return now.UTC().Truncate(time.Second) }
 
-func (r *roster) add(by audit.Origin, record account.Record, now time.Time) (audit.Event, error) {
+func (r *usersDocument) add(by audit.Origin, record account.Record, now time.Time) (audit.Event, error) {
 	if _, taken := r.Users[record.Name]; taken {
 		return audit.Event{}, fault.Usage.Errorf("there is already a user %q", record.Name).Code(fault.Conflict).
 			Hint("`scout-hub user passwd` changes a password; for another role, remove the user and add it again")
@@ -62,18 +62,18 @@ func (r *roster) add(by audit.Origin, record account.Record, now time.Time) (aud
 
 // UsersWritten reports whether the store owns the users, so that SeedUsers would change nothing.
 func UsersWritten(ctx context.Context, store ports.Documents) (bool, error) {
-	document, err := openRoster(ctx, store)
+	document, err := openUsers(ctx, store)
 	return document.Version() > 0, err
 }
 
 // SeedUsers stores the first users, and reports whether it did. Once users have been
 // written, by this or by a command, the store owns them and it changes nothing.
 func SeedUsers(ctx context.Context, store ports.Documents, by audit.Origin, users []NewUser, now time.Time) (seeded bool, err error) {
-	document, err := openRoster(ctx, store)
+	document, err := openUsers(ctx, store)
 	if err != nil || len(users) == 0 {
 		return false, err
 	}
-	first := newRoster()
+	first := newUsersDocument()
 	events := make([]audit.Event, len(users))
 	for i, user := range users {
 		record, err := user.record(now)
@@ -102,11 +102,11 @@ func (s *Service) Users(ctx context.Context) ([]account.User, error) {
 
 // AddUser stores a user whose name is free.
 func (s *Service) AddUser(ctx context.Context, by audit.Origin, user NewUser) (account.User, error) {
-	record, err := inTurn(ctx, s.hashing, func() (account.Record, error) { return user.record(s.config.Now()) })
+	record, err := queued(ctx, s.hashing, func() (account.Record, error) { return user.record(s.config.Now()) })
 	if err != nil {
 		return account.User{}, err
 	}
-	return record.User, s.users.Update(ctx, func(r *roster) ([]audit.Event, error) {
+	return record.User, s.users.Update(ctx, func(r *usersDocument) ([]audit.Event, error) {
 		event, err := r.add(by, record, s.config.Now())
 		return []audit.Event{event}, err
 	})
@@ -114,7 +114,7 @@ func (s *Service) AddUser(ctx context.Context, by audit.Origin, user NewUser) (a
 
 // SetPassword gives a user a new password, which ends the logins made with the old one.
 func (s *Service) SetPassword(ctx context.Context, by audit.Origin, name, password string) (account.User, error) {
-	hash, err := inTurn(ctx, s.hashing, func() (account.Hash, error) { return account.HashPassword(password) })
+	hash, err := queued(ctx, s.hashing, func() (account.Hash, error) { return account.HashPassword(password) })
 	if err != nil {
 		return account.User{}, err
 	}
@@ -134,7 +134,7 @@ func (s *Service) edit(ctx context.Context, by audit.Origin, action audit.Action
 	if err != nil {
 		return user, err
 	}
-	err = s.users.Update(ctx, func(r *roster) ([]audit.Event, error) {
+	err = s.users.Update(ctx, func(r *usersDocument) ([]audit.Event, error) {
 		record, stored := r.Users[name]
 		if !stored {
 			return nil, fault.Usage.Errorf("there is no stored user %q", name).Code(fault.NotFound).Hint("see `scout-hub user list`")

@@ -28,9 +28,18 @@ const (
 	remoteFlags = "--admin-url, --ca-fingerprint or --ca-file, and --user"
 )
 
-// managed makes cmd a client of the admin API: it gets the flags that find a Hub, and runs with a client.
-func managed(cmd *cobra.Command, run func(cmd *cobra.Command, args []string, hub *client.Client) error) *cobra.Command {
+// adminCommand gives cmd the flags that find a Hub, and runs it with a client of the admin API.
+func adminCommand(cmd *cobra.Command, run func(cmd *cobra.Command, args []string, hub *client.Client) error) *cobra.Command {
 	return adminFlags(cmd).runs(cmd, run)
+}
+
+// callAndPrint calls a route, and prints its reply: as it is under --json, and otherwise described.
+func callAndPrint[In, Out any](cmd *cobra.Command, hub *client.Client, route wire.Call[In, Out], in In, describe func(Out) fmt.Stringer) error {
+	out, err := client.Call(cmd.Context(), hub, route, in)
+	if err != nil {
+		return err
+	}
+	return cli.Print(cmd, out, describe(out))
 }
 
 // admin holds the flags that say which Hub to manage, and as whom.
@@ -77,7 +86,7 @@ func (a *admin) connect(cmd *cobra.Command) (*client.Client, error) {
 	return client.New(config)
 }
 
-// target never mixes the two ways: what the data directory holds goes only to the address that it holds.
+// target picks the local or a remote Hub. The local password is never sent to a typed address.
 func (a *admin) target(cmd *cobra.Command) (client.Config, error) {
 	trusts := !a.pin.IsZero() || a.caFile != ""
 	config := client.Config{URL: a.url, Pin: a.pin}
@@ -95,14 +104,8 @@ func (a *admin) target(cmd *cobra.Command) (client.Config, error) {
 	if err != nil || a.caFile == "" {
 		return config, err
 	}
-	content, err := os.ReadFile(a.caFile)
-	if err == nil {
-		config.CAs, err = pki.ParseCertificates(content)
-	}
-	if err != nil {
-		return config, fault.Usage.Errorf("--ca-file: %w", err)
-	}
-	return config, nil
+	config.CAs, err = readPEM("--ca-file", a.caFile, pki.ParseCertificates)
+	return config, err
 }
 
 func (a *admin) awaitLocal(cmd *cobra.Command) (client.Config, error) {
@@ -122,10 +125,14 @@ func (a *admin) awaitLocal(cmd *cobra.Command) (client.Config, error) {
 	}
 }
 
-// tryLocal also reports whether its failure is one that a Hub causes while it starts.
+// tryLocal also reports whether the failure may be that of a Hub that is starting.
 func (a *admin) tryLocal(ctx context.Context) (config client.Config, starting bool, err error) {
 	const elsewhere = "for a Hub elsewhere, give " + remoteFlags
-	access, err := readAccess(*a.dataDir)
+	dir, err := hubdir.Open(*a.dataDir)
+	if err != nil {
+		return config, false, err
+	}
+	access, err := dir.ReadAccess()
 	switch {
 	case errors.Is(err, ports.ErrNotFound):
 		return config, true, fault.Unreachable.Errorf("no Hub is serving %s", *a.dataDir).
@@ -149,12 +156,4 @@ func (a *admin) tryLocal(ctx context.Context) (config client.Config, starting bo
 			Hint("start it with `scout-hub serve`; " + elsewhere)
 	}
 	return config, false, err
-}
-
-func readAccess(path string) (hubdir.Access, error) {
-	dir, err := hubdir.Open(path)
-	if err != nil {
-		return hubdir.Access{}, err
-	}
-	return dir.ReadAccess()
 }

@@ -22,12 +22,12 @@ const agentArgHelp = "AGENT is an agent's id or, if no other has the same, its n
 
 func agentCommand() *cobra.Command {
 	return group("agent", "See and manage the hosts that have enrolled",
-		agentList(), agentShow(), agentOrder(), agentRevoke(), agentUnflag(), agentPrune())
+		agentList(), agentShow(), agentRunCommand(), agentRevoke(), agentUnflag(), agentPrune())
 }
 
-// pickAgentFlags adds --segment and --label. An empty segment, as an unset shell variable
-// gives, is refused: it must not widen the choice.
-func pickAgentFlags(flags *pflag.FlagSet, segment *identity.Segment, labels *identity.Labels) {
+// agentFilterFlags adds --segment and --label. It refuses an empty segment, so that an unset shell
+// variable cannot select every agent.
+func agentFilterFlags(flags *pflag.FlagSet, segment *identity.Segment, labels *identity.Labels) {
 	flags.Var(cli.Value(segment, func(text string) (identity.Segment, error) {
 		if text = strings.TrimSpace(text); text == "" {
 			return "", fault.Usage.Errorf("the segment is empty").Hint("the default one is named %s", identity.DefaultSegment)
@@ -46,11 +46,11 @@ func agentList() *cobra.Command {
   scout-hub agent list --segment web --label site=berlin --status active --json`,
 	}
 	var filter fleet.Filter
-	pickAgentFlags(cmd.Flags(), &filter.Segment, &filter.Labels)
+	agentFilterFlags(cmd.Flags(), &filter.Segment, &filter.Labels)
 	cmd.Flags().Var(cli.Choice(&filter.Status, lineage.StatusActive, lineage.StatusExpired, lineage.StatusRevoked),
 		"status", "only agents with this `status`: active, expired or revoked")
 	cli.PerInvocation(cmd.Flags(), "status")
-	return managed(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
+	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
 		count, err := printAgents(cmd, client.Stream(cmd.Context(), hub, wire.ListAgents, filter))
 		switch {
 		case err != nil || count > 0:
@@ -97,8 +97,8 @@ func counted(count int, noun string) string {
 func agentRevoke() *cobra.Command {
 	return changeAgent(&cobra.Command{
 		Use:   "revoke AGENT",
-		Short: "End an agent's identity, for good",
-		Long: `End an agent's identity, for good. Its connections are cut, its certificates show
+		Short: "End an agent's identity, permanently",
+		Long: `End an agent's identity, permanently. Its connections are cut, its certificates show
 in the CRL and OCSP, and its recovery tokens are void.
 
 ` + agentArgHelp,
@@ -118,15 +118,13 @@ and "scout enroll --replace", or the flag comes back.
 	}, wire.UnflagAgent, "%s (%q) is not flagged now.")
 }
 
-// changeAgent has cmd call a route with its argument. done takes the agent's id and name.
+// changeAgent makes cmd call a route on its argument. done is a format for the agent's id and name.
 func changeAgent(cmd *cobra.Command, route wire.Call[wire.AgentName, fleet.Agent], done string) *cobra.Command {
 	cmd.Args = cobra.ExactArgs(1)
-	return managed(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
-		agent, err := client.Call(cmd.Context(), hub, route, wire.AgentName{Agent: args[0]})
-		if err != nil {
-			return err
-		}
-		return cli.Print(cmd, agent, cli.Line(done, agent.ID, agent.Name))
+	return adminCommand(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
+		return callAndPrint(cmd, hub, route, wire.AgentName{Agent: args[0]}, func(agent fleet.Agent) fmt.Stringer {
+			return cli.Line(done, agent.ID, agent.Name)
+		})
 	})
 }
 
@@ -143,7 +141,7 @@ is never pruned. A pruned host that comes back needs a new token.`,
 	cmd.Flags().Var(cli.Text(&pruning.Unseen), "unseen", "prune those unseen for this `time`, such as 90d")
 	cmd.Flags().BoolVar(&pruning.DryRun, "dry-run", false, "only list them")
 	cli.PerInvocation(cmd.Flags(), "unseen")
-	return managed(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
+	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
 		count, err := printAgents(cmd, client.Stream(cmd.Context(), hub, wire.PruneAgents, pruning))
 		switch {
 		case err != nil:

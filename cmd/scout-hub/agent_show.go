@@ -20,7 +20,7 @@ import (
 const reportPreview = 100
 
 func agentShow() *cobra.Command {
-	return managed(&cobra.Command{
+	return adminCommand(&cobra.Command{
 		Use:   "show AGENT",
 		Short: "Show an agent's record, warnings, reports, certificates and history",
 		Long: "Show an agent's record, warnings, reports, latest certificates and recent history.\n" +
@@ -29,21 +29,21 @@ func agentShow() *cobra.Command {
   scout-hub agent show web-01 --json | jq .reports`,
 		Args: cobra.ExactArgs(1),
 	}, func(cmd *cobra.Command, args []string, hub *client.Client) error {
-		dossier, err := client.Call(cmd.Context(), hub, wire.ShowAgent, wire.AgentName{Agent: args[0]})
+		details, err := client.Call(cmd.Context(), hub, wire.ShowAgent, wire.AgentName{Agent: args[0]})
 		if err != nil {
 			return err
 		}
-		return cli.Print(cmd, dossier, dossierParts(dossier, time.Now())...)
+		return cli.Print(cmd, details, describeAgent(details, time.Now())...)
 	})
 }
 
-func dossierParts(dossier fleet.Dossier, now time.Time) []fmt.Stringer {
+func describeAgent(details fleet.Dossier, now time.Time) []fmt.Stringer {
 	warnings := cli.Table{{"WARNING", "MESSAGE", "HINT"}}
-	for _, warning := range dossier.Warnings {
+	for _, warning := range details.Warnings {
 		warnings.Row(string(warning.Code), warning.Message, warning.Hint)
 	}
 	reports := cli.Table{{"REPORT", "RECEIVED", "CONTENT"}}
-	for _, report := range dossier.Reports {
+	for _, report := range details.Reports {
 		content := string(report.Body)
 		if utf8.RuneCountInString(content) > reportPreview {
 			content = fmt.Sprintf("%.*s… (%d bytes)", reportPreview, content, len(content))
@@ -51,16 +51,16 @@ func dossierParts(dossier fleet.Dossier, now time.Time) []fmt.Stringer {
 		reports.Row(string(report.Kind), cli.Relative(report.At, now), content)
 	}
 	certs := cli.Table{{"CERTIFICATE", "STATE", "ISSUED", "EXPIRES"}}
-	for _, cert := range dossier.Certificates {
+	for _, cert := range details.Certificates {
 		certs.Row(cert.Serial.String(), string(cert.State), cli.Relative(cert.IssuedAt, now), cli.Relative(cert.NotAfter, now))
 	}
-	parts := []fmt.Stringer{agentFields(dossier.Agent, now)}
+	parts := []fmt.Stringer{agentFields(details.Agent, now)}
 	for _, table := range []cli.Table{warnings, reports, certs} {
 		if len(table) > 1 {
 			parts = append(parts, table)
 		}
 	}
-	return append(parts, eventTable(dossier.History))
+	return append(parts, eventTable(details.History))
 }
 
 func agentFields(agent fleet.Agent, now time.Time) cli.Fields {
@@ -87,7 +87,7 @@ func agentFields(agent fleet.Agent, now time.Time) cli.Fields {
 	}
 	fields.Add("labels", strings.Join(labels, ", "))
 	if agent.KeyStore != "" {
-		// The Hub's word comes first, so that a host's own cannot pass for it.
+		// The Hub's evidence comes first, so that the host's claim cannot be mistaken for it.
 		fields.Add("key store", fmt.Sprintf("%s: %s", agent.Evidence, agent.KeyStore))
 	}
 	fields.Add("TPM", agent.Chip.String())

@@ -16,7 +16,7 @@ import (
 	"cyphers.example/scout/domain/span"
 )
 
-// tableEvents is how many events a table shows unasked.
+// tableEvents is how many events a table shows by default.
 const tableEvents = 200
 
 func auditCommand() *cobra.Command {
@@ -37,8 +37,8 @@ With --admin-url it is the login, as everywhere, and --actor picks the events.`,
 	flags.StringVar(&filter.Agent, "agent", "", "only events about this `agent`, by id or name")
 	flags.StringVar((*string)(&filter.Actor), "actor", "", "only what this `user` did; also @node, @host, @hub or @unknown")
 	flags.StringVar((*string)(&filter.Action), "action", "", "only this `action`, such as token.create")
-	flags.Var(momentFlag(&filter.Since, 0), "since", "only events from this `time` on")
-	flags.Var(momentFlag(&filter.Until, span.Day), "until", "only events up to this `time`")
+	flags.Var(timeFlag(&filter.Since, 0), "since", "only events from this `time` on")
+	flags.Var(timeFlag(&filter.Until, span.Day), "until", "only events up to this `time`")
 	flags.IntVar(&filter.Limit, "limit", 0, fmt.Sprintf("only the newest `N`; 0 is all (default: %d, or all with --json)", tableEvents))
 	cli.PerInvocation(flags, "agent", "actor", "action", "since", "until", "limit")
 	login := adminFlags(cmd)
@@ -82,12 +82,12 @@ func eventTable(events []audit.Event) fmt.Stringer {
 	return table
 }
 
-// momentFlag takes a bare date as so far into that day.
-func momentFlag(target *time.Time, intoDay time.Duration) pflag.Value {
-	return cli.Value(target, func(text string) (time.Time, error) { return parseMoment(text, intoDay, time.Now()) })
+// timeFlag is a flag for a point in time. It adds intoDay to a date that has no time.
+func timeFlag(target *time.Time, intoDay time.Duration) pflag.Value {
+	return cli.Value(target, func(text string) (time.Time, error) { return parseTime(text, intoDay, time.Now()) })
 }
 
-func parseMoment(typed string, intoDay time.Duration, now time.Time) (time.Time, error) {
+func parseTime(typed string, intoDay time.Duration, now time.Time) (time.Time, error) {
 	text := strings.TrimSpace(typed)
 	if ago, err := span.Parse(text); err == nil {
 		return now.Add(-ago.Duration()), nil

@@ -18,7 +18,7 @@ import (
 	"cyphers.example/scout/domain/policy"
 )
 
-// backupSummary is what may be shown of a backup.
+// backupSummary is the part of a manifest that is safe to print.
 type backupSummary struct {
 	File    string    `json:"file"`
 	TakenAt time.Time `json:"taken_at"`
@@ -45,9 +45,9 @@ func backupCommand() *cobra.Command {
 		if args[0] == "-" {
 			return fault.Usage.Errorf("a backup goes to a file, where it is checked before it counts").Hint("name a file")
 		}
-		if site := admin.idleSite(*database); site != nil {
-			defer site.close()
-			return backUpSite(cmd, args[0], site)
+		if storage := admin.offlineStorage(*database); storage != nil {
+			defer storage.close()
+			return backUpOffline(cmd, args[0], storage)
 		}
 		hub, err := admin.connect(cmd)
 		if err != nil {
@@ -64,15 +64,15 @@ func backupCommand() *cobra.Command {
 	return cmd
 }
 
-func backUpSite(cmd *cobra.Command, file string, site *site) error {
-	if _, err := site.inspect(cmd); err != nil {
+func backUpOffline(cmd *cobra.Command, file string, storage *storage) error {
+	if _, err := storage.inspect(cmd); err != nil {
 		return err
 	}
-	ring, err := site.dir.Ring()
+	ring, err := storage.dir.Ring()
 	if err != nil {
 		return err
 	}
-	backups := setup.Backups{Store: site.store, Ring: ring, Now: time.Now}
+	backups := setup.Backups{Store: storage.store, Ring: ring, Now: time.Now}
 	return backUp(cmd, file,
 		func(w io.Writer) error { return backups.Write(cmd.Context(), setup.Operator, w) },
 		func(keys []pki.Fingerprint) error { return backups.Stored(cmd.Context(), setup.Operator, keys) })
@@ -95,13 +95,13 @@ func restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore FILE",
 		Short: "Bring a backup into an empty directory and database",
-		Long: "Bring a backup into an empty data directory and an empty database of either sort, which is also how SQLite " +
+		Long: "Bring a backup into an empty data directory and an empty database of either kind, which is also how SQLite " +
 			"moves to PostgreSQL. A backup that is cut short or damaged is refused, and leaves both empty. FILE may be - for standard input.",
 		Example: `  scout-hub restore scout-hub.backup
   scout-hub restore scout-hub.backup --database postgres://scout@db.example.org/scout`,
 		Args: cobra.ExactArgs(1),
 	}
-	where := addSiteFlags(cmd.Flags())
+	location := addStorageFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		from := cmd.InOrStdin()
 		if args[0] != "-" {
@@ -116,13 +116,13 @@ func restoreCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return where.run(func(site *site) error {
-			if err := site.restore(cmd, archive); err != nil {
+		return location.run(func(storage *storage) error {
+			if err := storage.restore(cmd, archive); err != nil {
 				return err
 			}
 			return cli.Print(cmd, summarize(args[0], archive.Manifest),
-				cli.Line("Restored the backup of %s into %s.", cli.Moment(archive.TakenAt, time.Now()), site.dir.Path()),
-				pinFields(archive.Pins), cli.Line(afterRestore), cli.Line("Next:\n  scout-hub serve%s", dataDirWords(site.dir)))
+				cli.Line("Restored the backup of %s into %s.", cli.Moment(archive.TakenAt, time.Now()), storage.dir.Path()),
+				pinFields(archive.Pins), cli.Line(afterRestore), cli.Line("Next:\n  scout-hub serve%s", dataDirArgs(storage.dir)))
 		})
 	}
 	return cmd
@@ -131,7 +131,7 @@ func restoreCommand() *cobra.Command {
 const afterRestore = `All enrollment and recovery tokens are void. Hosts that enrolled or rotated since come back by themselves.
 The Hub has forgotten all else since then: revocations, user changes and switches of CA or signer must be repeated.`
 
-func (s *site) restore(cmd *cobra.Command, archive *setup.Archive) error {
+func (s *storage) restore(cmd *cobra.Command, archive *setup.Archive) error {
 	if err := s.lock(); err != nil {
 		return err
 	}

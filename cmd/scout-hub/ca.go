@@ -44,7 +44,7 @@ func caPrepare() *cobra.Command {
 	flags.StringVar(&keyFile, "ca-key", "", "`file` or pkcs11: URI of the key of --ca-cert (default: the key that ca csr made)")
 	nextStoreFlag(cmd, &store, "ca-key-store")
 	cli.PerInvocation(flags, "root-key", "ca-cert", "ca-key")
-	return managed(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) (err error) {
+	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) (err error) {
 		var next wire.NextCA
 		if rootKey != "" {
 			next, err = generateCA(cmd.Context(), hub, rootKey, store)
@@ -124,7 +124,7 @@ func openRoot(ctx context.Context, hub *client.Client, rootKey string) (pki.Issu
 }
 
 func caSwitch() *cobra.Command {
-	return managed(&cobra.Command{
+	return adminCommand(&cobra.Command{
 		Use:   "switch",
 		Short: "Make the prepared CA current, and move the hosts onto it",
 		Long: "Publish the succession and make the prepared CA current. It refuses until every live Hub can sign with the new " +
@@ -152,7 +152,7 @@ func caRetire() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&retirement.Force, "force", false, "retire it although agents are on it; each will need a new token")
 	cli.PerInvocation(cmd.Flags(), "force")
-	return managed(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
+	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
 		return changeAuthority(cmd, hub, wire.RetireCA, retirement, "Retired. New hosts need an installer or a config with a pin that is still served.")
 	})
 }

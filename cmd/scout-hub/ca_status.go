@@ -15,7 +15,7 @@ import (
 )
 
 func caStatus() *cobra.Command {
-	return managed(&cobra.Command{
+	return adminCommand(&cobra.Command{
 		Use:     "status",
 		Short:   "Show the CAs, the signers and the Hubs, and who is still on an old CA",
 		Example: "  scout-hub ca status",

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"cyphers.example/scout/adapters/adminapi/client"
@@ -15,7 +17,7 @@ func certCommand() *cobra.Command {
 
 func certRevoke() *cobra.Command {
 	var target wire.Serial
-	return managed(&cobra.Command{
+	return adminCommand(&cobra.Command{
 		Use:     "revoke SERIAL",
 		Short:   "Revoke a Hub's certificate, which that Hub then replaces",
 		Long:    "Revoke a Hub's certificate. `scout-hub ca status` shows the serials. For a Scout's, use `scout-hub agent revoke`.",
@@ -27,10 +29,8 @@ func certRevoke() *cobra.Command {
 			return err
 		},
 	}, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		revoked, err := client.Call(cmd.Context(), hub, wire.RevokeCertificate, target)
-		if err != nil {
-			return err
-		}
-		return cli.Print(cmd, revoked, cli.Line("Revoked %s. If a running Hub was serving it, that Hub makes a new one.", revoked.Serial))
+		return callAndPrint(cmd, hub, wire.RevokeCertificate, target, func(revoked wire.Serial) fmt.Stringer {
+			return cli.Line("Revoked %s. If a running Hub was serving it, that Hub makes a new one.", revoked.Serial)
+		})
 	})
 }

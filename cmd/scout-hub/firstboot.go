@@ -13,9 +13,9 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// boot is the part of `serve` that comes before any listener: it finds the deployment, or makes it.
-type boot struct {
-	where           siteFlags
+// firstBoot finds or bootstraps the deployment, before `serve` opens any port.
+type firstBoot struct {
+	location        storageFlags
 	plan            *planFlags
 	setup, generate bool
 	addr            netip.AddrPort
@@ -25,93 +25,90 @@ type boot struct {
 	hubURL   func(firstHost string) string
 }
 
-// bootFlags also adds --data-dir, --database and --host.
-func bootFlags(cmd *cobra.Command) *boot {
+// firstBootFlags also adds --data-dir, --database and --host.
+func firstBootFlags(cmd *cobra.Command) *firstBoot {
 	flags := cmd.Flags()
-	b := &boot{where: addSiteFlags(flags), plan: addPlanFlags(flags), addr: netip.MustParseAddrPort("127.0.0.1:7445")}
+	b := &firstBoot{location: addStorageFlags(flags), plan: addPlanFlags(flags), addr: netip.MustParseAddrPort("127.0.0.1:7445")}
 	flags.BoolVar(&b.setup, "setup", false, "if there is no deployment yet, serve a page on which to make it")
 	flags.Var(cli.Value(&b.addr, setupweb.ParseAddr), "setup-addr", "loopback `address` of the setup page")
 	flags.BoolVar(&b.generate, "generate", false, "if there is no deployment yet, make it for --host without asking")
 	return b
 }
 
-// open returns the site, locked and open, with a deployment in it. By then the overlay has
-// filled in the command's flags.
-func (b *boot) open(cmd *cobra.Command) (*site, error) {
-	site, err := b.where.find()
+// open returns locked, open storage that holds a deployment. It also applies the overlay to cmd's flags.
+func (b *firstBoot) open(cmd *cobra.Command) (*storage, error) {
+	storage, err := b.location.find()
 	if err != nil {
 		return nil, err
 	}
-	if err := b.ready(cmd, site); err != nil {
-		if site.close(); cmd.Context().Err() == nil { // a signal is no refusal
-			site.undo()
-		}
+	if err := b.ready(cmd, storage); err != nil {
+		storage.finish(cmd.Context().Err() == nil) // a signal is not a refusal
 		return nil, err
 	}
-	site.hosts = b.plan.Hosts
-	return site, nil
+	storage.hosts = b.plan.Hosts
+	return storage, nil
 }
 
-func (b *boot) ready(cmd *cobra.Command, site *site) error {
-	mayFound := b.setup || b.generate
-	if !mayFound {
+func (b *firstBoot) ready(cmd *cobra.Command, storage *storage) error {
+	mayBootstrap := b.setup || b.generate
+	if !mayBootstrap {
 		// A mistyped directory or database is refused before anything is made there.
-		if _, err := site.inspect(cmd); err != nil {
+		if _, err := storage.inspect(cmd); err != nil {
 			return err
 		}
-		site.closeStore()
+		storage.closeStore()
 	}
-	if err := site.lock(); err != nil {
+	if err := storage.lock(); err != nil {
 		return err
 	}
-	if err := site.open(cmd); err != nil {
+	if err := storage.open(cmd); err != nil {
 		return err
 	}
 	var outcome setup.Outcome
 	var err error
-	if outcome.Pins, err = site.setup().Join(cmd.Context()); errors.Is(err, ports.ErrNotFound) && mayFound {
-		outcome, err = b.found(cmd, site)
+	if outcome.Pins, err = storage.setup().Join(cmd.Context()); errors.Is(err, ports.ErrNotFound) && mayBootstrap {
+		outcome, err = b.bootstrap(cmd, storage)
 	}
-	if err == nil && mayFound {
+	if err == nil && mayBootstrap {
 		err = cli.Print(cmd, outcome, pinFields(outcome.Pins), rootKeyNote(outcome))
 	}
 	if err != nil {
 		return err
 	}
-	overlay, err := site.dir.Overlay()
+	overlay, err := storage.dir.Overlay()
 	if err != nil {
 		return err
 	}
-	return cli.Overlay(cmd, site.dir.OverlayPath(), overlay)
+	return cli.Overlay(cmd, storage.dir.OverlayPath(), overlay)
 }
 
-func (b *boot) found(cmd *cobra.Command, site *site) (outcome setup.Outcome, err error) {
+func (b *firstBoot) bootstrap(cmd *cobra.Command, storage *storage) (outcome setup.Outcome, err error) {
 	choice, err := b.plan.choice()
 	if err != nil {
 		return outcome, err
 	}
 	if b.generate || len(choice.Hosts) > 0 && len(choice.Certs) > 0 {
-		outcome, err = site.setup().Found(cmd.Context(), choice)
+		outcome, err = storage.setup().Found(cmd.Context(), choice)
 	} else {
 		outcome, err = setupweb.Page{
-			Given: choice, Found: site.setup().Found,
+			Given: choice, Found: storage.setup().Found,
 			HasUsers:         b.hasUsers,
 			HasClusterSecret: cli.Given(cmd, "cluster-secret") || cli.Given(cmd, "cluster-secret-file"),
-			Steps:            func(outcome setup.Outcome) []setupweb.Step { return nextSteps(site, outcome, b.hubURL) },
+			Steps:            func(outcome setup.Outcome) []setupweb.Step { return nextSteps(storage, outcome, b.hubURL) },
 		}.Serve(cmd.Context(), b.addr, func(url string) error {
 			return cli.Print(cmd, map[string]string{"setup_url": url},
 				cli.Line("To set this Hub up, open\n\n  %s\n\nFrom another machine, first run: ssh -L %[2]d:%[3]s THIS_HOST\n", url, b.addr.Port(), b.addr))
 		})
 	}
-	// Another Hub on this database may have come first, which is as good.
+	// Another Hub on this database may have bootstrapped first. Then join its deployment.
 	if _, exists := errors.AsType[setup.Exists](err); err == nil || exists {
-		outcome.Pins, err = site.setup().Join(cmd.Context())
+		outcome.Pins, err = storage.setup().Join(cmd.Context())
 	}
 	return outcome, err
 }
 
-func nextSteps(site *site, outcome setup.Outcome, hubURL func(string) string) (steps []setupweb.Step) {
-	here := dataDirWords(site.dir)
+func nextSteps(storage *storage, outcome setup.Outcome, hubURL func(string) string) (steps []setupweb.Step) {
+	here := dataDirArgs(storage.dir)
 	if outcome.RootKey != "" {
 		steps = append(steps, setupweb.Step{ID: "root-key", Title: "Move the root key offline", Help: whyMoveRootKey, Line: outcome.RootKey})
 	}

@@ -23,7 +23,7 @@ func initCommand() *cobra.Command {
 		Example: `  scout-hub init --host hub.example.org
   scout-hub init --host hub.example.org --ca-cert chain.pem --ca-key issuing.key`,
 	}
-	where, plan := addSiteFlags(cmd.Flags()), addPlanFlags(cmd.Flags())
+	location, plan := addStorageFlags(cmd.Flags()), addPlanFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if _, err := ca.ParseHosts(plan.Hosts); err != nil {
 			return err
@@ -32,19 +32,19 @@ func initCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return where.run(func(site *site) error {
-			outcome, err := site.found(cmd, choice)
+		return location.run(func(storage *storage) error {
+			outcome, err := storage.bootstrap(cmd, choice)
 			if err != nil {
 				return err
 			}
-			return cli.Print(cmd, outcome, cli.Line("Made a deployment in %s.", site.dir.Path()), pinFields(outcome.Pins), rootKeyNote(outcome),
-				cli.Line("Next, start the Hub, and make a token for your first host:\n  scout-hub serve%[1]s\n  scout-hub token create%[1]s", dataDirWords(site.dir)))
+			return cli.Print(cmd, outcome, cli.Line("Made a deployment in %s.", storage.dir.Path()), pinFields(outcome.Pins), rootKeyNote(outcome),
+				cli.Line("Next, start the Hub, and make a token for your first host:\n  scout-hub serve%[1]s\n  scout-hub token create%[1]s", dataDirArgs(storage.dir)))
 		})
 	}
 	return cmd
 }
 
-func (s *site) found(cmd *cobra.Command, choice setup.Choice) (setup.Outcome, error) {
+func (s *storage) bootstrap(cmd *cobra.Command, choice setup.Choice) (setup.Outcome, error) {
 	// Look before locking: the deployment's own Hub may hold the lock, and stopping it would not help.
 	if done, _ := s.dir.IsSetUp(); done {
 		if pins, err := s.inspect(cmd); err == nil {
@@ -68,10 +68,10 @@ func fingerprintCommand() *cobra.Command {
 		Long:    "Print the fingerprints of the current CA and policy signer. The Hub need not be running.",
 		Example: "  scout-hub fingerprint",
 	}
-	where := addSiteFlags(cmd.Flags())
+	location := addStorageFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return where.run(func(site *site) error {
-			pins, err := site.inspect(cmd)
+		return location.run(func(storage *storage) error {
+			pins, err := storage.inspect(cmd)
 			if err != nil {
 				return err
 			}
@@ -95,15 +95,15 @@ func caCSRCommand() *cobra.Command {
 	name := cmd.Flags().String("name", "Scout Issuing CA", "the CA's common `name`")
 	cli.PerInvocation(cmd.Flags(), "name")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return siteFlags{dataDir, new(string)}.run(func(site *site) error {
-			if err := site.prepare(); err != nil { // no lock, since a Hub may be running
+		return storageFlags{dataDir, new(string)}.run(func(storage *storage) error {
+			if err := storage.prepare(); err != nil { // no lock, since a Hub may be running
 				return err
 			}
-			ring, err := site.dir.Ring()
+			ring, err := storage.dir.Ring()
 			if err != nil {
 				return err
 			}
-			request, err := ca.Request(cmd.Context(), site.keys, ring, store, *name)
+			request, err := ca.Request(cmd.Context(), storage.keys, ring, store, *name)
 			if err != nil {
 				return err
 			}
@@ -126,8 +126,8 @@ func rootKeyNote(outcome setup.Outcome) fmt.Stringer {
 
 const whyMoveRootKey = "The Hub does not use it and no backup holds it; it only signs the next issuing CA."
 
-// dataDirWords is the flag that a suggested command needs, if any.
-func dataDirWords(dir *hubdir.Dir) string {
+// dataDirArgs returns the --data-dir that a suggested command needs, if any.
+func dataDirArgs(dir *hubdir.Dir) string {
 	if dir.Path() == defaultDataDir {
 		return ""
 	}

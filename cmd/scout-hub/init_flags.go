@@ -45,20 +45,16 @@ func keyStoreFlag(flags *pflag.FlagSet, store *ports.KeyStore, name, what string
 }
 
 // choice reads the files that the flags name.
-func (p *planFlags) choice() (setup.Choice, error) {
-	choice := setup.Choice{Plan: p.Plan}
+func (p *planFlags) choice() (choice setup.Choice, err error) {
+	choice.Plan = p.Plan
 	if p.caCert == "" {
 		if p.caKey != "" {
 			return choice, fault.Usage.Errorf("--ca-key is given without --ca-cert").Hint("give the CA's certificate too, or neither to generate a CA")
 		}
 		return choice, nil
 	}
-	content, err := os.ReadFile(p.caCert)
-	if err == nil {
-		choice.Certs, err = pki.ParseCertificates(content)
-	}
-	if err != nil {
-		return choice, fault.Usage.Errorf("--ca-cert: %w", err)
+	if choice.Certs, err = readPEM("--ca-cert", p.caCert, pki.ParseCertificates); err != nil {
+		return choice, err
 	}
 	choice.Key, err = readKeyRef("--ca-key", p.caKey)
 	return choice, err

@@ -63,9 +63,9 @@ The URL and the pins come from the running Hub. With --hub-url, a Hub on this ho
 }
 
 func findEnrollInfo(cmd *cobra.Command, a *admin, hubURL string) (wire.EnrollInfo, error) {
-	if site := a.idleSite(""); site != nil && hubURL != "" {
-		defer site.close()
-		pins, err := site.inspect(cmd)
+	if storage := a.offlineStorage(""); storage != nil && hubURL != "" {
+		defer storage.close()
+		pins, err := storage.inspect(cmd)
 		return wire.EnrollInfo{HubURL: hubURL, Pins: pins}, err
 	}
 	hub, err := a.connect(cmd)

@@ -33,7 +33,7 @@ func (i installer) script() (*strings.Builder, error) {
 	return script, parsed.Execute(script, i)
 }
 
-// Unit runs the scout in /usr/local, since the rest of /usr belongs to packages.
+// Unit is the service's unit, changed to run scout from /usr/local, since packages own /usr/bin.
 func (installer) Unit() string {
 	return strings.Replace(packaging.Unit, "ExecStart=/usr/", "ExecStart=/usr/local/", 1)
 }
@@ -41,17 +41,9 @@ func (installer) Unit() string {
 func (installer) Users() string       { return packaging.Users }
 func (installer) Directories() string { return packaging.Directories }
 
-func (i installer) Architectures() string {
-	var names []string
-	for _, binary := range i.Binaries {
-		names = append(names, binary.Arch)
-	}
-	return strings.Join(names, " ")
-}
-
 func (b scoutBinary) SHA256() string { return fmt.Sprintf("%x", sha256.Sum256(b.content)) }
 
-// Packed is the program through gzip and base64, in lines.
+// Packed is the program, gzipped and in lines of base64.
 func (b scoutBinary) Packed() (string, error) {
 	var zipped bytes.Buffer
 	zipper := gzip.NewWriter(&zipped)

@@ -45,7 +45,7 @@ func dataDirFlag(flags *pflag.FlagSet) *string {
 	return flags.String("data-dir", defaultDataDir, "the Hub's data `directory`")
 }
 
-// group is a command that only holds others. Its examples are the first of each.
+// group is a command that only holds others. It shows the first example of each.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
 	var examples []string
 	for _, command := range commands {

@@ -152,12 +152,12 @@ func TestAMomentIsASpanADateOrATime(t *testing.T) {
 		"2027-01-31T09:30:00+02:00": "2027-01-31 07:30:00",
 		"2027-01-31 09:30:00":       "2027-01-31 09:30:00",
 	} {
-		if got, err := parseMoment(typed, span.Day, now); err != nil || got.UTC().Format(time.DateTime) != want {
+		if got, err := parseTime(typed, span.Day, now); err != nil || got.UTC().Format(time.DateTime) != want {
 			t.Errorf("%q is %s, %v", typed, got, err)
 		}
 	}
 	for _, typed := range []string{"", "24", "31/01/2027", "2027-02-30"} {
-		if _, err := parseMoment(typed, 0, now); fault.KindOf(err) != fault.Usage {
+		if _, err := parseTime(typed, 0, now); fault.KindOf(err) != fault.Usage {
 			t.Errorf("%q: %v", typed, err)
 		}
 	}

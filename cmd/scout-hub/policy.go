@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 
@@ -17,7 +18,7 @@ import (
 	"cyphers.example/scout/domain/text"
 )
 
-// maxRulesFile leaves room for indentation. The Hub holds the signed policy to its own limit.
+// maxRulesFile leaves room for indentation. The Hub limits the signed policy separately.
 const maxRulesFile = 4 * policy.MaxSize
 
 func policyCommand() *cobra.Command {
@@ -25,7 +26,7 @@ func policyCommand() *cobra.Command {
 }
 
 func policyShow() *cobra.Command {
-	return managed(&cobra.Command{
+	return adminCommand(&cobra.Command{
 		Use:     "show",
 		Short:   "Print the policy's rules, as JSON that apply takes back",
 		Example: "  scout-hub policy show > rules.json",
@@ -49,16 +50,14 @@ func policyApply() *cobra.Command {
 	}
 	force := cmd.Flags().Bool("force", false, "apply rules although they cut Scouts off from the Hub")
 	cli.PerInvocation(cmd.Flags(), "force")
-	return managed(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
+	return adminCommand(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
 		rules, err := readRules(args[0], cmd.InOrStdin())
 		if err != nil {
 			return fault.Usage.Errorf("cannot read rules from %s: %w", args[0], err).Hint("start from what `scout-hub policy show` prints")
 		}
-		applied, err := client.Call(cmd.Context(), hub, wire.ApplyPolicy, wire.NewRules{Rules: rules, Force: *force})
-		if err != nil {
-			return err
-		}
-		return cli.Print(cmd, applied, cli.Line("The policy is now at version %d.", applied.Version))
+		return callAndPrint(cmd, hub, wire.ApplyPolicy, wire.NewRules{Rules: rules, Force: *force}, func(applied wire.PolicyVersion) fmt.Stringer {
+			return cli.Line("The policy is now at version %d.", applied.Version)
+		})
 	})
 }
 

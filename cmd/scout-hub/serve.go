@@ -30,19 +30,19 @@ func serveCommand(users *configUsers) *cobra.Command {
 	options := serveFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		defer func() { err = systemd.Restartable(err) }()
-		options.boot.hasUsers = len(*users) > 0
-		options.boot.hubURL = func(host string) string { return options.hubURL(host, options.enrollAddr) }
-		site, err := options.boot.open(cmd)
+		options.firstBoot.hasUsers = len(*users) > 0
+		options.firstBoot.hubURL = func(host string) string { return options.hubURL(host, options.enrollAddr) }
+		storage, err := options.firstBoot.open(cmd)
 		if errors.Is(err, context.Canceled) {
 			return nil // stopped while it waited for its setup
 		} else if err != nil {
 			return err
 		}
-		defer site.close()
-		if err := users.seed(cmd.Context(), site.store); err != nil {
+		defer storage.close()
+		if err := users.seed(cmd.Context(), storage.store); err != nil {
 			return err
 		}
-		h := &hub{options: options, site: site}
+		h := &hub{options: options, storage: storage}
 		defer h.closeListeners()
 		if err := h.assemble(cmd); err != nil {
 			if h.Authority != nil {

@@ -19,7 +19,7 @@ import (
 
 // serveOptions are the flags of `serve`.
 type serveOptions struct {
-	boot *boot
+	firstBoot *firstBoot
 
 	enrollAddr, natsAddr, pkiAddr, adminAddr, metricsAddr string
 
@@ -38,7 +38,7 @@ type serveOptions struct {
 }
 
 func serveFlags(cmd *cobra.Command) *serveOptions {
-	o := &serveOptions{boot: bootFlags(cmd), given: upkeep.Values{}}
+	o := &serveOptions{firstBoot: firstBootFlags(cmd), given: upkeep.Values{}}
 	flags := cmd.Flags()
 	flags.StringVar(&o.enrollAddr, "enroll-addr", ":7443", "`address` for enrollment, rotation and the policy")
 	flags.StringVar(&o.natsAddr, "nats-addr", ":4222", "`address` for NATS")
@@ -73,7 +73,7 @@ func serveFlags(cmd *cobra.Command) *serveOptions {
 	return o
 }
 
-// hubURL is what hosts are told, of a Hub that serves enrollment at addr.
+// hubURL is the enrollment URL that hosts are given, for a Hub that listens on addr.
 func (o *serveOptions) hubURL(host, addr string) string {
 	return cmp.Or(o.publicURL, endpoint.Enroll.URL(host, portOf(addr)))
 }

@@ -26,7 +26,7 @@ func (h *hub) listen() (err error) {
 		// Every connection has deadlines of its own, so TCP keep-alives would only cost system calls.
 		listener, problem := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", addr)
 		if problem != nil {
-			kind := fault.LocalState // a port can come free, and an address come up
+			kind := fault.LocalState // a retry may find the port free
 			if _, malformed := errors.AsType[*net.AddrError](problem); malformed {
 				kind = fault.Usage
 			}
@@ -46,7 +46,7 @@ func (h *hub) listen() (err error) {
 func (h *hub) closeListeners() {
 	for _, listener := range []net.Listener{h.listeners.enroll, h.listeners.pki, h.listeners.admin, h.listeners.metrics} {
 		if listener != nil {
-			_ = listener.Close() // its server has closed it, if it came to run
+			_ = listener.Close() // its server may have closed it already
 		}
 	}
 	if h.broker != nil {

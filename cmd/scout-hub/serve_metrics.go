@@ -16,12 +16,12 @@ import (
 
 func (h *hub) serveMetrics(ctx context.Context) error {
 	r := metrics.NewRegistry("scout_hub", cli.Version())
-	census := func() ports.Census { return h.Fleet.Snapshot(ctx).Census }
+	counts := func() ports.Census { return h.Fleet.Snapshot(ctx).Census }
 
-	metrics.GaugeBy(r, "scout_hub_agents", "Agents of the deployment.", "status", func() map[lineage.Status]int { return census().ByStatus })
-	metrics.Gauge(r, "scout_hub_agents_overdue", "Agents that should have rotated by now.", func() int { return census().Overdue })
-	metrics.Gauge(r, "scout_hub_agents_silent", "Agents whose heartbeats have stopped.", func() int { return census().Silent })
-	metrics.Gauge(r, "scout_hub_agents_clone_suspected", "Agents with the clone flag.", func() int { return census().Flagged })
+	metrics.GaugeBy(r, "scout_hub_agents", "Agents of the deployment.", "status", func() map[lineage.Status]int { return counts().ByStatus })
+	metrics.Gauge(r, "scout_hub_agents_overdue", "Agents that should have rotated by now.", func() int { return counts().Overdue })
+	metrics.Gauge(r, "scout_hub_agents_silent", "Agents whose heartbeats have stopped.", func() int { return counts().Silent })
+	metrics.Gauge(r, "scout_hub_agents_clone_suspected", "Agents with the clone flag.", func() int { return counts().Flagged })
 	metrics.Gauge(r, "scout_hub_connected_scouts", "Scouts connected to this Hub.", func() int { return h.Fleet.Snapshot(ctx).Scouts })
 	metrics.Gauge(r, "scout_hub_cluster_peers", "Other Hubs that this one is joined with.", h.broker.Peers)
 
@@ -42,7 +42,7 @@ func (h *hub) serveMetrics(ctx context.Context) error {
 // ready says whether this Hub can enroll a host now.
 func (h *hub) ready(context.Context) error {
 	if h.watch.Away() {
-		return errors.New("the database is away")
+		return errors.New("the database is unavailable")
 	}
 	if _, err := h.Authority.Certificate(pki.Fingerprint{}); err != nil {
 		return errors.New("the Hub has no certificate to serve")

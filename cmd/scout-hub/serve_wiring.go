@@ -29,7 +29,7 @@ import (
 type hub struct {
 	adminapi.Services
 	options *serveOptions
-	site    *site
+	storage *storage
 
 	listeners         listeners
 	broker            *broker.Broker
@@ -38,7 +38,7 @@ type hub struct {
 	refusals          *state.Refusals
 }
 
-// assemble opens the ports and joins the services. Clients wait until serve.
+// assemble opens the ports and wires the services. No client is answered before serve.
 func (h *hub) assemble(cmd *cobra.Command) error {
 	ctx := cmd.Context()
 	cluster, nodeSecret, err := h.secrets(cmd)
@@ -59,21 +59,21 @@ func (h *hub) assemble(cmd *cobra.Command) error {
 		return err
 	}
 	h.Authority.OnPolicy(h.Fleet.PushPolicy)
-	h.watch = state.NewWatch(h.site.store)
-	// The authority may wait for an HSM, which must not delay the cut after a revocation.
+	h.watch = state.NewWatch(h.storage.store)
+	// These are separate, so that waiting for an HSM cannot delay disconnecting a revoked agent.
 	h.watch.Follow(h.Auth.Refresh, h.Upkeep.Refresh, h.Fleet.Recheck)
 	h.watch.Follow(h.Authority.Refresh, h.Fleet.Recheck) // for a CA that was retired
 	return h.openAdmin(nodeSecret)
 }
 
-// secrets returns the cluster, if there is one, and what @node's password comes from.
+// secrets returns the cluster, if any, and the secret from which @node's password is derived.
 func (h *hub) secrets(cmd *cobra.Command) (cluster broker.Cluster, nodeSecret string, err error) {
 	cluster = broker.Cluster{Addr: h.options.clusterAddr, Peers: h.options.clusterPeers}
 	if cluster.Addr == "" {
-		nodeSecret, err = h.site.dir.NodeSecret()
+		nodeSecret, err = h.storage.dir.NodeSecret()
 		return cluster, nodeSecret, err
 	}
-	if !strings.HasPrefix(h.site.database, "postgres") {
+	if !strings.HasPrefix(h.storage.database, "postgres") {
 		return cluster, "", fault.Usage.Errorf("the Hubs of a cluster share a PostgreSQL database, and this one uses SQLite").
 			Hint("move to it with `scout-hub backup` and `restore --database postgres://…`")
 	}
@@ -82,13 +82,13 @@ func (h *hub) secrets(cmd *cobra.Command) (cluster broker.Cluster, nodeSecret st
 }
 
 func (h *hub) openAuthority(ctx context.Context) error {
-	id, err := h.site.dir.NodeID()
+	id, err := h.storage.dir.NodeID()
 	if err != nil {
 		return err
 	}
 	name, _ := os.Hostname() // only for people to tell Hubs apart
 	h.Authority, err = ca.Open(ctx, ca.Config{
-		Store: h.site.store, Keys: h.site.keys, Ring: h.site.ring, Node: ports.Node{ID: id, Name: name}, Hosts: h.site.hosts,
+		Store: h.storage.store, Keys: h.storage.keys, Ring: h.storage.ring, Node: ports.Node{ID: id, Name: name}, Hosts: h.storage.hosts,
 		Now: time.Now,
 		PKIURL: func(host string) string {
 			return cmp.Or(h.options.publicPKIURL, endpoint.PKI.URL(host, portOf(h.listeners.pki.Addr().String())))
@@ -98,12 +98,12 @@ func (h *hub) openAuthority(ctx context.Context) error {
 }
 
 func (h *hub) openServices(ctx context.Context, nodeSecret string) error {
-	store, host := h.site.store, h.Authority.Hosts()[0]
+	store, host := h.storage.store, h.Authority.Hosts()[0]
 	roots, err := h.options.readTPMRoots()
 	if err != nil {
 		return err
 	}
-	h.Backups = setup.Backups{Store: store, Ring: h.site.ring, Now: time.Now}
+	h.Backups = setup.Backups{Store: store, Ring: h.storage.ring, Now: time.Now}
 	h.refusals = state.NewRefusals(store)
 	h.Auth, err = auth.Open(ctx, auth.Config{
 		Store: store, Refusals: h.refusals, NodeSecret: []byte(nodeSecret), Builtin: h.options.builtinUser, Now: time.Now,
@@ -146,7 +146,7 @@ func (h *hub) openAdmin(nodeSecret string) error {
 		return err
 	}
 	h.adminCertificates = certificates
-	return h.site.dir.WriteAccess(hubdir.Access{
+	return h.storage.dir.WriteAccess(hubdir.Access{
 		URL: localURL(h.listeners.admin.Addr()), Pin: pin, Password: account.NodePassword([]byte(nodeSecret)),
 	})
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -19,16 +20,12 @@ func settingsCommand() *cobra.Command {
 }
 
 func settingsShow() *cobra.Command {
-	return managed(&cobra.Command{
+	return adminCommand(&cobra.Command{
 		Use:     "show",
 		Short:   "Show the settings",
 		Example: "  scout-hub settings show",
 	}, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		current, err := client.Call(cmd.Context(), hub, wire.ShowSettings, wire.None{})
-		if err != nil {
-			return err
-		}
-		return printSettings(cmd, current)
+		return callAndPrint(cmd, hub, wire.ShowSettings, wire.None{}, settingsTable)
 	})
 }
 
@@ -50,12 +47,8 @@ func settingsSet() *cobra.Command {
 	for _, setting := range settings.All() {
 		cmd.ValidArgs = append(cmd.ValidArgs, string(setting.Name)+"\t"+setting.Meaning)
 	}
-	return managed(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		current, err := client.Call(cmd.Context(), hub, wire.SetSettings, values)
-		if err != nil {
-			return err
-		}
-		return printSettings(cmd, current)
+	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
+		return callAndPrint(cmd, hub, wire.SetSettings, values, settingsTable)
 	})
 }
 
@@ -83,10 +76,10 @@ func parseAssignments(args []string) (upkeep.Values, error) {
 	return values, nil
 }
 
-func printSettings(cmd *cobra.Command, current settings.Settings) error {
+func settingsTable(current settings.Settings) fmt.Stringer {
 	table := cli.Table{{"NAME", "VALUE", "DEFAULT", "MEANING"}}
 	for _, setting := range settings.All() {
 		table.Row(string(setting.Name), setting.Of(current).String(), span.Span(setting.Default).String(), setting.Meaning)
 	}
-	return cli.Print(cmd, current, table)
+	return table
 }

@@ -24,7 +24,7 @@ func signerPrepare() *cobra.Command {
 	keyFile := cmd.Flags().String("signer-key", "", "`file` or pkcs11: URI of a P-384 key to use, instead of making one")
 	cli.PerInvocation(cmd.Flags(), "signer-key")
 	nextStoreFlag(cmd, &next.Store, "signer-key-store")
-	return managed(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) (err error) {
+	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) (err error) {
 		if next.Key, err = readKeyText("--signer-key", *keyFile); err != nil {
 			return err
 		}
@@ -34,7 +34,7 @@ func signerPrepare() *cobra.Command {
 }
 
 func signerSwitch() *cobra.Command {
-	return managed(&cobra.Command{
+	return adminCommand(&cobra.Command{
 		Use:   "switch",
 		Short: "Make the prepared policy signer current",
 		Long: "Publish the succession and sign the policy with the prepared signer. It refuses until every live Hub can sign " +

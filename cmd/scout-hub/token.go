@@ -21,59 +21,59 @@ func tokenCommand() *cobra.Command {
 }
 
 func tokenList() *cobra.Command {
-	return managed(&cobra.Command{
+	return adminCommand(&cobra.Command{
 		Use:     "list",
 		Short:   "List the tokens, oldest first",
 		Long:    "List the tokens, oldest first. The Hub keeps only their hashes, so it cannot show a token again.",
 		Example: "  scout-hub token list",
 	}, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		grants, err := client.Collect(cmd.Context(), hub, wire.ListTokens, wire.None{})
+		records, err := client.Collect(cmd.Context(), hub, wire.ListTokens, wire.None{})
 		if err != nil {
 			return err
 		}
-		if len(grants) == 0 {
-			return cli.Print(cmd, grants, cli.Line("No tokens yet. `scout-hub token create` makes one."))
+		if len(records) == 0 {
+			return cli.Print(cmd, records, cli.Line("No tokens yet. `scout-hub token create` makes one."))
 		}
 		now := time.Now()
 		table := cli.Table{{"ID", "STATE", "USED", "EXPIRES", "CREATED BY", "BINDS"}}
-		for _, grant := range grants {
-			table.Row(string(grant.ID), tokenState(grant, now), fmt.Sprintf("%d/%d", grant.Used, grant.Uses),
-				cli.Relative(grant.ExpiresAt, now), string(grant.CreatedBy), tokenTerms(grant))
+		for _, record := range records {
+			table.Row(string(record.ID), tokenState(record, now), fmt.Sprintf("%d/%d", record.Used, record.Uses),
+				cli.Relative(record.ExpiresAt, now), string(record.CreatedBy), tokenBindings(record))
 		}
-		return cli.Print(cmd, grants, table)
+		return cli.Print(cmd, records, table)
 	})
 }
 
-func tokenState(grant lineage.Grant, now time.Time) string {
-	if err := grant.Check(now); err != nil {
+func tokenState(record lineage.Grant, now time.Time) string {
+	if err := record.Check(now); err != nil {
 		return strings.TrimPrefix(string(fault.CodeOf(err)), "token_")
 	}
 	return "valid"
 }
 
-// tokenTerms says what a token fixes for whoever uses it.
-func tokenTerms(grant lineage.Grant) string {
-	var terms []string
+// tokenBindings lists what a token binds its agents to.
+func tokenBindings(record lineage.Grant) string {
+	var bindings []string
 	add := func(what, value string) {
 		if value != "" {
-			terms = append(terms, what+" "+value)
+			bindings = append(bindings, what+" "+value)
 		}
 	}
-	add("recovers", string(grant.Recovers))
-	add("name", grant.Name)
-	add("segment", string(grant.Segment))
-	for _, key := range slices.Sorted(maps.Keys(grant.Labels)) {
-		add("label", key+"="+grant.Labels[key])
+	add("recovers", string(record.Recovers))
+	add("name", record.Name)
+	add("segment", string(record.Segment))
+	for _, key := range slices.Sorted(maps.Keys(record.Labels)) {
+		add("label", key+"="+record.Labels[key])
 	}
-	add("TPM", grant.Chip.String())
-	if grant.RequireTPM && grant.Chip.IsZero() {
+	add("TPM", record.Chip.String())
+	if record.RequireTPM && record.Chip.IsZero() {
 		add("TPM", "required")
 	}
-	return strings.Join(terms, ", ")
+	return strings.Join(bindings, ", ")
 }
 
 func tokenRevoke() *cobra.Command {
-	return managed(&cobra.Command{
+	return adminCommand(&cobra.Command{
 		Use:     "revoke ID",
 		Short:   "Void a token",
 		Long:    "Void a token, given by its id or as the token itself. Agents that enrolled with it stay.",
@@ -85,10 +85,8 @@ func tokenRevoke() *cobra.Command {
 		if token := lineage.Token(given); token.Kind() != "" {
 			id = token.ID()
 		}
-		grant, err := client.Call(cmd.Context(), hub, wire.RevokeToken, wire.TokenID{ID: id})
-		if err != nil {
-			return err
-		}
-		return cli.Print(cmd, grant, cli.Line("Revoked the token %s, with %d of %d uses spent. Agents that enrolled with it stay.", grant.ID, grant.Used, grant.Uses))
+		return callAndPrint(cmd, hub, wire.RevokeToken, wire.TokenID{ID: id}, func(record lineage.Grant) fmt.Stringer {
+			return cli.Line("Revoked the token %s, with %d of %d uses spent. Agents that enrolled with it stay.", record.ID, record.Used, record.Uses)
+		})
 	})
 }

@@ -26,76 +26,76 @@ shown only this once. --name, --segment and --label bind whoever uses it.`,
   scout-hub token create --ttl 7d --uses 50 --segment web --label site=fra
   scout-hub token create --recover web-01`,
 	}
-	var order wire.RecoveryRequest
+	var request wire.RecoveryRequest
 	var requireTPM bool
 	flags := cmd.Flags()
-	flags.Var(cli.Text(&order.TTL), "ttl", "`time` for which the token works, such as 30m or 7d (default: the setting token_ttl)")
-	flags.IntVar(&order.Uses, "uses", 1, "`number` of hosts that can enroll with it")
-	flags.StringVar(&order.Name, "name", "", "the agent's `name`")
-	flags.Var(cli.Value(&order.Segment, identity.ParseSegment), "segment", "the agent's `segment`")
-	flags.Var(cli.Pairs(&order.Labels), "label", "a label of the agent, as `key=value`; repeatable")
+	flags.Var(cli.Text(&request.TTL), "ttl", "`time` for which the token works, such as 30m or 7d (default: the setting token_ttl)")
+	flags.IntVar(&request.Uses, "uses", 1, "`number` of hosts that can enroll with it")
+	flags.StringVar(&request.Name, "name", "", "the agent's `name`")
+	flags.Var(cli.Value(&request.Segment, identity.ParseSegment), "segment", "the agent's `segment`")
+	flags.Var(cli.Pairs(&request.Labels), "label", "a label of the agent, as `key=value`; repeatable")
 	flags.BoolVar(&requireTPM, "require-tpm", false, "enroll only a key proven to have been made inside a TPM")
-	flags.Var(cli.Value(&order.Chip, attest.ParseChip), "ek-hash", "enroll only the TPM with this `hash`, which \"scout tpm-info\" prints")
-	flags.StringVar(&order.Agent, "recover", "", "give this `agent`, by id or name, a new key under its old id")
+	flags.Var(cli.Value(&request.Chip, attest.ParseChip), "ek-hash", "enroll only the TPM with this `hash`, which \"scout tpm-info\" prints")
+	flags.StringVar(&request.Agent, "recover", "", "give this `agent`, by id or name, a new key under its old id")
 	cli.PerInvocation(flags, "ttl", "uses", "name", "segment", "label", "require-tpm", "ek-hash", "recover")
 
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if cli.Given(cmd, "require-tpm") {
-			order.RequireTPM = &requireTPM
+			request.RequireTPM = &requireTPM
 		}
-		return checkOrder(cmd, order)
+		return checkTokenRequest(cmd, request)
 	}
-	return managed(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) (err error) {
-		var invitation enrollment.Invitation
-		if order.Agent == "" {
-			invitation, err = client.Call(cmd.Context(), hub, wire.CreateToken, order.TokenOrder)
+	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) (err error) {
+		var created enrollment.Invitation
+		if request.Agent == "" {
+			created, err = client.Call(cmd.Context(), hub, wire.CreateToken, request.TokenOrder)
 		} else {
-			invitation, err = client.Call(cmd.Context(), hub, wire.RecoveryToken, order)
+			created, err = client.Call(cmd.Context(), hub, wire.RecoveryToken, request)
 		}
 		if err != nil {
 			return err
 		}
 		// Standard output holds the command alone, so that it can be piped to a shell.
 		if !cli.JSON(cmd) {
-			fmt.Fprintln(cmd.ErrOrStderr(), describeInvitation(invitation))
+			fmt.Fprintln(cmd.ErrOrStderr(), describeToken(created))
 		}
-		return cli.Print(cmd, invitation, cli.Line("%s", enrollLine(invitation)))
+		return cli.Print(cmd, created, cli.Line("%s", enrollLine(created)))
 	})
 }
 
-// checkOrder refuses what the Hub would take for "not given", and so for a wider token than was meant.
-func checkOrder(cmd *cobra.Command, order wire.RecoveryRequest) error {
+// checkTokenRequest refuses empty values. The Hub would read them as absent, and make a broader token.
+func checkTokenRequest(cmd *cobra.Command, request wire.RecoveryRequest) error {
 	switch {
-	case order.Uses < 1:
-		return fault.Usage.Errorf("a token cannot have %d uses", order.Uses).Hint("give --uses 1 or more")
-	case cli.Given(cmd, "ttl") && order.TTL == 0:
+	case request.Uses < 1:
+		return fault.Usage.Errorf("a token cannot have %d uses", request.Uses).Hint("give --uses 1 or more")
+	case cli.Given(cmd, "ttl") && request.TTL == 0:
 		return fault.Usage.Errorf("a token with --ttl 0 would never work").Hint("give a time such as 30m or 7d")
-	case cli.Given(cmd, "recover") && order.Agent == "":
+	case cli.Given(cmd, "recover") && request.Agent == "":
 		return fault.Usage.Errorf("--recover is empty").Hint("give an agent's id or name, from `scout-hub agent list`")
-	case cli.Given(cmd, "name") && order.Name == "":
+	case cli.Given(cmd, "name") && request.Name == "":
 		return fault.Usage.Errorf("--name is empty").Hint("give a name, or leave the flag out to let the host choose")
 	}
-	return identity.Profile{Name: order.Name, Labels: order.Labels}.Check()
+	return identity.Profile{Name: request.Name, Labels: request.Labels}.Check()
 }
 
-func describeInvitation(invitation enrollment.Invitation) fmt.Stringer {
+func describeToken(created enrollment.Invitation) fmt.Stringer {
 	var fields cli.Fields
-	fields.Add("Token id", string(invitation.ID))
-	fields.Add("Uses", fmt.Sprint(invitation.Uses))
-	fields.Add("Expires", cli.Moment(invitation.ExpiresAt, invitation.CreatedAt))
-	fields.Add("Binds", tokenTerms(invitation.Grant))
+	fields.Add("Token id", string(created.ID))
+	fields.Add("Uses", fmt.Sprint(created.Uses))
+	fields.Add("Expires", cli.Moment(created.ExpiresAt, created.CreatedAt))
+	fields.Add("Binds", tokenBindings(created.Grant))
 	return cli.Line("%s\nRun this on the host. The token is shown only this once.", fields)
 }
 
-func enrollLine(invitation enrollment.Invitation) string {
+func enrollLine(created enrollment.Invitation) string {
 	words := []string{
-		"scout", "enroll", "--hub-url", invitation.HubURL, "--token", string(invitation.Token),
-		"--ca-fingerprint", invitation.CA.String(), "--policy-signer-fp", invitation.Signer.String(),
+		"scout", "enroll", "--hub-url", created.HubURL, "--token", string(created.Token),
+		"--ca-fingerprint", created.CA.String(), "--policy-signer-fp", created.Signer.String(),
 	}
-	if invitation.RequireTPM {
+	if created.RequireTPM {
 		words = append(words, "--key-store", "tpm")
 	}
-	if invitation.Recovers != "" {
+	if created.Recovers != "" {
 		words = append(words, "--replace")
 	}
 	for i, word := range words {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -35,11 +36,9 @@ tokens, and a viewer can only read.
 	cmd.Flags().Var(cli.Value(&role, account.ParseRole), "role", "the user's `role`: admin, enroller or viewer")
 	cli.PerInvocation(cmd.Flags(), "role")
 	return withNewPassword(cmd, func(cmd *cobra.Command, hub *client.Client, name, password string) error {
-		user, err := client.Call(cmd.Context(), hub, wire.AddUser, auth.NewUser{Name: name, Role: string(role), Password: password})
-		if err != nil {
-			return err
-		}
-		return cli.Print(cmd, user, cli.Line("Added %s, with the role %s.", user.Name, user.Role))
+		return callAndPrint(cmd, hub, wire.AddUser, auth.NewUser{Name: name, Role: string(role), Password: password}, func(user account.User) fmt.Stringer {
+			return cli.Line("Added %s, with the role %s.", user.Name, user.Role)
+		})
 	})
 }
 
@@ -51,15 +50,13 @@ func userPasswd() *cobra.Command {
 		Example: "  scout-hub user passwd alice",
 		Args:    cobra.ExactArgs(1),
 	}, func(cmd *cobra.Command, hub *client.Client, name, password string) error {
-		user, err := client.Call(cmd.Context(), hub, wire.SetPassword, wire.NewPassword{Name: name, Password: password})
-		if err != nil {
-			return err
-		}
-		return cli.Print(cmd, user, cli.Line("%s has a new password, and the old one no longer works.", user.Name))
+		return callAndPrint(cmd, hub, wire.SetPassword, wire.NewPassword{Name: name, Password: password}, func(user account.User) fmt.Stringer {
+			return cli.Line("%s has a new password, and the old one no longer works.", user.Name)
+		})
 	})
 }
 
-// withNewPassword is managed for a command that takes a user's name and a new password.
+// withNewPassword is adminCommand for a command that takes a user's name and a new password.
 func withNewPassword(cmd *cobra.Command, run func(cmd *cobra.Command, hub *client.Client, name, password string) error) *cobra.Command {
 	login := adminFlags(cmd)
 	source := cli.SecretFlags(cmd.Flags(), "new-password", "the new password")
@@ -85,37 +82,35 @@ func withNewPassword(cmd *cobra.Command, run func(cmd *cobra.Command, hub *clien
 }
 
 func userRemove() *cobra.Command {
-	return managed(&cobra.Command{
+	return adminCommand(&cobra.Command{
 		Use:     "remove NAME",
 		Short:   "Remove a user, and end its connections",
 		Example: "  scout-hub user remove alice",
 		Args:    cobra.ExactArgs(1),
 	}, func(cmd *cobra.Command, args []string, hub *client.Client) error {
-		user, err := client.Call(cmd.Context(), hub, wire.RemoveUser, wire.UserName{Name: args[0]})
-		if err != nil {
-			return err
-		}
-		return cli.Print(cmd, user, cli.Line("Removed %s. Tokens that this user made still work: see `scout-hub token list`.", user.Name))
+		return callAndPrint(cmd, hub, wire.RemoveUser, wire.UserName{Name: args[0]}, func(user account.User) fmt.Stringer {
+			return cli.Line("Removed %s. Tokens that this user made still work: see `scout-hub token list`.", user.Name)
+		})
 	})
 }
 
 func userList() *cobra.Command {
-	return managed(&cobra.Command{
+	return adminCommand(&cobra.Command{
 		Use:     "list",
 		Short:   "List the stored users",
 		Example: "  scout-hub user list --json",
 	}, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		users, err := client.Call(cmd.Context(), hub, wire.ListUsers, wire.None{})
-		if err != nil {
-			return err
-		}
-		if len(users) == 0 {
-			return cli.Print(cmd, users, cli.Line("No users yet. `scout-hub user add NAME` makes one."))
-		}
-		table := cli.Table{{"NAME", "ROLE", "PASSWORD SET"}}
-		for _, user := range users {
-			table.Row(string(user.Name), string(user.Role), cli.Relative(user.PasswordSetAt, time.Now()))
-		}
-		return cli.Print(cmd, users, table)
+		return callAndPrint(cmd, hub, wire.ListUsers, wire.None{}, userTable)
 	})
+}
+
+func userTable(users []account.User) fmt.Stringer {
+	if len(users) == 0 {
+		return cli.Line("No users yet. `scout-hub user add NAME` makes one.")
+	}
+	table := cli.Table{{"NAME", "ROLE", "PASSWORD SET"}}
+	for _, user := range users {
+		table.Row(string(user.Name), string(user.Role), cli.Relative(user.PasswordSetAt, time.Now()))
+	}
+	return table
 }

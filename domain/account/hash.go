@@ -17,7 +17,7 @@ import (
 const (
 	maxPassword = 1024
 
-	// What a hash made elsewhere may cost: any stranger can make the Hub compute it.
+	// These limit the cost of a supplied hash, since any stranger can make the Hub compute it.
 	maxMemoryKiB = 64 << 10
 	maxPasses    = 10
 	maxLanes     = 16
@@ -35,7 +35,7 @@ type argon struct {
 	salt, sum         []byte
 }
 
-// blank has the cost of our own hashes, which is OWASP's recommendation, and matches no password.
+// blank has the cost that OWASP recommends, which our hashes use. It matches no password.
 func blank() argon {
 	return argon{memoryKiB: 19 << 10, passes: 2, lanes: 1, salt: make([]byte, 16), sum: make([]byte, 32)}
 }

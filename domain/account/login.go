@@ -16,11 +16,11 @@ const (
 	Node Name = "@node"
 	// Builtin is the name of the built-in viewer, and also its password.
 	Builtin Name = "scout"
-	// unknownName stands in the audit log for a name that nobody has, which may be a mistyped password.
+	// unknownName replaces an unknown name in the audit log, since that may be a mistyped password.
 	unknownName Name = "@unknown"
 )
 
-// NodePassword derives Node's password, which tells nothing of the secret's other uses.
+// NodePassword derives Node's password, which reveals nothing about the secret.
 func NodePassword(nodeSecret []byte) string {
 	mac := hmac.New(sha256.New, nodeSecret)
 	mac.Write([]byte("scout @node password"))
@@ -40,7 +40,7 @@ func (a Attempt) name() Name { return Name(norm.NFC.String(a.Name)) }
 type Login struct {
 	Name Name `json:"name"`
 	Role Role `json:"role"`
-	// stamp tells one stored password from the next. It is zero for Node and the built-in viewer.
+	// stamp changes with the stored password. It is zero for Node and the built-in viewer.
 	stamp [sha256.Size]byte
 }
 
@@ -58,12 +58,12 @@ type Directory struct {
 	// NodePassword is empty where Node cannot log in.
 	NodePassword string
 	Users        Users
-	// Builtin turns the built-in pair on.
+	// Builtin turns the built-in login on.
 	Builtin bool
 }
 
-// Decide is the one login decision: Node, then a stored user, then the built-in pair.
-// Every denial costs one argon2 run, so its time does not tell which names exist.
+// Decide checks a login: Node first, then a stored user, then the built-in login.
+// Every denial costs one argon2 run, so timing does not reveal which names exist.
 func (d Directory) Decide(attempt Attempt) (Login, error) {
 	if d.IsNode(attempt) {
 		return nodeLogin, nil
@@ -94,7 +94,7 @@ func (d Directory) Holds(login Login) bool {
 	return login == nodeLogin || login == builtinLogin && d.Builtin
 }
 
-// BuiltinWorks reports whether the built-in pair is on, and no stored user has replaced it.
+// BuiltinWorks reports whether the built-in login is on, and no stored user has replaced it.
 func (d Directory) BuiltinWorks() bool { return d.Holds(builtinLogin) }
 
 // Claimed is the attempt's name if that is safe to record, and otherwise unknownName.
@@ -108,7 +108,7 @@ func (d Directory) Claimed(attempt Attempt) Name {
 
 func (a Attempt) isBuiltinPair() bool { return a.name() == Builtin && a.Password == string(Builtin) }
 
-// denial depends on the attempt alone, so its words do not tell which names exist either.
+// denial depends only on the attempt, so its message does not reveal which names exist.
 func (a Attempt) denial() error {
 	const addUser = "on the Hub's host, run `scout-hub user add NAME --role viewer`, and log in as that user"
 	denied := func(why string) *fault.Error { return fault.Denied.Errorf("%s", why).Code(fault.Unauthenticated) }

@@ -34,7 +34,7 @@ func ParseName(typed string) (Name, error) {
 	return Name(name), nil
 }
 
-// Role says what a login may do. The roles are no ladder: an enroller cannot see what a viewer can.
+// Role says what a login may do. Roles are not ranked: an enroller cannot see what a viewer can.
 type Role string
 
 // The roles.

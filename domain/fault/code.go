@@ -38,11 +38,11 @@ const PINRejected Code = "pin_rejected"
 // DeviceUnavailable marks a key store's error that ends by itself when the device is back.
 const DeviceUnavailable Code = "device_away"
 
-// Codes for a server that was reached, and may have too much to do.
+// Codes for a server that was reached, and may be overloaded.
 const (
 	Busy Code = "busy" // it shed the handshake
 	Slow Code = "slow" // the handshake ran out of time, on either side
 )
 
-// NotCurrent marks a certificate or policy that is refused only for its dates, which putting a clock right cures.
+// NotCurrent marks a certificate or policy that is refused only for its dates, so a clock may be wrong.
 const NotCurrent Code = "not_current"

@@ -1,5 +1,5 @@
-// Package fault sorts errors into the few kinds whose fixes differ, and lets each
-// carry a hint for the person who must fix it. A kind is also the exit code.
+// Package fault gives errors a kind, which is also the exit code, and a hint for the person
+// who must fix them.
 package fault
 
 import (
@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// Kind says what sort of thing went wrong. Its value is the programs' exit code.
+// Kind classifies an error. Its value is the programs' exit code.
 type Kind int
 
 // The kinds, in the order of their exit codes.

@@ -37,7 +37,7 @@ func Stream[In, Item any](ctx context.Context, c *Client, route wire.Stream[In, 
 			return
 		}
 		defer resp.Body.Close()
-		for lines := json.NewDecoder(whole{resp.Body}); ; {
+		for lines := json.NewDecoder(checkedBody{resp.Body}); ; {
 			var item Item
 			err := lines.Decode(&item)
 			if _, known := errors.AsType[*fault.Error](err); known {
@@ -64,14 +64,14 @@ func Collect[In, Item any](ctx context.Context, c *Client, route wire.Stream[In,
 	return items, nil
 }
 
-// Download copies a reply's bytes. After an error, what was written is not the whole.
+// Download copies a reply's bytes. After an error, the copy is incomplete.
 func Download[In any](ctx context.Context, c *Client, route wire.Download[In], in In, to io.Writer) error {
 	resp, err := send(ctx, c, wire.Endpoint(route), in)
 	if err != nil {
 		return err
 	}
 	defer resp.Body.Close()
-	_, err = io.Copy(to, whole{resp.Body})
+	_, err = io.Copy(to, checkedBody{resp.Body})
 	return err
 }
 
@@ -106,10 +106,10 @@ func send[In any](ctx context.Context, c *Client, to wire.Endpoint, in In) (resp
 	return resp, nil
 }
 
-// whole tells a reply that was cut off from one that ended.
-type whole struct{ body io.Reader }
+// checkedBody reports a reply that was cut off as a fault.
+type checkedBody struct{ body io.Reader }
 
-func (w whole) Read(p []byte) (int, error) {
+func (w checkedBody) Read(p []byte) (int, error) {
 	n, err := w.body.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return n, fault.Unreachable.Errorf("the reply was cut off before its end: %w", err).

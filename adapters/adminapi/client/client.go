@@ -1,5 +1,5 @@
-// Package client calls the admin API. It sends a password only to a server that has
-// proven itself against a pin or a given CA, never on the word of the system's roots.
+// Package client calls the admin API. It sends a password only to a server that matches a pin
+// or a given CA, and never trusts the system's roots.
 package client
 
 import (
@@ -16,7 +16,7 @@ import (
 	"cyphers.example/scout/domain/pki"
 )
 
-// Config says which Hub to call, how to know it, and as whom.
+// Config says which Hub to call, how to verify it, and as whom.
 type Config struct {
 	URL string
 	// Either Pin or CAs is set. Under CAs the host name is checked.
@@ -24,7 +24,7 @@ type Config struct {
 	CAs []*x509.Certificate
 
 	User, Password string
-	// Direct passes over HTTPS_PROXY.
+	// Direct ignores HTTPS_PROXY.
 	Direct bool
 }
 
@@ -49,7 +49,7 @@ func New(config Config) (*Client, error) {
 		connect = dial.Direct
 	}
 	c := &Client{http: connect(config.trust(base.Hostname())), base: *base, user: config.User, password: config.Password}
-	c.http.Timeout = 0 // a stream takes as long as it takes; the wait for a status is still bounded
+	c.http.Timeout = 0 // a stream has no time limit, but the wait for its status has
 	return c, nil
 }
 

@@ -10,10 +10,10 @@ import (
 )
 
 func (s Services) authorityRoutes(t *table) {
-	// after answers a change with where it leaves things.
+	// after answers a successful change with the new status.
 	after := func(ctx context.Context, err error) (ca.Status, error) {
 		if err != nil {
-			return ca.Status{}, tellAdmin(err)
+			return ca.Status{}, exposeToAdmin(err)
 		}
 		return s.Authority.Status(ctx)
 	}
@@ -22,7 +22,7 @@ func (s Services) authorityRoutes(t *table) {
 	})
 	call(t, wire.RequestCA, func(ctx context.Context, who caller, in wire.NewKey) (wire.CSR, error) {
 		request, err := s.Authority.RequestCA(ctx, who.Origin, in.Store)
-		return wire.CSR{PEM: string(request)}, tellAdmin(err)
+		return wire.CSR{PEM: string(request)}, exposeToAdmin(err)
 	})
 	call(t, wire.PrepareCA, func(ctx context.Context, who caller, in wire.NextCA) (ca.Status, error) {
 		return after(ctx, s.Authority.PrepareCA(ctx, who.Origin, []byte(in.Chain), ports.KeyRef(in.Key)))
@@ -52,8 +52,8 @@ func (s Services) authorityRoutes(t *table) {
 	})
 }
 
-// tellAdmin passes on a device's error, which is otherwise kept from clients. It is most often a slip in what the admin typed.
-func tellAdmin(err error) error {
+// exposeToAdmin shows a device's error, which clients otherwise never see. Its usual cause is the admin's typo.
+func exposeToAdmin(err error) error {
 	if kind := fault.KindOf(err); kind == fault.KeyStore || kind == fault.LocalState {
 		return fault.Usage.Errorf("on the Hub: %w", err).Code(fault.Conflict)
 	}

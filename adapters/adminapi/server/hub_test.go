@@ -32,7 +32,7 @@ import (
 )
 
 const (
-	afar = "192.0.2.7:50000"
+	remoteAddr = "192.0.2.7:50000"
 	// Each role has a user of its name, whose password is "password" under a hash that is quick to check.
 	password  = "password"
 	cheapHash = "$argon2id$v=19$m=256,t=2,p=2$c29tZXNhbHQ$bQk8UB/VmZZF4Oo79iDXuL5/0ttZwg2f/5U52iv1cDc"
@@ -99,7 +99,7 @@ func (h *testHub) client(addr, user, password string) *client.Client {
 // answer has the handler answer a request from afar. Each edit may change the request first.
 func (h *testHub) answer(method, target, user, password, body string, edits ...func(*http.Request)) *httptest.ResponseRecorder {
 	req := httptest.NewRequestWithContext(h.t.Context(), method, target, strings.NewReader(body))
-	req.RemoteAddr = afar
+	req.RemoteAddr = remoteAddr
 	req.Header.Set("Content-Type", "application/json")
 	if user != "" {
 		req.SetBasicAuth(user, password)

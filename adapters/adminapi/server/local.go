@@ -12,9 +12,8 @@ import (
 	"cyphers.example/scout/domain/pki"
 )
 
-// WithLocal adds a certificate that only this process holds, served to clients that name
-// the pin returned. Commands on the Hub's host use it, so that they still work when they
-// are needed most: with an expired CA, a missing HSM or a wrong clock.
+// WithLocal adds a certificate that only this process holds, served to clients that name the
+// returned pin. It keeps local commands working with an expired CA, a missing HSM or a wrong clock.
 func (c Certificates) WithLocal() (Certificates, pki.Fingerprint, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

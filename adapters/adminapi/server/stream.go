@@ -17,10 +17,10 @@ import (
 
 const (
 	flushInterval = 100 * time.Millisecond
-	// quietLimit is how long the status may wait for the first byte, or for a refusal.
-	quietLimit = 20 * time.Second
-	// stallLimit is how long a client may leave the reply unread.
-	stallLimit = time.Minute
+	// maxStatusDelay is how long the status is held back in case the request is refused.
+	maxStatusDelay = 20 * time.Second
+	// writeTimeout is how long a client may leave the reply unread.
+	writeTimeout = time.Minute
 )
 
 var errLoggedOut = fault.Denied.Errorf("the user was removed or has a new password").Code(fault.Unauthenticated).Hint("log in again")
@@ -29,7 +29,7 @@ var errLoggedOut = fault.Denied.Errorf("the user was removed or has a new passwo
 // ordinary refusal, and a later one cuts the reply off.
 func stream[In, Item any](t *table, at wire.Stream[In, Item], handle func(context.Context, caller, In) iter.Seq2[Item, error]) {
 	add(t, wire.Endpoint(at), func(w http.ResponseWriter, r *http.Request, who caller, in In) error {
-		return t.pour(w, r, who, "application/x-ndjson", func(ctx context.Context, out io.Writer) error {
+		return t.streamReply(w, r, who, "application/x-ndjson", func(ctx context.Context, out io.Writer) error {
 			lines := json.NewEncoder(out)
 			for item, err := range handle(ctx, who, in) {
 				if err == nil {
@@ -55,18 +55,18 @@ func failed[Item any](err error) iter.Seq2[Item, error] {
 // download adds a route that answers with bytes. It fails as stream does.
 func download[In any](t *table, at wire.Download[In], handle func(context.Context, caller, In, io.Writer) error) {
 	add(t, wire.Endpoint(at), func(w http.ResponseWriter, r *http.Request, who caller, in In) error {
-		return t.pour(w, r, who, "application/octet-stream", func(ctx context.Context, out io.Writer) error {
+		return t.streamReply(w, r, who, "application/octet-stream", func(ctx context.Context, out io.Writer) error {
 			return handle(ctx, who, in, out)
 		})
 	})
 }
 
-// pour sends what produce writes as it comes, for as long as the caller's login holds.
-func (t *table) pour(w http.ResponseWriter, r *http.Request, who caller, media string, produce func(context.Context, io.Writer) error) error {
+// streamReply sends what produce writes, for as long as the caller's login stays valid.
+func (t *table) streamReply(w http.ResponseWriter, r *http.Request, who caller, media string, produce func(context.Context, io.Writer) error) error {
 	ctx, stop := context.WithCancelCause(r.Context())
-	out := &spout{ctx: ctx, w: w, control: http.NewResponseController(w), media: media, opened: time.Now()}
-	var tending sync.WaitGroup
-	tending.Go(func() {
+	out := &streamWriter{ctx: ctx, w: w, control: http.NewResponseController(w), media: media, opened: time.Now()}
+	var flusher sync.WaitGroup
+	flusher.Go(func() {
 		state.Every(ctx, flushInterval, func() {
 			if !t.auth.Holds(who.Login) {
 				stop(errLoggedOut)
@@ -75,7 +75,7 @@ func (t *table) pour(w http.ResponseWriter, r *http.Request, who caller, media s
 		})
 	})
 	err := func() error {
-		defer tending.Wait()
+		defer flusher.Wait()
 		defer stop(nil)
 		err := produce(ctx, out)
 		if err != nil && ctx.Err() != nil {
@@ -95,8 +95,8 @@ func (t *table) pour(w http.ResponseWriter, r *http.Request, who caller, media s
 	return err
 }
 
-// spout is a reply that one goroutine writes and another flushes.
-type spout struct {
+// streamWriter is a reply that one goroutine writes and another flushes.
+type streamWriter struct {
 	ctx     context.Context
 	w       http.ResponseWriter
 	control *http.ResponseController
@@ -107,7 +107,7 @@ type spout struct {
 	begun bool
 }
 
-func (s *spout) Write(p []byte) (int, error) {
+func (s *streamWriter) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.ctx.Err(); err != nil {
@@ -117,18 +117,18 @@ func (s *spout) Write(p []byte) (int, error) {
 	return s.w.Write(p)
 }
 
-func (s *spout) flush() {
+func (s *streamWriter) flush() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.begun || time.Since(s.opened) > quietLimit {
+	if s.begun || time.Since(s.opened) > maxStatusDelay {
 		s.begin()
 		_ = s.control.Flush() // the next write fails too
 	}
 }
 
-// begin sends the status if it is still owed, and gives the client time to read.
-func (s *spout) begin() {
-	_ = s.control.SetWriteDeadline(time.Now().Add(stallLimit))
+// begin sends the status if it has not been sent, and extends the write deadline.
+func (s *streamWriter) begin() {
+	_ = s.control.SetWriteDeadline(time.Now().Add(writeTimeout))
 	if !s.begun {
 		s.begun = true
 		header := s.w.Header()

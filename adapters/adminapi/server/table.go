@@ -61,7 +61,7 @@ func input[In any](r *http.Request) (none In, err error) {
 	if r.Method == http.MethodGet {
 		return wire.DecodeQuery[In](r.URL.RawQuery)
 	}
-	// No form can send this type, so no page can act with a password that a browser remembers.
+	// An HTML form cannot send this type, so a page cannot use a password that the browser remembers.
 	if media, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); media != "application/json" {
 		return none, fault.Usage.Errorf("the request is not marked as JSON").Hint("send Content-Type: application/json")
 	}
@@ -101,7 +101,7 @@ func (t *table) dispatch(w http.ResponseWriter, r *http.Request) error {
 	return route.serve(w, r, who)
 }
 
-// logIn goes by the connection's own address. No forwarding header is read.
+// logIn uses the connection's own address, never a forwarding header.
 func (t *table) logIn(r *http.Request) (caller, error) {
 	name, password, given := r.BasicAuth()
 	if !given {

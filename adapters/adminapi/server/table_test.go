@@ -96,7 +96,7 @@ func TestOnlyTheConnectionsOwnAddressCounts(t *testing.T) {
 			r.Header.Set("X-Real-Ip", claimed)
 		}
 	}
-	denied := hub.answer("GET", "/v1/settings", "scout", "scout", "", claim(afar, "127.0.0.1"))
+	denied := hub.answer("GET", "/v1/settings", "scout", "scout", "", claim(remoteAddr, "127.0.0.1"))
 	if denied.Code != http.StatusUnauthorized || !strings.Contains(denied.Body.String(), "user add") || denied.Header().Get("WWW-Authenticate") == "" {
 		t.Errorf("from afar: %d %s", denied.Code, denied.Body)
 	}
@@ -105,7 +105,7 @@ func TestOnlyTheConnectionsOwnAddressCounts(t *testing.T) {
 			t.Errorf("from %s: %d %s", loopback, reply.Code, reply.Body)
 		}
 	}
-	hub.answer("POST", "/v1/tokens", "admin", password, "{}", claim(afar, "127.0.0.1"))
+	hub.answer("POST", "/v1/tokens", "admin", password, "{}", claim(remoteAddr, "127.0.0.1"))
 	events := rig.Must(client.Collect(t.Context(), hub.client(hub.serve(), "scout", "scout"), wire.ListEvents, wire.EventFilter{Action: "token.create"}))
 	if len(events) != 1 || events[0].Addr.String() != "192.0.2.7" || events[0].Actor != "admin" {
 		t.Errorf("audited %+v", events)

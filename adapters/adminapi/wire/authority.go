@@ -25,7 +25,7 @@ var (
 	RevokeCertificate = Call[Serial, Serial](post("/v1/certificates/revoke", auth.Administer))
 )
 
-// NewKey says where to make a key. With no store, it is made beside the one that it will replace.
+// NewKey says where to make a key. The default is the store of the key that it will replace.
 type NewKey struct {
 	Store ports.KeyStore `json:"key_store,omitempty"`
 }

@@ -39,7 +39,7 @@ func EncodeQuery[In any](in In) (string, error) {
 }
 
 // DecodeQuery reads what EncodeQuery writes. It refuses an unknown parameter, since a
-// mistyped filter would otherwise pick everything.
+// mistyped filter would otherwise match everything.
 func DecodeQuery[In any](raw string) (in In, err error) {
 	query, err := url.ParseQuery(raw)
 	if err != nil {

@@ -47,14 +47,14 @@ func Classify(addr string, err error) error {
 			Hint("check the CA that you gave, the host name in the URL, and this host's clock. Nothing was sent.")
 	case plainText(err):
 		return fault.Transport.Errorf("the server at %s is probably not speaking TLS: it answered in plain text", addr).Hint(portHint)
-	case inHandshake && cut(err):
+	case inHandshake && connectionLost(err):
 		return fault.Transport.Errorf("the server at %s is probably not speaking TLS: it hung up during the handshake", addr).
 			Hint(portHint + ". A firewall, or a load balancer with no Hub behind it, does the same")
 	case operation(err) == "remote error" && strings.HasSuffix(err.Error(), "tls: internal error"):
-		// The only way that a Hub can say "busy" before the handshake.
+		// Before the handshake, this alert is a Hub's only way to say that it is busy.
 		return fault.Unreachable.Errorf("the server at %s cannot take a connection right now: %w", addr, cause).Code(fault.Busy).
 			Hint("try again shortly; if it lasts, see the Hub's log")
-	case cut(err):
+	case connectionLost(err):
 		return fault.Unreachable.Errorf("the connection to %s was lost before its reply: %w", addr, cause).Hint("try again; if it lasts, " + reachHint)
 	case errors.Is(err, context.DeadlineExceeded):
 		return fault.Unreachable.Errorf("cannot reach %s: %w", addr, timedOut{err}).Hint(reachHint)
@@ -70,7 +70,7 @@ func Classify(addr string, err error) error {
 	}
 }
 
-// printable guards against what libraries quote from a peer, such as a certificate's names.
+// printable escapes what libraries quote from a peer, such as a certificate's names.
 type printable struct{ error }
 
 func (e printable) Error() string { return text.Printable(e.error.Error()) }
@@ -108,7 +108,7 @@ func plainText(err error) bool {
 	return is[tls.RecordHeaderError](err) || errors.Is(err, http.ErrSchemeMismatch) || errors.Is(err, nats.ErrSecureConnWanted)
 }
 
-func cut(err error) bool {
+func connectionLost(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) ||
 		// net/http does not export this one.

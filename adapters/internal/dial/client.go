@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	connectLimit   = 10 * time.Second
-	handshakeLimit = 10 * time.Second
-	requestLimit   = 60 * time.Second
-	idleLimit      = 5 * time.Second
+	connectTimeout   = 10 * time.Second
+	handshakeTimeout = 10 * time.Second
+	requestTimeout   = 60 * time.Second
+	idleTimeout      = 5 * time.Second
 )
 
 // Client returns an HTTP/1.1 client that verifies servers as config says, also through
@@ -33,13 +33,13 @@ func Direct(config *tls.Config) *http.Client {
 }
 
 func newClient(config *tls.Config, proxy func(*http.Request) (*url.URL, error)) *http.Client {
-	dialer := &net.Dialer{Timeout: connectLimit}
+	dialer := &net.Dialer{Timeout: connectTimeout}
 	direct := &http.Transport{
 		DialContext:            dialer.DialContext,
 		TLSClientConfig:        config,
-		TLSHandshakeTimeout:    handshakeLimit,
-		ResponseHeaderTimeout:  requestLimit,
-		IdleConnTimeout:        idleLimit,
+		TLSHandshakeTimeout:    handshakeTimeout,
+		ResponseHeaderTimeout:  requestTimeout,
+		IdleConnTimeout:        idleTimeout,
 		MaxResponseHeaderBytes: 64 << 10,
 		DisableCompression:     true,
 		Protocols:              new(http.Protocols),
@@ -54,7 +54,7 @@ func newClient(config *tls.Config, proxy func(*http.Request) (*url.URL, error)) 
 
 	return &http.Client{
 		Transport:     transport{direct: direct, proxied: proxied},
-		Timeout:       requestLimit,
+		Timeout:       requestTimeout,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 }

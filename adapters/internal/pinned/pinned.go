@@ -39,7 +39,7 @@ func (c *Client) Config() *tls.Config {
 			}
 			return nil
 		},
-		// The leaf goes whatever CAs the server lists: the one that issued it may be on its way out.
+		// Send the leaf whichever CAs the server lists, since its issuer may be a former CA.
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
 			cert := c.handshake.Cert
 			if cert == nil {

@@ -92,7 +92,7 @@ func decode[T any](body []byte, mode Mode) (value T, err error) {
 	return value, nil
 }
 
-// reword speaks of the JSON, where package json speaks of Go types.
+// reword describes an error in terms of JSON instead of Go types.
 func reword(err error) error {
 	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		if mistyped.Field == "" {

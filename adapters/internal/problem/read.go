@@ -18,11 +18,11 @@ import (
 const (
 	maxDocument = 64 << 10
 	maxQuote    = 2000
-	// maxWait keeps one wild Retry-After from parking a host.
+	// maxWait keeps an absurd Retry-After from stalling a host.
 	maxWait = time.Hour
 )
 
-var saneCode = regexp.MustCompile(`^[a-z0-9_]{1,64}$`)
+var validCode = regexp.MustCompile(`^[a-z0-9_]{1,64}$`)
 
 // Read returns the error that a reply stands for, or nil if its status is 2xx.
 // The caller closes the body.
@@ -30,11 +30,11 @@ func Read(resp *http.Response) error {
 	if resp.StatusCode/100 == 2 {
 		return nil
 	}
-	doc, ours := readDocument(resp)
-	kind := kindOfStatus(resp.StatusCode, ours)
+	doc, fromHub := readDocument(resp)
+	kind := kindOfStatus(resp.StatusCode, fromHub)
 	err := kind.Errorf("%s", quote(doc.Detail)).Hint("%s", quote(doc.Hint)).Code(doc.Code)
-	if !ours || kind == fault.Trust {
-		err = foreign(resp, kind)
+	if !fromHub || kind == fault.Trust {
+		err = notFromHub(resp, kind)
 	}
 	if kind == fault.Unreachable {
 		return err.RetryAfter(retryAfter(resp.Header.Get("Retry-After")))
@@ -42,15 +42,15 @@ func Read(resp *http.Response) error {
 	return err
 }
 
-func readDocument(resp *http.Response) (doc document, ours bool) {
+func readDocument(resp *http.Response) (doc document, fromHub bool) {
 	if media, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type")); media != mediaType {
 		return document{}, false
 	}
 	err := json.NewDecoder(io.LimitReader(resp.Body, maxDocument)).Decode(&doc)
-	return doc, err == nil && doc.Detail != "" && saneCode.MatchString(string(doc.Code))
+	return doc, err == nil && doc.Detail != "" && validCode.MatchString(string(doc.Code))
 }
 
-func kindOfStatus(status int, ours bool) fault.Kind {
+func kindOfStatus(status int, fromHub bool) fault.Kind {
 	switch status {
 	case http.StatusUnauthorized, http.StatusForbidden:
 		return fault.Denied
@@ -59,11 +59,11 @@ func kindOfStatus(status int, ours bool) fault.Kind {
 	case http.StatusUpgradeRequired:
 		return fault.Transport
 	case http.StatusBadRequest, http.StatusNotFound, http.StatusConflict, http.StatusRequestEntityTooLarge:
-		if ours {
+		if fromHub {
 			return fault.Usage
 		}
 	case http.StatusInternalServerError:
-		if ours {
+		if fromHub {
 			return fault.Internal
 		}
 	}
@@ -73,8 +73,8 @@ func kindOfStatus(status int, ours bool) fault.Kind {
 	return fault.Protocol
 }
 
-// foreign words the error for a reply that no Hub would send.
-func foreign(resp *http.Response, kind fault.Kind) *fault.Error {
+// notFromHub is the error for a reply that no Hub would send.
+func notFromHub(resp *http.Response, kind fault.Kind) *fault.Error {
 	status := strings.TrimSpace(fmt.Sprintf("%d %s", resp.StatusCode, http.StatusText(resp.StatusCode)))
 	err := kind.Errorf("the server answered %s", status)
 	switch kind {
@@ -90,8 +90,7 @@ func foreign(resp *http.Response, kind fault.Kind) *fault.Error {
 	}
 }
 
-// quote makes a peer's text fit to show. Further lines are indented, so that none can
-// pass for a line of ours.
+// quote makes a peer's text safe to print. It indents later lines, so that none looks like ours.
 func quote(peer string) string {
 	lines := strings.Split(clip(peer), "\n")
 	for i, line := range lines {

@@ -34,7 +34,7 @@ type document struct {
 }
 
 var (
-	saneRequestID = regexp.MustCompile(`^[!-~]{1,128}$`)
+	validRequestID = regexp.MustCompile(`^[!-~]{1,128}$`)
 
 	statusOfCode = map[fault.Code]int{
 		fault.Malformed:       http.StatusBadRequest,
@@ -57,7 +57,7 @@ func Write(w http.ResponseWriter, r *http.Request, err error) {
 	doc.Type, doc.Title = "about:blank", http.StatusText(doc.Status)
 
 	header := w.Header()
-	if id := r.Header.Get(requestIDHeader); saneRequestID.MatchString(id) {
+	if id := r.Header.Get(requestIDHeader); validRequestID.MatchString(id) {
 		header.Set(requestIDHeader, id)
 	}
 	if private && r.Context().Err() == nil {
@@ -72,7 +72,7 @@ func Write(w http.ResponseWriter, r *http.Request, err error) {
 	send(w, doc.Status, mediaType, body)
 }
 
-// describe says what the client is told, and whether that leaves out the cause.
+// describe returns what the client is told, and whether the cause is withheld.
 func describe(err error) (doc document, private bool) {
 	const seeLog = "the Hub's log has the cause"
 	code := fault.CodeOf(err)
@@ -82,7 +82,7 @@ func describe(err error) (doc document, private bool) {
 	case fault.Denied:
 		return public(err, cmp.Or(code, fault.Forbidden), http.StatusForbidden), false
 	case fault.Unreachable:
-		// Without a code it was not worded for clients, and may name what lies behind the Hub.
+		// An error without a code was not written for clients, and may name internal hosts.
 		if code != "" {
 			return public(err, code, http.StatusServiceUnavailable), false
 		}

@@ -26,7 +26,7 @@ type key struct {
 	handle atomic.Pointer[handle]
 }
 
-// handle is a key as one connection knows it.
+// handle is a key on one connection.
 type handle struct {
 	crypto.Signer
 	token *token
@@ -34,11 +34,7 @@ type handle struct {
 
 // Create makes a P-384 key that can only sign and never leaves the token.
 func (s Store) Create(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) (ports.Key, error) {
-	p, err := parseStore(store)
-	if err != nil {
-		return nil, err
-	}
-	label, err := p.labelFor(owner)
+	p, label, err := labelFor(store, owner)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +66,7 @@ func (s Store) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, error) {
 	if err != nil {
 		return nil, err
 	}
-	return use(ctx, s, u.place, func(t *token) (ports.Key, error) { return s.open(t, u) })
+	return use(ctx, s, u.location, func(t *token) (ports.Key, error) { return s.open(t, u) })
 }
 
 func (s Store) open(t *token, u uri) (ports.Key, error) {
@@ -95,7 +91,7 @@ func (t *token) find(u uri) (*handle, error) {
 		return nil, fault.KeyStore.Errorf("%s has %d key pairs that match the URI", u.name(), len(pairs)).
 			Hint("name one by both object and id")
 	}
-	// crypto11 pairs the halves by their ids, which anyone can repeat.
+	// crypto11 pairs keys by id, which need not be unique, so check that they belong together.
 	pair := pairs[0]
 	return &handle{pair, t}, device.Try(pair.Public(), func(digest []byte, hash crypto.Hash) ([]byte, error) {
 		return pair.Sign(rand.Reader, digest, hash)
@@ -106,7 +102,7 @@ func (k *key) Ref() ports.KeyRef        { return k.uri.ref() }
 func (k *key) Public() crypto.PublicKey { return k.public }
 
 func (k *key) Sign(random io.Reader, digest []byte, opts crypto.SignerOpts) ([]byte, error) {
-	return use(context.Background(), k.store, k.uri.place, func(t *token) (signature []byte, err error) {
+	return use(context.Background(), k.store, k.uri.location, func(t *token) (signature []byte, err error) {
 		h := k.handle.Load()
 		if h.token != t {
 			if h, err = t.find(k.uri); err != nil {

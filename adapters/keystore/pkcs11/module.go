@@ -22,11 +22,11 @@ const maxCalls = 32
 // module is a loaded PKCS#11 library. Its state belongs to the process, not to a caller.
 type module struct {
 	path string
-	// calls is a read-write lock that one can stop waiting for. An operation takes one
-	// unit. Changing the fields below, or restarting the library, takes all.
+	// calls is a read-write lock with a cancellable wait. An operation takes one unit.
+	// Changing the fields below, or restarting the library, takes all.
 	calls    *semaphore.Weighted
 	library  *p11.Ctx
-	tokens   map[place]*token
+	tokens   map[location]*token
 	rejected map[attempt]bool
 }
 
@@ -41,7 +41,7 @@ func moduleAt(path string) (*module, error) {
 	m, known := modules.Load(target)
 	if !known {
 		m, _ = modules.LoadOrStore(target, &module{
-			path: target, calls: semaphore.NewWeighted(maxCalls), tokens: map[place]*token{}, rejected: map[attempt]bool{},
+			path: target, calls: semaphore.NewWeighted(maxCalls), tokens: map[location]*token{}, rejected: map[attempt]bool{},
 		})
 	}
 	return m.(*module), nil
@@ -52,9 +52,9 @@ func errNoModule(path string, cause error) error {
 		Hint("install the vendor's library, and give its .so file as module-path")
 }
 
-// use runs an operation on a token that is logged in. Lost sessions never recover, and
-// each vendor reports them differently, so any failure gets a second try on fresh ones.
-func use[T any](ctx context.Context, s Store, p place, operation func(*token) (T, error)) (T, error) {
+// use runs an operation on a logged-in token. Lost sessions never recover, and each vendor
+// reports them differently, so any failure is retried once on a new connection.
+func use[T any](ctx context.Context, s Store, p location, operation func(*token) (T, error)) (T, error) {
 	return device.Within(ctx, cmp.Or(s.Timeout, device.Timeout), p.name(), func(ctx context.Context) (result T, err error) {
 		m, err := moduleAt(p.module)
 		if err != nil {
@@ -72,14 +72,14 @@ func use[T any](ctx context.Context, s Store, p place, operation func(*token) (T
 			return result, nil
 		}
 
-		if err := mayLoad(m.path, s.DataDir); err != nil {
+		if err := checkModuleOwner(m.path, s.DataDir); err != nil {
 			return result, err
 		}
 		if err := m.calls.Acquire(ctx, maxCalls); err != nil {
 			return result, err
 		}
 		defer m.calls.Release(maxCalls)
-		fresh, err := m.reconnect(p, tried, notes{s.DataDir, s.ReadOnly})
+		fresh, err := m.reconnect(p, tried, s)
 		if err == nil {
 			result, err = operation(fresh)
 		}
@@ -89,18 +89,18 @@ func use[T any](ctx context.Context, s Store, p place, operation func(*token) (T
 
 // reconnect returns a connection other than the one that failed. Of many callers that
 // saw the same failure, only the first makes one.
-func (m *module) reconnect(p place, failed *token, noted notes) (*token, error) {
+func (m *module) reconnect(p location, failed *token, s Store) (*token, error) {
 	if failed != nil && m.tokens[p] == failed {
 		m.restart()
 	}
 	if t := m.tokens[p]; t != nil {
 		return t, nil
 	}
-	t, err := m.connect(p, noted)
+	t, err := m.connect(p, s)
 	if err != nil && len(m.tokens) > 0 && fault.CodeOf(err) != fault.PINRejected {
-		// A running library may not notice a new token, and lets any PIN pass while logged in.
+		// An initialized library may miss a new token, and accepts any PIN while it is logged in.
 		m.restart()
-		t, err = m.connect(p, noted)
+		t, err = m.connect(p, s)
 	}
 	if err == nil {
 		m.tokens[p] = t

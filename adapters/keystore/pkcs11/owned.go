@@ -19,32 +19,27 @@ const idSize = 16
 
 var ourLabel = regexp.MustCompile(`^scout-[a-z0-9-]{1,32}-[0-9a-f]{8}$`)
 
-// labelFor marks a key with its owner and with the store string that made it. One token
-// can go by two strings, and List under one must not give a key of the other a second
-// reference: that would look abandoned, and be deleted while in use.
-func (p place) labelFor(owner ports.KeyOwner) (string, error) {
+// labelFor marks a key with its owner and its store string. Two strings can name one token, and
+// a key listed under the other string would look unused and be deleted.
+func labelFor(store ports.KeyStore, owner ports.KeyOwner) (p location, label string, err error) {
+	p, err = parseStore(store)
 	sum := sha256.Sum256([]byte(p.store()))
-	label := fmt.Sprintf("scout-%s-%x", owner, sum[:4])
-	if !ourLabel.MatchString(label) {
-		return "", fault.Internal.Errorf("%q cannot mark the owner of a key", owner)
+	label = fmt.Sprintf("scout-%s-%x", owner, sum[:4])
+	if err == nil && !ourLabel.MatchString(label) {
+		err = fault.Internal.Errorf("%q cannot mark the owner of a key", owner)
 	}
-	return label, nil
+	return p, label, err
 }
 
-// List returns the keys that Create made for this owner and store, even those of which a
-// kill left only one half.
+// List returns the keys that Create made for this owner and store, including half-made pairs.
 func (s Store) List(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) ([]ports.KeyRef, error) {
-	p, err := parseStore(store)
-	if err != nil {
-		return nil, err
-	}
-	label, err := p.labelFor(owner)
+	p, label, err := labelFor(store, owner)
 	if err != nil {
 		return nil, err
 	}
 	return use(ctx, s, p, func(t *token) (refs []ports.KeyRef, err error) {
 		var ids []string
-		err = t.eachHalf(func(session p11.SessionHandle, object p11.ObjectHandle) error {
+		err = t.eachKeyObject(func(session p11.SessionHandle, object p11.ObjectHandle) error {
 			id, err := t.library.GetAttributeValue(session, object, []*p11.Attribute{p11.NewAttribute(p11.CKA_ID, nil)})
 			if err == nil && len(id[0].Value) == idSize {
 				ids = append(ids, string(id[0].Value))
@@ -69,15 +64,15 @@ func (s Store) Delete(ctx context.Context, ref ports.KeyRef) error {
 		return fault.KeyStore.Errorf("the key %q in %s was made by another program, so it was not deleted", u.object, u.name()).
 			Hint("delete it with the vendor's tools")
 	}
-	_, err = use(ctx, s, u.place, func(t *token) (struct{}, error) {
-		return struct{}{}, t.eachHalf(t.library.DestroyObject, p11.NewAttribute(p11.CKA_LABEL, u.object), p11.NewAttribute(p11.CKA_ID, u.id))
+	_, err = use(ctx, s, u.location, func(t *token) (struct{}, error) {
+		return struct{}{}, t.eachKeyObject(t.library.DestroyObject, p11.NewAttribute(p11.CKA_LABEL, u.object), p11.NewAttribute(p11.CKA_ID, u.id))
 	})
 	return err
 }
 
-// eachHalf visits the private and then the public keys that match. It goes around
-// crypto11, which sees only whole pairs.
-func (t *token) eachHalf(visit func(p11.SessionHandle, p11.ObjectHandle) error, match ...*p11.Attribute) error {
+// eachKeyObject visits the private and then the public keys that match. It bypasses crypto11,
+// which sees only whole pairs.
+func (t *token) eachKeyObject(visit func(p11.SessionHandle, p11.ObjectHandle) error, match ...*p11.Attribute) error {
 	session, err := t.library.OpenSession(t.slot, p11.CKF_SERIAL_SESSION|p11.CKF_RW_SESSION)
 	if err != nil {
 		return err

@@ -14,8 +14,7 @@ import (
 	"cyphers.example/scout/domain/text"
 )
 
-// pin is a PIN file's content, and when it was saved. Saving it again is how a person
-// asks for another try.
+// pin is a PIN file's content and modification time. Saving the file again allows another try.
 type pin struct {
 	secret string
 	saved  int64
@@ -36,7 +35,7 @@ func readPIN(path string) (pin, error) {
 	if err != nil {
 		return pin{}, fault.KeyStore.Errorf("cannot read the PIN: %w", err).Hint("pin-source must name a file that this user can read")
 	}
-	// Only line ends go: a space may be part of a PIN.
+	// Trim only line ends, since a space may be part of a PIN.
 	secret := strings.Trim(string(text.Decode(content)), "\r\n")
 	if secret == "" || strings.ContainsAny(secret, "\r\n") {
 		return pin{}, fault.KeyStore.Errorf("the PIN file %s is empty or has several lines", path).Hint("write the token's user PIN there, alone")
@@ -45,7 +44,7 @@ func readPIN(path string) (pin, error) {
 }
 
 // mayLogIn keeps a retry loop from locking the token.
-func (m *module) mayLogIn(p place, try attempt, flags uint, noted notes) error {
+func (m *module) mayLogIn(p location, try attempt, flags uint, s Store) error {
 	switch {
 	case flags&p11.CKF_USER_PIN_LOCKED != 0:
 		return pinFault("%s has locked its PIN", p.name()).
@@ -53,7 +52,7 @@ func (m *module) mayLogIn(p place, try attempt, flags uint, noted notes) error {
 	case flags&p11.CKF_USER_PIN_FINAL_TRY != 0:
 		return pinFault("%s has one try at its PIN left, which was not used", p.name()).
 			Hint("log in once by hand with `pkcs11-tool --module %s --login --list-objects`, and check %s", p.module, p.pinFile)
-	case m.rejected[try] || noted.has(p, try):
+	case m.rejected[try] || s.wasRejected(p, try):
 		return errRejected(p)
 	}
 	return nil
@@ -66,7 +65,7 @@ func isPINError(err error) bool {
 	}, code)
 }
 
-func errRejected(p place) error {
+func errRejected(p location) error {
 	return pinFault("%s rejected the PIN in %s", p.name(), p.pinFile).
 		Hint("write the right PIN to that file; until it is saved or touched, the token is not asked again, even after a restart")
 }

@@ -13,9 +13,9 @@ import (
 type Store struct {
 	// Timeout replaces the default limit on one operation.
 	Timeout time.Duration
-	// DataDir, if set, holds the key files. A rejected PIN is noted there, for the processes that come after this one.
+	// DataDir, if set, holds the key files. A rejected PIN is recorded there for later processes.
 	DataDir string
-	// ReadOnly heeds such notes, and adds none.
+	// ReadOnly reads those records, and adds none.
 	ReadOnly bool
 }
 

@@ -24,7 +24,7 @@ type token struct {
 	pin     pin
 }
 
-func (m *module) connect(p place, noted notes) (*token, error) {
+func (m *module) connect(p location, s Store) (*token, error) {
 	slots, err := m.slots()
 	if err != nil {
 		return nil, err
@@ -39,7 +39,7 @@ func (m *module) connect(p place, noted notes) (*token, error) {
 		return nil, err
 	}
 	try := attempt{info.Label, info.SerialNumber, pin}
-	if err := m.mayLogIn(p, try, info.Flags, noted); err != nil {
+	if err := m.mayLogIn(p, try, info.Flags, s); err != nil {
 		return nil, err
 	}
 	for _, other := range m.tokens {
@@ -53,7 +53,7 @@ func (m *module) connect(p place, noted notes) (*token, error) {
 	})
 	if isPINError(err) {
 		m.rejected[try] = true
-		noted.add(p, try)
+		s.recordRejection(p, try)
 		return nil, errRejected(p)
 	} else if err != nil {
 		return nil, err
@@ -69,8 +69,8 @@ func sessionsFor(info p11.TokenInfo) int {
 	return maxCalls + 1
 }
 
-// pick finds the one token that fits. Among several, crypto11 would take the first.
-func (p place) pick(slots map[uint]p11.TokenInfo) (uint, error) {
+// pick finds the one token that matches. Given several, crypto11 would take the first.
+func (p location) pick(slots map[uint]p11.TokenInfo) (uint, error) {
 	fits := func(want, have string) bool { return want == "" || want == have }
 	var slot uint
 	var serials []string
@@ -93,7 +93,7 @@ func (p place) pick(slots map[uint]p11.TokenInfo) (uint, error) {
 }
 
 // explain gives a kind to what the library reports.
-func (p place) explain(err error) error {
+func (p location) explain(err error) error {
 	if err == nil || fault.KindOf(err) != fault.Internal {
 		return err
 	}

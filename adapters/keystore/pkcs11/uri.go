@@ -16,15 +16,15 @@ import (
 // selector picks a token. An empty field matches any.
 type selector struct{ label, serial, manufacturer, model, slot string }
 
-// place is a token, and the way into it.
-type place struct {
+// location is a token, with its module and its PIN file.
+type location struct {
 	selector
 	module, pinFile string
 }
 
-// uri is an RFC 7512 URI: a place, and for a key its label, its id or both.
+// uri is an RFC 7512 URI: a location, and for a key its label, its id or both.
 type uri struct {
-	place
+	location
 	object, id string
 }
 
@@ -64,7 +64,7 @@ func parseURI(raw string) (u uri, err error) {
 	case strings.Contains(rest, "pin-value="):
 		return u, badURI("holds a PIN, which would end up in the key file: put it in a file and name that with pin-source")
 	case rest != "pkcs11:":
-		// Passing over a misspelt attribute could pick another token or key.
+		// Ignoring a misspelt attribute could select another token or key.
 		return u, badURI("has an unknown attribute: before the ? it takes token, serial, manufacturer, model, " +
 			"slot-id, object, id and type, and after it module-path and pin-source")
 	case u.label == "" && u.serial == "" && u.slot == "":
@@ -82,12 +82,12 @@ func badURI(problem string) error {
 		Hint("the form is 'pkcs11:token=LABEL?module-path=/path/to/module.so&pin-source=/path/to/pin', in quotes")
 }
 
-func parseStore(store ports.KeyStore) (place, error) {
+func parseStore(store ports.KeyStore) (location, error) {
 	u, err := parseURI(string(store))
 	if err == nil && (u.object != "" || u.id != "") {
 		err = badURI("names a key, and a key store names only a token: leave out object and id")
 	}
-	return u.place, err
+	return u.location, err
 }
 
 func parseRef(ref ports.KeyRef) (uri, error) {
@@ -101,7 +101,7 @@ func parseRef(ref ports.KeyRef) (uri, error) {
 	return u, nil
 }
 
-// String always spells a URI in the same way, which the library does not.
+// String is canonical, unlike the library's format.
 func (u uri) String() string {
 	return "pkcs11:" + join(u.path(), ";") + "?" + strings.ReplaceAll(join(u.query(), "&"), "%2F", "/")
 }
@@ -123,10 +123,10 @@ func join(attributes []attribute, separator string) string {
 	return strings.Join(parts, separator)
 }
 
-func (u uri) ref() ports.KeyRef       { return ports.KeyRef(u.String() + "\n") }
-func (p place) store() ports.KeyStore { return ports.KeyStore(uri{place: p}.String()) }
+func (u uri) ref() ports.KeyRef          { return ports.KeyRef(u.String() + "\n") }
+func (p location) store() ports.KeyStore { return ports.KeyStore(uri{location: p}.String()) }
 
-// name is how messages speak of the token.
-func (p place) name() string {
-	return "the PKCS#11 token " + join((&uri{place: p}).path(), ";")
+// name describes the token in messages.
+func (p location) name() string {
+	return "the PKCS#11 token " + join((&uri{location: p}).path(), ";")
 }

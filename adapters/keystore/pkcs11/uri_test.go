@@ -21,7 +21,7 @@ func FuzzAReferenceSurvivesBeingWritten(f *testing.F) {
 		if again, err := parseRef(u.ref()); err != nil || again != u {
 			t.Errorf("%q reads back as %q, %v", u, again, err)
 		}
-		if again, err := parseStore(u.store()); err != nil || again != u.place {
+		if again, err := parseStore(u.store()); err != nil || again != u.location {
 			t.Errorf("%q reads back as %q, %v", u.store(), again.store(), err)
 		}
 	})

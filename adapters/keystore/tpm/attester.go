@@ -13,14 +13,14 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// answerAllowance multiplies the time limit: a chip may have to search for RSA primes.
-const answerAllowance = 8
+// answerTimeoutFactor extends the timeout, since the TPM may have to generate an RSA key.
+const answerTimeoutFactor = 8
 
 var _ ports.Attester = (*nativeKey)(nil)
 
 // Evidence implements ports.Attester.
 func (k *nativeKey) Evidence(ctx context.Context) (attest.Evidence, error) {
-	return use(ctx, k.blob.config, k.limit, func(tpm chip) (attest.Evidence, error) {
+	return use(ctx, k.blob.config, k.timeout, func(tpm chip) (attest.Evidence, error) {
 		cert, _, err := tpm.endorsement()
 		if err != nil {
 			return attest.Evidence{}, err
@@ -32,7 +32,7 @@ func (k *nativeKey) Evidence(ctx context.Context) (attest.Evidence, error) {
 
 // Answer implements ports.Attester.
 func (k *nativeKey) Answer(ctx context.Context, challenge attest.Challenge) (attest.Proof, error) {
-	return use(ctx, k.blob.config, answerAllowance*k.limit, func(tpm chip) (attest.Proof, error) {
+	return use(ctx, k.blob.config, answerTimeoutFactor*k.timeout, func(tpm chip) (attest.Proof, error) {
 		key, _, err := tpm.load(k.blob)
 		if err != nil {
 			return "", err
@@ -75,7 +75,7 @@ func (c chip) activate(key object, challenge attest.Challenge) ([]byte, error) {
 	return opened.CertInfo.Buffer, nil
 }
 
-// endorsementKey returns the certified key: the kept copy, or else one derived afresh.
+// endorsementKey returns the certified key: the persistent copy, or else a newly derived one.
 func (c chip) endorsementKey() (object, error) {
 	cert, handle, err := c.endorsement()
 	if err != nil {

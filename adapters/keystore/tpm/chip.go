@@ -18,30 +18,30 @@ import (
 	"cyphers.example/scout/adapters/keystore/internal/device"
 )
 
-// chip is a connection to a TPM for the length of one operation. Nothing is kept between
-// two, so a TPM that was away works again as soon as it is back.
+// chip is a connection to a TPM for one operation. No state is kept between operations, so an
+// unavailable TPM works again as soon as it returns.
 type chip struct{ transport.TPMCloser }
 
 // Send implements transport.TPM.
 func (c chip) Send(command []byte) ([]byte, error) {
 	response, err := c.TPMCloser.Send(command)
 	if response == nil && err == nil {
-		return nil, tpm2.TPMRCRetry // go-tpm says nothing when its retries run out
+		return nil, tpm2.TPMRCRetry // go-tpm returns no error when its retries run out
 	}
 	return response, err
 }
 
-// turns holds a one-place channel per device, so that a hung TPM ties up one goroutine.
-var turns sync.Map
+// deviceLocks holds a lock for each device, so that a hung TPM blocks only one goroutine.
+var deviceLocks sync.Map
 
 // use runs one operation on the TPM. Whatever the operation loads is flushed after it.
-func use[T any](ctx context.Context, c config, limit time.Duration, operation func(chip) (T, error)) (T, error) {
-	return device.Within(ctx, limit, "the TPM at "+c.device, func(ctx context.Context) (result T, err error) {
-		entry, _ := turns.LoadOrStore(c.device, make(chan struct{}, 1))
-		turn := entry.(chan struct{})
+func use[T any](ctx context.Context, c config, timeout time.Duration, operation func(chip) (T, error)) (T, error) {
+	return device.Within(ctx, timeout, "the TPM at "+c.device, func(ctx context.Context) (result T, err error) {
+		entry, _ := deviceLocks.LoadOrStore(c.device, make(chan struct{}, 1))
+		lock := entry.(chan struct{})
 		select {
-		case turn <- struct{}{}:
-			defer func() { <-turn }()
+		case lock <- struct{}{}:
+			defer func() { <-lock }()
 		case <-ctx.Done():
 			return result, ctx.Err()
 		}
@@ -52,7 +52,7 @@ func use[T any](ctx context.Context, c config, limit time.Duration, operation fu
 		defer conn.Close()
 		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 		tpm := chip{conn}
-		if !managed(c.device) {
+		if !hasResourceManager(c.device) {
 			// Handles outlive the connection here, and a killed process leaves its own behind.
 			if err := tpm.flushAll(); err != nil {
 				return result, c.explain(err)
@@ -64,13 +64,13 @@ func use[T any](ctx context.Context, c config, limit time.Duration, operation fu
 	})
 }
 
-// managed reports whether the kernel's resource manager flushes our handles on close.
-func managed(path string) bool {
+// hasResourceManager reports whether the kernel flushes our handles on close.
+func hasResourceManager(path string) bool {
 	target, _ := filepath.EvalSymlinks(path)
 	return strings.HasPrefix(target, "/dev/tpmrm")
 }
 
-// connect waits for its turn at a TPM that serves one client at a time.
+// connect waits while another client has the TPM.
 func connect(ctx context.Context, path string) (transport.TPMCloser, error) {
 	for {
 		conn, err := open(path)
@@ -85,8 +85,8 @@ func connect(ctx context.Context, path string) (transport.TPMCloser, error) {
 	}
 }
 
-// open keeps one connection to a socket, where go-tpm would dial for each command. That
-// shuts other processes out for the whole operation, and lets a time-out cut it.
+// open keeps one connection to a socket, where go-tpm would dial for each command. That keeps
+// other processes out for the whole operation, and lets a timeout close it.
 func open(path string) (transport.TPMCloser, error) {
 	if info, err := os.Stat(path); err != nil || info.Mode()&os.ModeSocket == 0 {
 		return openDevice(path)
@@ -98,7 +98,7 @@ func open(path string) (transport.TPMCloser, error) {
 	return transport.FromReadWriteCloser(conn), nil
 }
 
-// openDevice goes by the kernel's names: go-tpm would write a command to any device, a disk too.
+// openDevice checks the device's name, since go-tpm would write a command to any device, even a disk.
 func openDevice(path string) (transport.TPMCloser, error) {
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil {

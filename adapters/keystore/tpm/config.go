@@ -90,7 +90,7 @@ func badConfig(format string, args ...any) error {
 	return fault.Usage.Errorf(format, args...).Hint("the form is tpm, or tpm:?device=/dev/tpmrm0&mode=sealed&pcrs=0,7 with any of those options")
 }
 
-// store spells the config in one way, with defaults left out.
+// store returns the canonical key-store string, without defaults.
 func (c config) store() ports.KeyStore {
 	var options []string
 	if c.device != defaultDevice {

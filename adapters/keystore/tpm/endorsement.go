@@ -10,8 +10,8 @@ import (
 	"cyphers.example/scout/domain/fault"
 )
 
-// endorsementSlots are the TCG's places for a certificate and its key. The first one with
-// a certificate names the chip, so this order must never change.
+// endorsementSlots are the TCG's handles for a certificate and its key. The first with a
+// certificate identifies the TPM, so this order must never change.
 var endorsementSlots = []struct{ certificate, key tpm2.TPMHandle }{
 	{0x01c00002, 0x81010001}, // RSA 2048
 	{0x01c0000a, 0x81010002}, // P-256
@@ -74,8 +74,8 @@ func splitDER(content []byte) (sequences [][]byte) {
 	}
 }
 
-// readNV returns nothing for an index that is absent or unwritten. It reads on the index's
-// own authority, which needs no owner password.
+// readNV returns nothing for an absent or unwritten index. It uses the index's own
+// authorization, which needs no owner password.
 func (c chip) readNV(index tpm2.TPMHandle) ([]byte, error) {
 	const chunk = 512 // every TPM's buffer holds this much
 	found, err := tpm2.NVReadPublic{NVIndex: index}.Execute(c)

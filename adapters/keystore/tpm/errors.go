@@ -42,9 +42,7 @@ func (c config) explain(err error) error {
 		Hint("check the device; it is used again as soon as it works")
 }
 
-func errOwnerPassword() error {
-	return fault.KeyStore.Errorf("the TPM has an owner password, and no usable parent key at %#x", persistentParent).
-		Hint("as its owner, run `tpm2_createprimary -C o -P PASSWORD -G ecc256 -c parent.ctx "+
-			"-a 'fixedtpm|fixedparent|sensitivedataorigin|userwithauth|noda|restricted|decrypt'`, "+
-			"then `tpm2_evictcontrol -C o -P PASSWORD -c parent.ctx %#x`", persistentParent)
-}
+var errOwnerPassword = fault.KeyStore.Errorf("the TPM has an owner password, and no usable parent key at %#x", persistentParent).
+	Hint("as its owner, run `tpm2_createprimary -C o -P PASSWORD -G ecc256 -c parent.ctx "+
+		"-a 'fixedtpm|fixedparent|sensitivedataorigin|userwithauth|noda|restricted|decrypt'`, "+
+		"then `tpm2_evictcontrol -C o -P PASSWORD -c parent.ctx %#x`", persistentParent)

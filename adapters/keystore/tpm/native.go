@@ -47,9 +47,9 @@ func (c chip) createNative(cfg config) (blob, error) {
 
 // nativeKey is loaded for each signature, since a TPM has room for only three objects.
 type nativeKey struct {
-	blob   blob
-	public crypto.PublicKey
-	limit  time.Duration
+	blob    blob
+	public  crypto.PublicKey
+	timeout time.Duration
 }
 
 func (s Store) openNative(ctx context.Context, b blob) (ports.Key, error) {
@@ -57,7 +57,7 @@ func (s Store) openNative(ctx context.Context, b blob) (ports.Key, error) {
 	if err != nil {
 		return nil, damaged(err)
 	}
-	key := &nativeKey{b, public, s.limit()}
+	key := &nativeKey{b, public, s.timeout()}
 	err = device.Try(public, func(digest []byte, hash crypto.Hash) ([]byte, error) { return key.sign(ctx, digest, hash) })
 	if err != nil {
 		return nil, err
@@ -85,7 +85,7 @@ func (k *nativeKey) sign(ctx context.Context, digest []byte, opts crypto.SignerO
 	if _, ok := k.public.(*rsa.PublicKey); ok {
 		scheme = tpm2.TPMAlgRSASSA
 	}
-	return use(ctx, k.blob.config, k.limit, func(tpm chip) ([]byte, error) {
+	return use(ctx, k.blob.config, k.timeout, func(tpm chip) ([]byte, error) {
 		key, _, err := tpm.load(k.blob)
 		if err != nil {
 			return nil, err

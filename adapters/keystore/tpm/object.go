@@ -24,8 +24,7 @@ func (o object) with(auth tpm2.Session) tpm2.AuthHandle {
 	return tpm2.AuthHandle{Handle: o.Handle, Name: o.Name, Auth: auth}
 }
 
-// salt keys a session with a secret that only this parent can read, which keeps a sealed
-// key from whoever listens on the bus.
+// salt encrypts a session's secret to this parent, which hides a sealed key from a listener on the bus.
 func (o object) salt() tpm2.AuthOption { return tpm2.Salted(o.Handle, o.public) }
 
 func newObject(handle tpm2.TPMHandle, name tpm2.TPM2BName, area tpm2.TPM2BPublic) (object, error) {
@@ -52,8 +51,8 @@ func (c chip) persistent(handle tpm2.TPMHandle) (object, error) {
 	return newObject(handle, found.Name, found.OutPublic)
 }
 
-// parent returns the storage key that a key file names. The owner hierarchy stands for
-// the standard primary key, and for the persistent one when a password guards that.
+// parent returns the storage key that a key file names. The owner hierarchy means the standard
+// primary key, or the persistent one if the hierarchy has a password.
 func (c chip) parent(handle tpm2.TPMHandle) (object, error) {
 	if handle != tpm2.TPMRHOwner {
 		parent, err := c.persistent(handle)
@@ -66,7 +65,7 @@ func (c chip) parent(handle tpm2.TPMHandle) (object, error) {
 	parent, err := c.primary(tpm2.TPMRHOwner, keyfile.ECCSRK_H2_Template)
 	if errors.Is(err, tpm2.TPMRCBadAuth) {
 		if parent, err = c.persistent(persistentParent); errors.Is(err, tpm2.TPMRCHandle) {
-			return parent, errOwnerPassword()
+			return parent, errOwnerPassword
 		}
 	}
 	return parent, err
@@ -112,8 +111,8 @@ func (c chip) load(b blob) (key, parent object, err error) {
 	}
 	loaded, err := tpm2.Load{ParentHandle: parent.NamedHandle, InPublic: b.Pubkey, InPrivate: b.Privkey}.Execute(c)
 	if errors.Is(err, tpm2.TPMRCIntegrity) && parent.Handle == persistentParent && b.Parent == tpm2.TPMRHOwner {
-		// The password came after the key, whose real parent is now out of reach.
-		return key, parent, errOwnerPassword()
+		// The owner password was set after the key was made, so its real parent cannot be derived.
+		return key, parent, errOwnerPassword
 	}
 	if err != nil {
 		return key, parent, err

@@ -17,7 +17,7 @@ func selection(pcrs ...uint) tpm2.TPMLPCRSelection {
 
 // pcrPolicy returns the policy that the PCRs keep their present values.
 func (c chip) pcrPolicy(pcrs []uint) (tpm2.TPM2BDigest, error) {
-	// A TPM drops the PCRs that it lacks from a policy without a word, which would bind the key to nothing.
+	// A TPM silently drops missing PCRs from a policy, which would leave the key unbound.
 	for _, pcr := range pcrs {
 		read, err := tpm2.PCRRead{PCRSelectionIn: selection(pcr)}.Execute(c)
 		if err != nil {
@@ -43,7 +43,7 @@ func (c chip) pcrPolicy(pcrs []uint) (tpm2.TPM2BDigest, error) {
 	return policy.PolicyDigest, nil
 }
 
-// authorized runs a command with the session that a key bound to pcrs, or to none, needs.
+// authorized runs a command in the session that a key needs, given the PCRs that it is bound to.
 func authorized[R any](pcrs []uint, command func(tpm2.Session) (R, error), options ...tpm2.AuthOption) (reply R, err error) {
 	switch {
 	case len(pcrs) == 0 && len(options) == 0:

@@ -34,7 +34,7 @@ func (c chip) createSealed(cfg config) (blob, error) {
 }
 
 func (s Store) openSealed(ctx context.Context, b blob) (ports.Key, error) {
-	unsealed, err := use(ctx, b.config, s.limit(), func(tpm chip) (*tpm2.UnsealResponse, error) {
+	unsealed, err := use(ctx, b.config, s.timeout(), func(tpm chip) (*tpm2.UnsealResponse, error) {
 		item, parent, err := tpm.load(b)
 		if err != nil {
 			return nil, err

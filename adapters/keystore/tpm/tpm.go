@@ -17,7 +17,7 @@ type Store struct {
 	Timeout time.Duration
 }
 
-func (s Store) limit() time.Duration { return cmp.Or(s.Timeout, device.Timeout) }
+func (s Store) timeout() time.Duration { return cmp.Or(s.Timeout, device.Timeout) }
 
 // Check reports whether a key-store string is well formed.
 func (Store) Check(store ports.KeyStore) error {
@@ -31,7 +31,7 @@ func (s Store) Create(ctx context.Context, store ports.KeyStore, _ ports.KeyOwne
 	if err != nil {
 		return nil, err
 	}
-	b, err := use(ctx, c, s.limit(), func(tpm chip) (blob, error) {
+	b, err := use(ctx, c, s.timeout(), func(tpm chip) (blob, error) {
 		if c.mode == Sealed {
 			return tpm.createSealed(c)
 		}

@@ -86,7 +86,7 @@ func (p *program) parseConfig(content []byte) (configFile, error) {
 	return file, nil
 }
 
-// settingKeys lists what any command can take from the file, which serves them all.
+// settingKeys lists the keys of all commands, since they share one file.
 func (p *program) settingKeys() []string {
 	keys := map[string]bool{}
 	collect := func(flag *pflag.Flag) {
@@ -149,7 +149,7 @@ func (f configFile) apply(flag *pflag.Flag) error {
 	return set(flag, where, texts)
 }
 
-// flatten spells a value as the command line would: an array as its items, a table as k=v.
+// flatten writes a value as on the command line: an array as its items, a table as k=v.
 func flatten(value any) (texts []string, many, ok bool) {
 	ok = true
 	add := func(prefix string, item any) {

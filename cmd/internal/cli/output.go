@@ -56,7 +56,7 @@ func encode[T any](data T, margin string) (string, error) {
 	if err := encoder.Encode(data); err != nil {
 		return "", err
 	}
-	// Package json lets these through, and a terminal would act on them.
+	// Package json does not escape these, and a terminal would act on them.
 	var safe strings.Builder
 	for _, r := range encoded.String() {
 		if r != '\n' && unicode.In(r, unicode.Cc, unicode.Bidi_Control) {

@@ -1,5 +1,5 @@
-// Package cli gives both programs the same manners: where settings come from, how
-// secrets are read, what output and errors look like, and what an exit code means.
+// Package cli holds what both programs share: reading settings and secrets, printing output
+// and errors, and exit codes.
 package cli
 
 import (
@@ -37,14 +37,14 @@ func Run(ctx context.Context, root *cobra.Command, args []string, options ...Opt
 	for _, option := range options {
 		option(p)
 	}
-	p.dress()
-	root.SetArgs(append([]string{}, args...)) // never nil, for which cobra takes os.Args
+	p.configure()
+	root.SetArgs(append([]string{}, args...)) // given nil, cobra would read os.Args
 	cmd, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
 	}
 	if !p.started {
-		err = misuse(cmd, err)
+		err = usageError(cmd, err)
 	}
 	report(root.ErrOrStderr(), root.Name(), err)
 	return int(fault.KindOf(err))
@@ -65,7 +65,7 @@ type program struct {
 // extraCommands are those that a build tag adds.
 var extraCommands []func() *cobra.Command
 
-func (p *program) dress() {
+func (p *program) configure() {
 	root := p.root
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.Version = Version()
@@ -77,18 +77,18 @@ func (p *program) dress() {
 
 	walk(root, p.prepare)
 
-	// These come afterwards, so that they work whatever state the config is in.
+	// These are added afterwards, so that they work with a broken config file.
 	root.AddCommand(versionCommand(root.Name()))
 	for _, extra := range extraCommands {
 		root.AddCommand(extra())
 	}
 	root.InitDefaultCompletionCmd()
 	walk(root, refuseUnknownSubcommands)
-	walk(root, p.noteStart)
+	walk(root, p.markStarted)
 }
 
-// prepare has a command load its settings once its arguments are accepted, which is
-// before any hook of its own and before cobra looks for required flags.
+// prepare makes a command load its settings after its arguments are accepted. That is before its
+// own hooks run, and before cobra checks required flags.
 func (p *program) prepare(cmd *cobra.Command) {
 	if cmd.RunE == nil {
 		return
@@ -109,8 +109,8 @@ func (p *program) prepare(cmd *cobra.Command) {
 	}
 }
 
-// noteStart tells a command's own errors from cobra's, which are all about usage.
-func (p *program) noteStart(cmd *cobra.Command) {
+// markStarted separates a command's own errors from cobra's, which are all usage errors.
+func (p *program) markStarted(cmd *cobra.Command) {
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			p.started = true
@@ -163,8 +163,8 @@ func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
 	}
 }
 
-// misuse gives a kind and a hint to an error from before the command began.
-func misuse(cmd *cobra.Command, err error) error {
+// usageError gives a kind and a hint to an error from before the command began.
+func usageError(cmd *cobra.Command, err error) error {
 	err = rewordFlagError(err)
 	if fault.HintOf(err) != "" {
 		return err

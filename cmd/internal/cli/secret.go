@@ -32,17 +32,17 @@ func SecretFlags(flags *pflag.FlagSet, name, what string) Secret {
 	return Secret{direct: flags.Lookup(name), file: flags.Lookup(name + "-file")}
 }
 
-// Given reports whether either flag was, without reading anything.
+// Given reports whether either flag was given. It reads nothing.
 func (s Secret) Given() bool { return s.direct.Value.String() != "" || s.file.Value.String() != "" }
 
 // Read returns the secret without surrounding space, or "" if none was given.
 // Of the two flags, the one from the stronger source counts.
 func (s Secret) Read(cmd *cobra.Command) (string, error) {
 	direct, path := s.direct.Value.String(), s.file.Value.String()
-	if direct != "" && path != "" && strength(s.direct) == strength(s.file) {
+	if direct != "" && path != "" && precedence(s.direct) == precedence(s.file) {
 		return "", fault.Usage.Errorf("both --%s and --%s are given", s.direct.Name, s.file.Name).Hint("give only one")
 	}
-	if path == "" || direct != "" && strength(s.direct) > strength(s.file) {
+	if path == "" || direct != "" && precedence(s.direct) > precedence(s.file) {
 		if direct != standardInput {
 			return strings.TrimSpace(direct), nil
 		}
@@ -54,7 +54,7 @@ func (s Secret) Read(cmd *cobra.Command) (string, error) {
 	if tty, ok := terminal(cmd); ok {
 		return ask(cmd, tty, s.direct.Name)
 	}
-	return untilDone(cmd.Context(), func() (string, error) { return s.readAll(cmd.InOrStdin(), "standard input") })
+	return interruptible(cmd.Context(), func() (string, error) { return s.readAll(cmd.InOrStdin(), "standard input") })
 }
 
 // ReadOrAsk is Read, but asks on the terminal for a secret that was not given.
@@ -127,7 +127,7 @@ func ask(cmd *cobra.Command, tty int, prompt string) (string, error) {
 	}
 	fmt.Fprintf(cmd.ErrOrStderr(), "%s: ", text.Printable(prompt))
 	defer fmt.Fprintln(cmd.ErrOrStderr())
-	return untilDone(cmd.Context(), func() (string, error) {
+	return interruptible(cmd.Context(), func() (string, error) {
 		typed, err := term.ReadPassword(tty)
 		if secret := strings.TrimSpace(string(typed)); err == nil && secret != "" {
 			return secret, nil
@@ -136,8 +136,8 @@ func ask(cmd *cobra.Command, tty int, prompt string) (string, error) {
 	})
 }
 
-// untilDone lets Ctrl-C end a read that cannot be cancelled.
-func untilDone(ctx context.Context, read func() (string, error)) (string, error) {
+// interruptible lets Ctrl-C end a read that cannot be cancelled.
+func interruptible(ctx context.Context, read func() (string, error)) (string, error) {
 	var secret string
 	done := make(chan error, 1)
 	go func() {

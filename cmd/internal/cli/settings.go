@@ -15,14 +15,14 @@ const (
 	configFlag = "config"
 	jsonFlag   = "json"
 
-	// Marks on a flag.
+	// Annotations on a flag.
 	perInvocationMark = "cli_per_invocation"
 	concealedMark     = "cli_concealed"
 	fromEnvMark       = "cli_from_env"
 	fromFileMark      = "cli_from_file"
 )
 
-// Consent and the form of output are never left lying in a file or the environment.
+// Confirmations and the output format never come from a file or the environment.
 var alwaysPerInvocation = []string{"yes", "force", "replace", "dry-run", jsonFlag, "help", "version"}
 
 // PerInvocation marks flags that only the command line can set, such as a filter that
@@ -36,8 +36,8 @@ func PerInvocation(flags *pflag.FlagSet, names ...string) {
 // Given reports whether a flag, the environment or the config file gave this setting.
 func Given(cmd *cobra.Command, name string) bool { return cmd.Flags().Changed(name) }
 
-// Overlay fills in the settings that were not Given, from values by flag name. It passes
-// over those that this command lacks. Errors name the source.
+// Overlay fills in the settings that were not Given, from values by flag name. It skips those
+// that this command lacks. Errors name the source.
 func Overlay(cmd *cobra.Command, source string, values map[string][]string) error {
 	for name, texts := range values {
 		if flag := cmd.Flags().Lookup(name); flag != nil && !flag.Changed && !perInvocation(flag) {
@@ -50,7 +50,7 @@ func Overlay(cmd *cobra.Command, source string, values map[string][]string) erro
 }
 
 // loadSettings fills in what the command line left out. A repeatable flag takes all its
-// values from the strongest source that has any.
+// values from one source: the first that has any.
 func (p *program) loadSettings(cmd *cobra.Command) error {
 	var open []*pflag.Flag
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
@@ -105,7 +105,7 @@ func set(flag *pflag.Flag, where string, texts []string) error {
 	return nil
 }
 
-// badValue keeps a parser's own words and hint, unless they might quote a secret.
+// badValue passes on a parser's message and hint, unless the message might quote a secret.
 func badValue(flag *pflag.Flag, where, text string, err error) error {
 	hint := fault.HintOf(err)
 	switch _, parsed := flag.Value.(parser); {
@@ -120,8 +120,8 @@ func badValue(flag *pflag.Flag, where, text string, err error) error {
 	}
 }
 
-// strength orders the sources of a setting. It is 0 for one that was not given.
-func strength(flag *pflag.Flag) int {
+// precedence ranks the source of a setting. It is 0 for one that was not given.
+func precedence(flag *pflag.Flag) int {
 	switch {
 	case !flag.Changed:
 		return 0

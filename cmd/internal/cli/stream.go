@@ -11,9 +11,8 @@ import (
 // pageRows is how many rows of a long table are held and aligned together.
 const pageRows = 1000
 
-// PrintEach writes a list too long to hold, as it comes: an array under --json, otherwise
-// a table. It returns how many items there were. After an error the array is left open,
-// so that no program takes a part for the whole.
+// PrintEach streams a list, as an array under --json and otherwise as a table, and returns its length.
+// After an error the array is left open, so that no program mistakes it for the whole list.
 func PrintEach[T any](cmd *cobra.Command, items iter.Seq2[T, error], heading []string, row func(T) []string) (count int, err error) {
 	if JSON(cmd) {
 		return printArray(cmd, items)

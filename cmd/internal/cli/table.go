@@ -85,9 +85,9 @@ func Relative(t, now time.Time) string {
 	case t.IsZero():
 		return "never"
 	case distance >= time.Second:
-		return "in " + roughly(distance)
+		return "in " + roundDown(distance)
 	case distance <= -time.Second:
-		return roughly(distance.Abs()) + " ago"
+		return roundDown(distance.Abs()) + " ago"
 	default:
 		return "now"
 	}
@@ -101,8 +101,8 @@ func Moment(t, now time.Time) string {
 	return fmt.Sprintf("%s UTC (%s)", t.UTC().Format(time.DateTime), Relative(t, now))
 }
 
-// roughly rounds down, to the largest unit of which there are at least two.
-func roughly(d time.Duration) string {
+// roundDown uses the largest unit of which there are at least two.
+func roundDown(d time.Duration) string {
 	for _, unit := range []struct {
 		size time.Duration
 		name string

@@ -13,7 +13,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 )
 
-// parser is the flag value behind Value and its kin.
+// parser is the flag value behind Value, List and Pairs.
 type parser struct {
 	set     func(text string) error
 	show    func() string

@@ -7,9 +7,9 @@ import (
 	"cyphers.example/scout/domain/fault"
 )
 
-// Restartable gives the exit code for "unreachable" to a failure that can heal, such as an
-// HSM that boots later than this host. Its own code is one after which the units do not
-// restart, because a wrong PIN shares it. Outside a service, err is returned as it is.
+// Restartable makes systemd retry a failure that can heal, such as an HSM that boots late, by giving
+// it the exit code for "unreachable". The units do not restart on a key store's own code, which a
+// wrong PIN shares. Outside a service, err is unchanged.
 func Restartable(err error) error {
 	if os.Getenv("NOTIFY_SOCKET") == "" || has(err, fault.PINRejected) || !has(err, fault.DeviceUnavailable) && !has(err, fault.NotCurrent) {
 		return err

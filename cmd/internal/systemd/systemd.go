@@ -23,7 +23,7 @@ func Run(ctx context.Context, alive func() bool) {
 	if err != nil {
 		slog.Warn("cannot read systemd's watchdog settings", "error", err)
 	}
-	// Three feeds within the limit, so that one may be missed. With no watchdog, no ticks.
+	// Notify three times within the limit, so that one may be missed. A limit of 0 never ticks.
 	ticks := time.Tick(limit / 3)
 	for {
 		select {

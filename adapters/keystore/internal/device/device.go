@@ -1,5 +1,5 @@
-// Package device holds what the hardware stores share: a way to stop waiting for a call
-// that cannot be interrupted, and the test that a key really signs.
+// Package device holds what the hardware stores share: a timeout for calls that cannot be
+// interrupted, and a test signature.
 package device
 
 import (

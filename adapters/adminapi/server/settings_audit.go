@@ -28,8 +28,8 @@ func (s Services) upkeepRoutes(t *table) {
 	})
 }
 
-// auditedAgent also knows a pruned agent, by the id under which the log remembers it.
-// That comes first, since another host could take the id for its name.
+// auditedAgent resolves an id or a name. It first looks for the id in the log, since the agent may
+// have been pruned, and another host may have that id as its name.
 func (s Services) auditedAgent(ctx context.Context, idOrName string) (identity.AgentID, error) {
 	if idOrName == "" {
 		return "", nil

@@ -20,11 +20,11 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// siteFlags say where a deployment is kept, for the commands that open it themselves.
-type siteFlags struct{ dataDir, database *string }
+// storageFlags name the data directory and database, for commands that open them directly.
+type storageFlags struct{ dataDir, database *string }
 
-func addSiteFlags(flags *pflag.FlagSet) siteFlags {
-	return siteFlags{dataDirFlag(flags), databaseFlag(flags)}
+func addStorageFlags(flags *pflag.FlagSet) storageFlags {
+	return storageFlags{dataDirFlag(flags), databaseFlag(flags)}
 }
 
 func databaseFlag(flags *pflag.FlagSet) *string {
@@ -33,25 +33,23 @@ func databaseFlag(flags *pflag.FlagSet) *string {
 	return database
 }
 
-// site is a data directory and its database.
-type site struct {
+// storage is a data directory and its database.
+type storage struct {
 	dir *hubdir.Dir
-	// database is empty for the directory's own.
+	// database is empty for the SQLite file in the directory.
 	database string
 	// hosts, if any, replace the deployment's for this `serve`.
 	hosts []string
 
 	// These are set once it is open.
-	keys   *keystore.Stores
-	ring   *hubdir.Ring
-	store  *sqlstore.Store
-	unlock func()
-	// undo reverts what prepare did to the directory. It is called after a refusal, once closed.
-	undo func()
+	keys         *keystore.Stores
+	ring         *hubdir.Ring
+	store        *sqlstore.Store
+	unlock, undo func()
 }
 
-// find changes nothing.
-func (f siteFlags) find() (*site, error) {
+// find locates the storage without changing it.
+func (f storageFlags) find() (*storage, error) {
 	dir, err := hubdir.Open(*f.dataDir)
 	if err != nil {
 		return nil, err
@@ -61,38 +59,31 @@ func (f siteFlags) find() (*site, error) {
 		return nil, err
 	}
 	database := cmp.Or(strings.TrimSpace(*f.database), strings.Join(overlay["database"], ""))
-	return &site{dir: dir, database: database, keys: keystore.For(dir.Path()), unlock: func() {}, undo: func() {}}, nil
+	return &storage{dir: dir, database: database, keys: keystore.For(dir.Path())}, nil
 }
 
-func (s *site) location() string { return cmp.Or(s.database, s.dir.Database()) }
+func (s *storage) location() string { return cmp.Or(s.database, s.dir.Database()) }
 
 // prepare makes the directory if need be, and refuses a shared one.
-func (s *site) prepare() error {
-	undo, err := s.dir.Prepare()
-	if err == nil {
-		s.undo = undo
-	}
+func (s *storage) prepare() (err error) {
+	s.undo, err = s.dir.Prepare()
 	return err
 }
 
 // lock prepares the directory, and keeps it for this process until close.
-func (s *site) lock() error {
-	if err := s.prepare(); err != nil {
-		return err
-	}
-	unlock, err := s.dir.Lock()
-	if err == nil {
-		s.unlock = unlock
+func (s *storage) lock() (err error) {
+	if err = s.prepare(); err == nil {
+		s.unlock, err = s.dir.Lock()
 	}
 	return err
 }
 
-// open makes what is missing of the database, and brings its schema up to date.
-func (s *site) open(cmd *cobra.Command) (err error) {
+// open creates the database if need be, and migrates its schema.
+func (s *storage) open(cmd *cobra.Command) (err error) {
 	if s.store, err = sqlstore.Open(cmd.Context(), s.location()); err != nil {
 		return err
 	}
-	// A path is remembered for commands that run elsewhere.
+	// The path is saved, and later commands may run in another working directory.
 	if s.database != "" && !strings.Contains(s.database, "://") {
 		if s.database, err = filepath.Abs(s.database); err != nil {
 			return err
@@ -103,7 +94,7 @@ func (s *site) open(cmd *cobra.Command) (err error) {
 }
 
 // inspect opens the database of a deployment that exists, and creates nothing.
-func (s *site) inspect(cmd *cobra.Command) (pins policy.Pins, err error) {
+func (s *storage) inspect(cmd *cobra.Command) (pins policy.Pins, err error) {
 	if s.store, err = sqlstore.OpenAsIs(cmd.Context(), s.location()); err == nil {
 		pins, err = ca.ReadPins(cmd.Context(), s.store)
 	}
@@ -113,46 +104,51 @@ func (s *site) inspect(cmd *cobra.Command) (pins policy.Pins, err error) {
 	return pins, err
 }
 
-func (s *site) setup() setup.Site {
+func (s *storage) setup() setup.Site {
 	return setup.Site{Home: s.dir, Ring: s.ring, Keys: s.keys, Store: s.store, Database: s.database, Now: time.Now}
 }
 
-func (s *site) closeStore() {
+func (s *storage) closeStore() {
 	if s.store != nil {
 		_ = s.store.Close() // every write was durable when it returned
 		s.store = nil
 	}
 }
 
-func (s *site) close() {
-	s.closeStore()
-	s.unlock()
+func (s *storage) close() {
+	if s.closeStore(); s.unlock != nil {
+		s.unlock()
+	}
 }
 
-// run calls work with the deployment that the flags name, and closes it afterwards.
-func (f siteFlags) run(work func(*site) error) error {
-	s, err := f.find()
-	if err != nil {
-		return err
-	}
-	err = work(s)
-	if s.close(); err != nil {
+// finish is close, and after a refusal also undoes what prepare did to the directory.
+func (s *storage) finish(refused bool) {
+	if s.close(); refused && s.undo != nil {
 		s.undo()
+	}
+}
+
+// run calls work with the storage that the flags name, and closes it afterwards.
+func (f storageFlags) run(work func(*storage) error) error {
+	s, err := f.find()
+	if err == nil {
+		err = work(s)
+		s.finish(err != nil)
 	}
 	return err
 }
 
-// idleSite is the deployment on this host if no Hub serves it and no login was given, or nil.
-// It lets go of the lock at once, since the database allows a Hub to start beside a reader.
-func (a *admin) idleSite(database string) *site {
-	site, err := siteFlags{a.dataDir, &database}.find()
+// offlineStorage returns this host's storage if no Hub serves it and no login was given, or else nil.
+// It releases the lock at once, since a Hub may start while the database is being read.
+func (a *admin) offlineStorage(database string) *storage {
+	storage, err := storageFlags{a.dataDir, &database}.find()
 	if err != nil || a.url != "" || a.user != "" {
 		return nil
 	}
-	unlock, err := site.dir.Lock()
+	unlock, err := storage.dir.Lock()
 	if err != nil {
 		return nil
 	}
 	unlock()
-	return site
+	return storage
 }

@@ -20,15 +20,15 @@ import (
 	"cyphers.example/scout/domain/text"
 )
 
-// maxNamed is how many agents of each sort a summary names.
+// maxNamed is how many agents a summary names for each verdict.
 const maxNamed = 20
 
-func agentOrder() *cobra.Command {
+func agentRunCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "command [AGENT] NAME",
 		Short: "Have one agent, or many, run ping, status, rotate or doctor",
 		Long: `Have one agent, or many, run ping, status, rotate or doctor. The Hub cannot make a host
-run anything else. An agent that is not connected has until the timeout to turn up.
+run anything else. An agent that is not connected has until the timeout to connect.
 
 For many agents it prints a line for each as it answers; --json has their output too.
 It exits with 1 if the command failed on any, and otherwise with 3 if any did not answer.
@@ -39,26 +39,26 @@ It exits with 1 if the command failed on any, and otherwise with 3 if any did no
   scout-hub agent command --all ping`,
 		Args: cobra.RangeArgs(1, 2),
 	}
-	order := fleet.Order{Timeout: span.Span(fleet.DefaultTimeout)}
-	pickAgentFlags(cmd.Flags(), &order.Segment, &order.Labels)
-	cmd.Flags().BoolVar(&order.All, "all", false, "every agent that is not revoked")
-	cmd.Flags().Var(cli.Text(&order.Timeout), "timeout", "the `time` that each agent has to answer")
+	request := fleet.Order{Timeout: span.Span(fleet.DefaultTimeout)}
+	agentFilterFlags(cmd.Flags(), &request.Segment, &request.Labels)
+	cmd.Flags().BoolVar(&request.All, "all", false, "every agent that is not revoked")
+	cmd.Flags().Var(cli.Text(&request.Timeout), "timeout", "the `time` that each agent has to answer")
 	cli.PerInvocation(cmd.Flags(), "all", "timeout")
-	return managed(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
-		order.Name = message.CommandName(args[len(args)-1])
+	return adminCommand(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
+		request.Name = message.CommandName(args[len(args)-1])
 		if len(args) == 2 {
-			order.Agent = args[0]
+			request.Agent = args[0]
 		}
-		tally := orderTally{}
-		outcomes := tally.count(client.Stream(cmd.Context(), hub, wire.CommandAgents, order))
-		if err := printOutcomes(cmd, order, outcomes); err != nil {
+		tally := commandTally{}
+		outcomes := tally.count(client.Stream(cmd.Context(), hub, wire.CommandAgents, request))
+		if err := printOutcomes(cmd, request, outcomes); err != nil {
 			return err
 		}
-		return tally.conclude(cmd, order)
+		return tally.conclude(cmd, request)
 	})
 }
 
-func printOutcomes(cmd *cobra.Command, order fleet.Order, outcomes iter.Seq2[fleet.Outcome, error]) error {
+func printOutcomes(cmd *cobra.Command, request fleet.Order, outcomes iter.Seq2[fleet.Outcome, error]) error {
 	if cli.JSON(cmd) {
 		_, err := cli.PrintEach(cmd, outcomes, nil, nil)
 		return err
@@ -66,7 +66,7 @@ func printOutcomes(cmd *cobra.Command, order fleet.Order, outcomes iter.Seq2[fle
 	done := 0
 	for outcome, err := range outcomes {
 		if done++; err == nil {
-			err = cli.Say(cmd, outcomeText(order, outcome, done))
+			err = cli.Say(cmd, outcomeText(request, outcome, done))
 		}
 		if err != nil {
 			return err
@@ -75,17 +75,17 @@ func printOutcomes(cmd *cobra.Command, order fleet.Order, outcomes iter.Seq2[fle
 	return nil
 }
 
-func outcomeText(order fleet.Order, outcome fleet.Outcome, done int) fmt.Stringer {
+func outcomeText(request fleet.Order, outcome fleet.Outcome, done int) fmt.Stringer {
 	verdict := strings.ReplaceAll(string(outcome.Verdict), "_", " ")
 	if outcome.Error != "" {
 		verdict += ": " + text.Printable(outcome.Error)
 	}
-	if order.Agent == "" {
-		return cli.Line("[%d/%d] %s: %s", done, outcome.Of, outcomeOwner(outcome), verdict)
+	if request.Agent == "" {
+		return cli.Line("[%d/%d] %s: %s", done, outcome.Of, agentLabel(outcome), verdict)
 	}
 	var diagnosis message.Diagnosis
-	if order.Name == message.Doctor && json.Unmarshal(outcome.Output, &diagnosis) == nil {
-		return cli.Line("%s: %s\n\n%s", outcomeOwner(outcome), verdict, strings.TrimSuffix(checkup.Table(diagnosis).String(), "\n"))
+	if request.Name == message.Doctor && json.Unmarshal(outcome.Output, &diagnosis) == nil {
+		return cli.Line("%s: %s\n\n%s", agentLabel(outcome), verdict, strings.TrimSuffix(checkup.Table(diagnosis).String(), "\n"))
 	}
 	if outcome.Hint != "" {
 		verdict += "\nthe host's hint: " + text.Printable(outcome.Hint)
@@ -94,27 +94,27 @@ func outcomeText(order fleet.Order, outcome fleet.Outcome, done int) fmt.Stringe
 	if json.Indent(&output, outcome.Output, "", "  ") == nil { // it fails only if there is none
 		verdict += "\n" + output.String()
 	}
-	return cli.Line("%s: %s", outcomeOwner(outcome), verdict)
+	return cli.Line("%s: %s", agentLabel(outcome), verdict)
 }
 
-func outcomeOwner(outcome fleet.Outcome) string {
+func agentLabel(outcome fleet.Outcome) string {
 	return fmt.Sprintf("%s (%q)", outcome.Agent, outcome.Name)
 }
 
-// orderTally has, for each verdict, how many agents got it and the first of them.
-type orderTally map[fleet.Verdict]struct {
+// commandTally counts the agents with each verdict, and names the first few.
+type commandTally map[fleet.Verdict]struct {
 	count int
 	named []string
 }
 
-func (t orderTally) count(outcomes iter.Seq2[fleet.Outcome, error]) iter.Seq2[fleet.Outcome, error] {
+func (t commandTally) count(outcomes iter.Seq2[fleet.Outcome, error]) iter.Seq2[fleet.Outcome, error] {
 	return func(yield func(fleet.Outcome, error) bool) {
 		for outcome, err := range outcomes {
-			sort := t[outcome.Verdict]
-			if sort.count++; sort.count <= maxNamed {
-				sort.named = append(sort.named, outcomeOwner(outcome))
+			entry := t[outcome.Verdict]
+			if entry.count++; entry.count <= maxNamed {
+				entry.named = append(entry.named, agentLabel(outcome))
 			}
-			t[outcome.Verdict] = sort
+			t[outcome.Verdict] = entry
 			if !yield(outcome, err) {
 				return
 			}
@@ -122,22 +122,22 @@ func (t orderTally) count(outcomes iter.Seq2[fleet.Outcome, error]) iter.Seq2[fl
 	}
 }
 
-func (t orderTally) conclude(cmd *cobra.Command, order fleet.Order) error {
+func (t commandTally) conclude(cmd *cobra.Command, request fleet.Order) error {
 	done, failed, silent := t[fleet.Done].count, t[fleet.Failed].count, t[fleet.NoAnswer].count
-	summary := fmt.Sprintf("%s: %d ok, %d failed, %d did not answer", order.Name, done, failed, silent) +
+	summary := fmt.Sprintf("%s: %d ok, %d failed, %d did not answer", request.Name, done, failed, silent) +
 		t.list("failed", fleet.Failed) + t.list("no answer", fleet.NoAnswer)
 	switch {
 	case failed > 0:
 		return fault.Internal.Errorf("%s", summary).Hint("`scout-hub agent command AGENT doctor` tests each link on a host")
 	case silent > 0:
 		return fault.Unreachable.Errorf("%s", summary).Hint("raise --timeout, or run `scout doctor` on the host")
-	case order.Agent != "":
+	case request.Agent != "":
 		return nil
 	}
 	return cli.Say(cmd, cli.Line("%s", summary))
 }
 
-func (t orderTally) list(title string, verdict fleet.Verdict) (lines string) {
+func (t commandTally) list(title string, verdict fleet.Verdict) (lines string) {
 	for _, name := range t[verdict].named {
 		lines += "\n  " + title + ": " + name
 	}

@@ -11,15 +11,15 @@ import (
 	"cyphers.example/scout/domain/fault"
 )
 
-// mayLoad keeps a service's user from running code as root. That user writes the key files,
-// and a key file names the module that the next command under sudo loads.
-func mayLoad(module, dataDir string) error {
+// checkModuleOwner keeps a service's user from running code as root. That user writes the key
+// files, which name the module that a command under sudo loads.
+func checkModuleOwner(module, dataDir string) error {
 	dir, err := os.Stat(dataDir)
 	if os.Geteuid() != 0 || os.IsNotExist(err) || err == nil && durable.Owner(dir) == 0 {
 		return nil
 	}
 	for path := module; path != "/"; path = filepath.Dir(path) {
-		if info, err := os.Lstat(path); err != nil || !onlyRoots(info) {
+		if info, err := os.Lstat(path); err != nil || !onlyRootWrites(info) {
 			return fault.KeyStore.Errorf("root does not load the PKCS#11 module %s: another user can change %s", module, path).
 				Hint("run this as the owner of %s (`sudo -u USER`), or make that path root's alone", dataDir)
 		}
@@ -27,7 +27,7 @@ func mayLoad(module, dataDir string) error {
 	return nil
 }
 
-// onlyRoots counts a sticky directory too, since nobody else can replace what root has in it.
-func onlyRoots(info fs.FileInfo) bool {
+// onlyRootWrites accepts a sticky directory too, since nobody else can replace root's files in it.
+func onlyRootWrites(info fs.FileInfo) bool {
 	return durable.Owner(info) == 0 && (info.Mode().Perm()&0o022 == 0 || info.IsDir() && info.Mode()&fs.ModeSticky != 0)
 }
