@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"go/ast"
 	"go/types"
+	"path"
+	"regexp"
+	"slices"
 	"testing"
 
 	"golang.org/x/exp/apidiff"
@@ -23,11 +26,31 @@ func TestTheGoAPIHasNoBreak(t *testing.T) {
 
 func apiBreaks(released, current source) (breaks []string) {
 	for _, change := range apidiff.Changes(released.api, current.api).Changes {
-		if !change.Compatible {
+		if !change.Compatible && !current.stillEmbeds(change.Message) {
 			breaks = append(breaks, plain(change.Message))
 		}
 	}
 	return breaks
+}
+
+var removedEmbedding = regexp.MustCompile(`^(` + publicMark + `\S+)\.(` + publicMark + `\S+): removed$`)
+
+// stillEmbeds reports whether a change is only an effect of merging: the merged name of an embedded
+// field has its type's package in it, and the field's real name does not.
+func (s source) stillEmbeds(change string) bool {
+	match := removedEmbedding.FindStringSubmatch(change)
+	if match == nil {
+		return false
+	}
+	scope := s.api.Scope()
+	outer, inner := scope.Lookup(match[1]), scope.Lookup(match[2])
+	if outer == nil || inner == nil {
+		return false
+	}
+	structure, ok := outer.Type().Underlying().(*types.Struct)
+	return ok && slices.ContainsFunc(slices.Collect(structure.Fields()), func(field *types.Var) bool {
+		return field.Embedded() && path.Ext(field.Name()) == path.Ext(inner.Name()) && types.Identical(field.Type(), inner.Type())
+	})
 }
 
 // mergePackages type-checks a module's declarations as one package. apidiff follows an alias only
@@ -83,9 +106,9 @@ func typeName(t types.Type) types.Object {
 
 type importer map[string]*types.Package
 
-func (i importer) Import(path string) (*types.Package, error) {
-	if pkg := i[path]; pkg != nil {
+func (i importer) Import(name string) (*types.Package, error) {
+	if pkg := i[name]; pkg != nil {
 		return pkg, nil
 	}
-	return nil, fmt.Errorf("%s was not loaded", path)
+	return nil, fmt.Errorf("%s was not loaded", name)
 }

@@ -27,6 +27,7 @@ func (Grant) Check() Code { return Spent }`,
 	"app/app.go": `package app
 import "m/token"
 type Store interface{ Get() token.Grant }
+type Invitation struct{ token.Grant }
 type Queue struct{ Size int }
 func NewQueue() *Queue { return nil }
 type record struct{ Name string 'json:"name"'; Age int 'json:"age"' }
@@ -49,7 +50,7 @@ type Record struct {
 }
 func (Record) Check() ErrorCode { return Spent }`,
 	"token/deprecated.go": "package token\ntype Grant = Record\ntype Code = ErrorCode",
-	"app/app.go":          "package app\nimport \"m/token\"\ntype Store interface{ Get() token.Record }",
+	"app/app.go":          "package app\nimport \"m/token\"\ntype Store interface{ Get() token.Record }\ntype Grant = token.Record\ntype Invitation struct{ Grant }",
 	"app/deprecated.go":   "package app\nimport \"m/queue\"\ntype Queue = queue.Queue\nfunc NewQueue() *Queue { return nil }",
 	"queue/queue.go": `package queue
 import "m/token"
@@ -76,13 +77,14 @@ func TestTheSourceChecksFindEachKindOfBreakAndNoRename(t *testing.T) {
 	t.Parallel()
 	released := loadModule(t, releasedModule)
 	breaks := func(current source) []string {
-		return slices.Concat(apiBreaks(released, current), lostConstants(released, current), lostFields(released, current))
+		return slices.Concat(apiBreaks(released, current), lostConstants(released, current, nil), lostFields(released, current))
 	}
 	if found := breaks(loadModule(t, reshapedModule)); len(found) > 0 {
 		t.Fatalf("renames and moves count as breaks: %q", found)
 	}
 	for name, c := range map[string]struct{ file, from, to, want string }{
 		"a lost alias":               {"token/deprecated.go", "type Grant = Record", "", "token.Grant: removed"},
+		"an embedded field's name":   {"app/app.go", "struct{ Grant }", "struct{ token.Record }", "app.Invitation.token.Grant: removed"},
 		"a changed signature":        {"app/deprecated.go", "NewQueue()", "NewQueue(int)", "app.NewQueue: changed"},
 		"a field of a moved type":    {"queue/queue.go", "Size int", "Length int", "Size: removed"},
 		"a method of a renamed type": {"token/token.go", "Check()", "Verify()", "Check: removed"},

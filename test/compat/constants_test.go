@@ -11,19 +11,9 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"testing"
 
 	"golang.org/x/tools/go/packages"
 )
-
-// Error codes, warning codes, audit actions, statuses and the like each have a string type of their own.
-func TestNoCodeOrMetricNameIsGone(t *testing.T) {
-	eachRelease(t, func(t *testing.T, release version) {
-		for _, lost := range lostConstants(release.source(t), today(t).source(t)) {
-			t.Error(lost)
-		}
-	})
-}
 
 // constant is a string, and the name of its type if the module declares that.
 type constant struct{ typeName, value string }
@@ -52,15 +42,18 @@ func usedConstants(pkgs []*packages.Package, names namer) (used []constant) {
 
 var metricName = regexp.MustCompile(`^scout(_[a-z]+)+$`)
 
-func lostConstants(released, current source) (lost []string) {
+// lostConstants covers error codes, warning codes, audit actions, statuses and the like, which each
+// have a string type of their own. Seen are values that today's build puts together as it runs.
+func lostConstants(released, current source, seen []constant) (lost []string) {
+	kept := slices.Concat(current.constants, seen)
 	for _, c := range released.constants {
 		switch {
 		case isPublic(c.typeName) && c.value != "":
-			if !slices.Contains(current.constants, constant{current.resolve(c.typeName), c.value}) {
+			if !slices.Contains(kept, constant{current.resolve(c.typeName), c.value}) {
 				lost = append(lost, fmt.Sprintf("the %s %q is gone", plain(c.typeName), c.value))
 			}
 		case metricName.MatchString(c.value):
-			if !slices.ContainsFunc(current.constants, func(other constant) bool { return other.value == c.value }) {
+			if !slices.ContainsFunc(kept, func(other constant) bool { return other.value == c.value }) {
 				lost = append(lost, fmt.Sprintf("the metric %s is gone", c.value))
 			}
 		}

@@ -166,20 +166,3 @@ func (d *deployment) wantWorking(hub *programs.Hub) {
 		t.Errorf("the Hub had lost certificates, and adopted them: %v", adopted)
 	}
 }
-
-func TestNoFieldOfACommandsOutputIsGone(t *testing.T) {
-	eachRelease(t, func(t *testing.T, release version) {
-		fields := func(v version) []string {
-			d := v.populate(t, "")
-			shown := content(d.hub)
-			d.do("fingerprint")
-			d.keep("version", v.run(t, "scout-hub", "version", "--json"))
-			d.do("ca csr")
-			d.do("agent unflag", "cloned")
-			d.keep("restore", v.newHub(t, d.hub.Env...).Do("restore", backUp(t, d.hub), "--json"))
-			d.keep("scout reset", d.revoked.Do("reset", "--yes", "--json"))
-			return slices.Concat(shape("", d.printed), shape("", shown))
-		}
-		wantKept(t, "JSON field", fields(release), fields(today(t)))
-	})
-}

@@ -87,7 +87,7 @@ func lostFields(released, current source) (lost []string) {
 			if candidate.format != old.format || isPublic(old.typeName) && candidate.typeName != current.resolve(old.typeName) {
 				continue
 			}
-			if lacks := without(old.fields, candidate.fields); len(lacks) < len(missing) {
+			if lacks := without(old.fields, candidate.fields); len(lacks) < len(missing) || len(lacks) == len(missing) && candidate.typeName == old.typeName {
 				missing = lacks
 			}
 		}
