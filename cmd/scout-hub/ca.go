@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"time"
@@ -67,13 +68,10 @@ func nextStoreFlag(cmd *cobra.Command, store *ports.KeyStore, name string) {
 }
 
 func readCA(certFile, keyFile string) (wire.NextCA, error) {
-	content, err := os.ReadFile(certFile)
-	if err != nil {
-		return wire.NextCA{}, fault.Usage.Errorf("--ca-cert: %w", err)
-	}
+	content, readErr := os.ReadFile(certFile)
 	// Only the certificates are sent, whatever else the file holds.
 	certs, err := pki.ParseCertificates(content)
-	if err != nil {
+	if err = cmp.Or(readErr, err); err != nil {
 		return wire.NextCA{}, fault.Usage.Errorf("--ca-cert: %w", err)
 	}
 	key, err := readKeyText("--ca-key", keyFile)

@@ -73,8 +73,8 @@ var clauses = []removal{
 		broken: `two certificates have one re-enrollment token`, seed: 1,
 	},
 	{
-		name: "the secret is kept in the database", file: "app/ca/authority.go",
-		text: "return a.view.Load().Secret", instead: `return fmt.Appendf(nil, "%p", a)`,
+		name: "the secret is kept in the database", file: "app/ca/source.go",
+		text: "return s.view().Secret", instead: `return []byte(fault.Usage.Errorf("%p", s).Error())`,
 		broken: stranded, seed: 12,
 	},
 	{
@@ -124,8 +124,8 @@ var clauses = []removal{
 		broken: `wrongly admitted #\d+: it was revoked`, seed: 9,
 	},
 	{
-		name: "a database error is no verdict", file: "app/state/family.go",
-		text: "family, err := store.Family(ctx, id, presented)\n\tif err != nil {\n\t\treturn err", instead: "family, err := store.Family(ctx, id, presented)\n\tif err != nil {\n\t\treturn lineage.UnknownCertificate()",
+		name: "a database error is no verdict", file: "app/records/records.go",
+		text: "record, err := store.Family(ctx, id, presented)\n\tif err != nil {\n\t\treturn err", instead: "record, err := store.Family(ctx, id, presented)\n\tif err != nil {\n\t\treturn lineage.UnknownCertificate()",
 		broken: `a verdict without the database`, seed: 19,
 	},
 }
