@@ -66,7 +66,7 @@ func (p purpose[D, K]) prepare(ctx context.Context, by audit.Origin, next K, pri
 		if len(prepared) > 0 && prepared[0].content() == next.content() {
 			return nil, state.ErrUnchanged
 		}
-		*p.list(doc) = append(used, next)
+		*p.list(doc) = slices.Concat(used, keyList[K]{next})
 		return p.event(by, "prepare", "prepared the %s", next), nil
 	})
 }
