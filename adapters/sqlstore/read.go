@@ -35,15 +35,11 @@ func collect[T any](d *database, into fields[T], rows *sql.Rows) (all []T, err e
 func lookup[T any](ctx context.Context, s *Store, into fields[T], query string, args ...any) ([]T, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	prepared, ok := s.prepared.Load(query)
-	if !ok {
-		fresh, err := s.lookups.PrepareContext(ctx, s.dialect.Replace(query))
-		if err != nil {
-			return nil, s.explain(err)
-		}
-		prepared, _ = s.prepared.LoadOrStore(query, fresh) // a duplicate is closed with its connection
+	prepared, err := s.prepare(ctx, s.lookups, query)
+	if err != nil {
+		return nil, err
 	}
-	rows, err := prepared.(*sql.Stmt).QueryContext(ctx, args...)
+	rows, err := prepared.QueryContext(ctx, args...)
 	if err != nil {
 		return nil, s.explain(err)
 	}

@@ -31,7 +31,7 @@ type Store struct {
 	database
 	// Each kind of work has its own connections, so that a long listing or a backup delays no enrollment.
 	lookups, scans, writer, backups *sql.DB
-	// prepared maps the text of each lookup to its *sql.Stmt.
+	// prepared maps the text of each lookup and each write to its *sql.Stmt.
 	prepared sync.Map
 
 	writes  chan *write
@@ -104,6 +104,21 @@ func (d *database) pool(size int) *sql.DB {
 	db.SetMaxOpenConns(size)
 	db.SetMaxIdleConns(size)
 	return db
+}
+
+// prepare prepares a query once, on the pool that runs it. Parsing is a large part of a short query's cost.
+func (s *Store) prepare(ctx context.Context, db *sql.DB, query string) (*sql.Stmt, error) {
+	prepared, ok := s.prepared.Load(query)
+	if !ok {
+		ctx, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		fresh, err := db.PrepareContext(ctx, s.dialect.Replace(query))
+		if err != nil {
+			return nil, s.explain(err)
+		}
+		prepared, _ = s.prepared.LoadOrStore(query, fresh) // a duplicate is closed with its connection
+	}
+	return prepared.(*sql.Stmt), nil
 }
 
 func openDatabase(location string) (database, error) {

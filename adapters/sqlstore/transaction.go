@@ -46,7 +46,7 @@ func (tx *transaction) exec(query string, args ...any) error {
 // execAll runs statements in order, and stops at the first that fails.
 func (tx *transaction) execAll(statements ...statement) error {
 	for _, next := range statements {
-		result, err := tx.sql.ExecContext(tx.ctx, tx.dialect.Replace(next.query), next.args...)
+		result, err := tx.run(next)
 		if err != nil {
 			return err
 		}
@@ -58,6 +58,13 @@ func (tx *transaction) execAll(statements ...statement) error {
 		}
 	}
 	return nil
+}
+
+func (tx *transaction) run(s statement) (sql.Result, error) {
+	if s.prepared != nil {
+		return tx.sql.StmtContext(tx.ctx, s.prepared).ExecContext(tx.ctx, s.args...)
+	}
+	return tx.sql.ExecContext(tx.ctx, tx.dialect.Replace(s.query), s.args...)
 }
 
 func (tx *transaction) query(query string, args ...any) (*sql.Rows, error) {
@@ -72,8 +79,9 @@ func (tx *transaction) number(query string, args ...any) (n int64, err error) {
 
 // statement is SQL with its arguments.
 type statement struct {
-	query string
-	args  []any
+	query    string
+	args     []any
+	prepared *sql.Stmt
 	// ifNoRow, if set, is the statement's error when it changes no row.
 	ifNoRow error
 }

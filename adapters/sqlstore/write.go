@@ -50,10 +50,15 @@ func (s *Store) write(ctx context.Context, apply func(*transaction) error) error
 	}
 }
 
-// writeAll is write for statements that are known in advance.
-func (s *Store) writeAll(ctx context.Context, statements ...statement) error {
+// writeAll is write for statements that are known in advance. It prepares them, so their text must be fixed.
+func (s *Store) writeAll(ctx context.Context, statements ...statement) (err error) {
 	if len(statements) == 0 {
 		return nil
+	}
+	for i := range statements {
+		if statements[i].prepared, err = s.prepare(ctx, s.writer, statements[i].query); err != nil {
+			return err
+		}
 	}
 	return s.write(ctx, func(tx *transaction) error { return tx.execAll(statements...) })
 }
