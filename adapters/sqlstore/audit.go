@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"iter"
+	"strconv"
 	"time"
 
 	"cyphers.example/scout/domain/audit"
@@ -78,26 +79,18 @@ func selectEvents(filter audit.Filter, last eventRow) (string, []any) {
 	return `SELECT ` + eventColumns + `, seq FROM events` + c.where(), c.args
 }
 
-// beforeNewest returns the event just before those that the filter's limit keeps, if there is one.
-func (s *Store) beforeNewest(ctx context.Context, filter audit.Filter) (eventRow, error) {
-	if filter.Limit <= 0 {
-		return eventRow{}, nil
-	}
-	query, args := selectEvents(filter, eventRow{})
-	args = append(args, int64(filter.Limit))
-	rows, err := scan(ctx, s, (*eventRow).fields, query+` ORDER BY at DESC, seq DESC LIMIT 1 OFFSET `+placeholders(len(args), len(args)), args...)
-	if len(rows) == 0 {
-		return eventRow{}, err
-	}
-	return rows[0], nil
-}
-
 // Events implements ports.Audit.
 func (s *Store) Events(ctx context.Context, filter audit.Filter) iter.Seq2[audit.Event, error] {
-	next := func(last eventRow) (_ []eventRow, err error) {
-		if last.seq == 0 {
-			if last, err = s.beforeNewest(ctx, filter); err != nil {
+	next := func(last eventRow) ([]eventRow, error) {
+		if last.seq == 0 && filter.Limit > 0 {
+			// Start after the newest event that the limit leaves out, if there is one.
+			query, args := selectEvents(filter, last)
+			before, err := scan(ctx, s, (*eventRow).fields, query+` ORDER BY at DESC, seq DESC LIMIT 1 OFFSET `+strconv.Itoa(filter.Limit), args...)
+			if err != nil {
 				return nil, err
+			}
+			if len(before) > 0 {
+				last = before[0]
 			}
 		}
 		query, args := selectEvents(filter, last)

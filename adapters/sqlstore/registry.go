@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"context"
 	"iter"
+	"maps"
 	"time"
 
 	"cyphers.example/scout/domain/identity"
@@ -80,22 +81,18 @@ func (s *Store) Census(ctx context.Context, now, silentSince time.Time) (ports.A
 		return ports.AgentCounts{}, err
 	}
 	counts := ports.AgentCounts{ByStatus: map[lineage.Status]int{}, ByCA: map[pki.Fingerprint]int{}}
-	count := func(status lineage.Status, agents int) {
-		if agents > 0 {
-			counts.ByStatus[status] += agents
-		}
-	}
 	for _, row := range rows {
 		if row.revoked {
-			count(lineage.StatusRevoked, row.all)
+			counts.ByStatus[lineage.StatusRevoked] += row.all
 			continue
 		}
-		count(lineage.StatusActive, row.all-row.expired)
-		count(lineage.StatusExpired, row.expired)
+		counts.ByStatus[lineage.StatusActive] += row.all - row.expired
+		counts.ByStatus[lineage.StatusExpired] += row.expired
 		counts.ByCA[row.ca] = row.all
 		counts.Overdue += row.overdue
 		counts.Silent += row.silent
 		counts.Flagged += row.flagged
 	}
+	maps.DeleteFunc(counts.ByStatus, func(_ lineage.Status, agents int) bool { return agents == 0 })
 	return counts, nil
 }

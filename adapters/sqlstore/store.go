@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"cyphers.example/scout/domain/fault"
-	"cyphers.example/scout/ports"
 )
 
 const (
@@ -38,17 +37,6 @@ type Store struct {
 	stop    context.CancelFunc
 	stopped chan struct{}
 }
-
-var _ interface {
-	ports.AgentRecords
-	ports.Tokens
-	ports.Documents
-	ports.Audit
-	ports.Registry
-	ports.HostMessages
-	ports.Revocations
-	ports.Nodes
-} = (*Store)(nil)
 
 // database holds all that differs between SQLite and PostgreSQL.
 type database struct {

@@ -18,8 +18,11 @@ var (
 // RecoveryRequest asks for a recovery token for an agent, given by id or name.
 type RecoveryRequest struct {
 	Agent string `json:"agent"`
-	enrollment.TokenOrder
+	TokenOrder
 }
+
+// TokenOrder names the request that a recovery embeds. The field's name is part of the API.
+type TokenOrder = enrollment.TokenRequest
 
 // ShowEnrollInfo returns what an installer needs. None of it is secret.
 var ShowEnrollInfo = Call[None, EnrollInfo](get("/v1/directions", auth.ReadEnrollment))

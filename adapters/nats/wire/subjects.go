@@ -31,6 +31,5 @@ func (s Subjects) Command() string { return s.under("command") }
 // Result is where the agent answers a command.
 func (s Subjects) Result(id message.CommandID) string { return s.under("result." + string(id)) }
 
-// Inbox is the prefix of the only subjects that the Hub replies to. NATS does not check a reply subject, so a
-// Scout could otherwise make the Hub publish on another agent's subjects.
+// Inbox is the prefix of the only subjects on which the Hub replies to the agent.
 func (s Subjects) Inbox() string { return s.under("inbox") }
