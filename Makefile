@@ -25,10 +25,14 @@ SIZES ?=
 # Debian keeps haproxy and nginx off an ordinary user's path.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build test compat faults bench lint demo man install dist clean
+.PHONY: build quick test compat faults bench lint demo man install dist clean
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+
+# The tag leaves out the few tests that need an installed program.
+quick:
+	go test -tags quick ./domain/... ./app/... ./test/deps
 
 test:
 	@test/install-tools.sh

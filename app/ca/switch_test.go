@@ -138,21 +138,21 @@ func TestASuppliedSignerMustBeP384AndNoCAsKey(t *testing.T) {
 
 func TestSuccessionsLeadFromEveryCATogetherWithEverySigner(t *testing.T) {
 	h := newHub(t)
-	history := []policy.Pins{h.Pins()}
+	cas, signers := []pki.Fingerprint{h.Pins().CA}, []pki.Fingerprint{h.Pins().Signer}
 	steady := policy.Course{Pins: h.Pins()}
-	for _, change := range []func(){h.switchCA, h.switchCA, h.switchSigner, h.switchCA, h.switchSigner, h.switchSigner, h.switchCA} {
+	for i, change := range []func(){h.switchCA, h.switchCA, h.switchSigner, h.switchCA, h.switchSigner, h.switchSigner, h.switchCA} {
 		change()
-		history = append(history, h.Pins())
+		cas, signers = slices.Compact(append(cas, h.Pins().CA)), slices.Compact(append(signers, h.Pins().Signer))
 		steady = rig.Must(steady.Pins.Follow(steady.Successions, h.Successions()))
-		for _, withCA := range history {
-			for _, withSigner := range history {
-				start := policy.Pins{CA: withCA.CA, Signer: withSigner.Signer}
+		for _, withCA := range cas {
+			for _, withSigner := range signers {
+				start := policy.Pins{CA: withCA, Signer: withSigner}
 				course, err := start.Follow(nil, h.Successions())
 				if err != nil || course.Pins != h.Pins() || !start.LeadTo(h.Pins(), course.Successions) {
-					t.Fatalf("after %d changes, %v leads to %v: %v", len(history)-1, start, course.Pins, err)
+					t.Fatalf("after %d changes, %v leads to %v: %v", i+1, start, course.Pins, err)
 				}
 				if steady.Pins != h.Pins() || !start.LeadTo(steady.Pins, steady.Successions) {
-					t.Fatalf("after %d changes, a host that followed each refuses the config %v", len(history)-1, start)
+					t.Fatalf("after %d changes, a host that followed each refuses the config %v", i+1, start)
 				}
 			}
 		}
