@@ -49,6 +49,7 @@ faults:
 	@test/install-tools.sh
 	go test -count=1 -v -timeout 60m ./test/faults -full -seed $(SEED)
 	go test -count=1 -v ./test/cluster -run "Outlives|HoldsOnAll" -parallel 1 -scouts 500
+	go test -count=1 -v -timeout 60m ./test/histories -run Rules -every-clause
 	test/fuzz.sh
 
 # One package at a time, since each needs the cores to itself.
