@@ -210,8 +210,8 @@ func TestAnImpostorOnNATSIsRefusedEvenWithoutARevocationCheck(t *testing.T) {
 
 func TestAKeyThatFailsOnNATSIsAKeyStoreError(t *testing.T) {
 	h := startBroker(t).host(t, policy.NoCheck)
-	h.device.Trouble.Store(errAway)
-	fails(t, h.connects(), fault.KeyStore, "away")
+	h.device.Trouble.Store(errUnavailable)
+	fails(t, h.connects(), fault.KeyStore, "the device is unavailable")
 }
 
 func TestAScoutListensBeforeItsFirstHeartbeatAndKeepsToItsSubjects(t *testing.T) {

@@ -188,10 +188,10 @@ func TestAFullDiskIsWaitedOut(t *testing.T) {
 	})
 }
 
-func TestADeviceThatIsAwayAtStartIsWaitedFor(t *testing.T) {
+func TestADeviceThatIsUnavailableAtStartIsWaitedFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := enrolledHost(t, newHub(t))
-		h.device.Trouble.Store(errAway)
+		h.device.Trouble.Store(errUnavailable)
 		h.restart().Start()
 		pass(time.Hour)
 		h.warns(agent.KeyStoreFailed)

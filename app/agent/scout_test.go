@@ -118,6 +118,6 @@ func (h *scout) healthy() {
 }
 
 var (
-	errAway = fault.KeyStore.Errorf("the device is away")
-	errPIN  = fault.KeyStore.Errorf("wrong PIN").Code(fault.PINRejected)
+	errUnavailable = fault.KeyStore.Errorf("the device is unavailable")
+	errPIN         = fault.KeyStore.Errorf("wrong PIN").Code(fault.PINRejected)
 )

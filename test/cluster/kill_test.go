@@ -49,7 +49,7 @@ func (l *load) round(ctx context.Context) {
 	grant := lineage.Grant{Uses: usesEach, CreatedAt: time.Now(), ExpiresAt: time.Now().Add(time.Hour)}
 	token := grant.Mint()
 	if l.store.AddToken(ctx, grant, audit.Origin{Actor: "test"}.Did("token.create", time.Now(), "")) != nil {
-		return // the database is away
+		return // the database is unavailable
 	}
 	var racers sync.WaitGroup
 	for range usesEach + 1 {
@@ -137,7 +137,7 @@ func TestAFleetOutlivesTheDeathOfEachHubAndOfPostgreSQL(t *testing.T) {
 		h.awaitProbe(http.StatusServiceUnavailable)
 	}
 	c.postgres.Resume()
-	awaitAll(fmt.Sprintf("a crash of PostgreSQL, which was away for %.1f s", time.Since(crashed).Seconds()), crashed)
+	awaitAll(fmt.Sprintf("a crash of PostgreSQL, which was down for %.1f s", time.Since(crashed).Seconds()), crashed)
 
 	stop()
 	work.Wait()

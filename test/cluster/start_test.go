@@ -19,20 +19,20 @@ func TestThreeHubsThatStartAtOnceOnAnEmptyDatabaseFoundOneDeployment(t *testing.
 	for _, h := range c.hubs {
 		h.Start("--generate", "--host", "127.0.0.1")
 	}
-	var founders, others []*member
+	var winners, others []*member
 	for _, h := range c.hubs {
 		rig.Eventually(t, "a Hub to serve or refuse", func() bool { return h.Exited() || strings.Contains(h.Log(), "the Hub is ready") })
 		if h.Exited() {
 			h.Wait().Fails(fault.LocalState, "lacks the key file")
 			others = append(others, h)
 		} else {
-			founders = append(founders, h)
+			winners = append(winners, h)
 		}
 	}
-	if len(founders) != 1 {
-		t.Fatalf("%d Hubs founded a deployment", len(founders))
+	if len(winners) != 1 {
+		t.Fatalf("%d Hubs bootstrapped a deployment", len(winners))
 	}
-	founders[0].giveKeys(others...)
+	winners[0].giveKeys(others...)
 	for _, h := range others {
 		if _, err := os.Stat(filepath.Join(h.Dir, "root.key")); err == nil {
 			t.Error("a Hub keeps the root key of a CA that never was")

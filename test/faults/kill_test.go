@@ -23,7 +23,7 @@ func TestKillsAtRandomMomentsStrandNoHostAndLoseNoCertificate(t *testing.T) {
 	for i, name := range []string{"file", "tpm", "sealed", "pkcs11"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			c := &campaign{t: t, rng: random(i), store: "file", mend: func() {}, acknowledged: map[string]bool{}, took: map[string]time.Duration{}}
+			c := &campaign{t: t, rng: random(i), store: "file", restore: func() {}, acknowledged: map[string]bool{}, took: map[string]time.Duration{}}
 			switch name {
 			case "tpm":
 				c.store = swtpm.StartBlank(t).Store()
@@ -31,7 +31,7 @@ func TestKillsAtRandomMomentsStrandNoHostAndLoseNoCertificate(t *testing.T) {
 				c.store = swtpm.StartBlank(t).Store("mode=sealed")
 			case "pkcs11":
 				token := softhsm.New(t)
-				c.store, c.env, c.mend = token.Store(), []string{token.Env()}, token.Shield()
+				c.store, c.env, c.restore = token.Store(), []string{token.Env()}, token.SaveTokenFile()
 			}
 			c.run(size(8, 500))
 		})
@@ -40,11 +40,11 @@ func TestKillsAtRandomMomentsStrandNoHostAndLoseNoCertificate(t *testing.T) {
 
 // campaign takes host after host through enrollment and rotation, on one key store.
 type campaign struct {
-	t     *testing.T
-	rng   *rand.Rand
-	store ports.KeyStore
-	env   []string
-	mend  func()
+	t       *testing.T
+	rng     *rand.Rand
+	store   ports.KeyStore
+	env     []string
+	restore func()
 
 	hub     *programs.Hub
 	network *relay.Relay
@@ -108,7 +108,7 @@ func (c *campaign) await(scout *programs.Scout, what string, done func() bool) {
 	})
 	c.noteCertificate(scout)
 	scout.Kill()
-	c.mend()
+	c.restore()
 }
 
 func (c *campaign) undisturbed(scout *programs.Scout, args []string) {
@@ -128,7 +128,7 @@ func (c *campaign) round(scout *programs.Scout, args []string) {
 	span := c.took[args[0]] + time.Millisecond
 	switch c.rng.IntN(6) {
 	case 0:
-		c.network.Swallow(1 + c.rng.IntN(6))
+		c.network.DropReply(1 + c.rng.IntN(6))
 	case 1:
 		c.network.CutAtRandom(c.rng.Uint64(), 16<<10)
 	case 2:
@@ -145,7 +145,7 @@ func (c *campaign) round(scout *programs.Scout, args []string) {
 	c.kills.rounds++
 	if victim != 0 {
 		command.Kill()
-		c.mend()
+		c.restore()
 		c.kills.scout++
 	}
 	if victim <= 1 {

@@ -11,7 +11,7 @@ import (
 func TestTheREADMEWorksByHandWhenPastedAtOnce(t *testing.T) {
 	t.Parallel()
 	page := manual.Open(t, "README.md")
-	page.Leave(t, "Scout") // its `make test` would run this test
+	page.Exempt(t, "Scout") // its `make test` would run this test
 	shown := page.Run(reader(t, programs.NewHub(t), nil), "By hand").Stdout
 	wantText(t, shown, "Enrolled as", "running and connected", "has a new key and certificate")
 	if !regexp.MustCompile(`active +yes`).MatchString(shown) {

@@ -49,7 +49,7 @@ func TestManyInterruptedRotationsLeaveOneKeyOfOursAndEveryForeignKey(t *testing.
 	scout := scoutWith(t, token)
 	scout.Enroll(hub.Invite(), in(token.Store())).OK()
 
-	rotateOften(t, hub, scout, token.Shield())
+	rotateOften(t, hub, scout, token.SaveTokenFile())
 	left := token.Objects()
 	if len(left) != len(foreign)+2 || slices.ContainsFunc(foreign, func(o softhsm.Object) bool { return !slices.Contains(left, o) }) {
 		t.Errorf("the token held %+v, and now holds %+v", foreign, left)

@@ -17,7 +17,7 @@ func TestTheAuditLogIsFilteredByAgentUserAndTime(t *testing.T) {
 	web := h.Enroll("--name", "web-01")
 	h.Enroll("--name", "db-01")
 	web.Do("rotate").OK()
-	far := via(t, afar(t), h.AdminAddr)
+	far := via(t, remoteIP(t), h.AdminAddr)
 	h.as(far, "alice", password, "settings", "set", "token_ttl", "15m").OK()
 	h.as(far, "alice", password, "agent", "revoke", "web-01").OK()
 	h.Do("user", "remove", "alice").OK()
@@ -35,7 +35,7 @@ func TestTheAuditLogIsFilteredByAgentUserAndTime(t *testing.T) {
 	picks(aboutWeb, "--agent", id)
 	picks(aboutWeb, "--agent", "web-01")
 	picks(func(e audit.Event) bool { return e.Actor == "alice" }, "--user", "alice")
-	picks(func(e audit.Event) bool { return e.Addr.String() == afar(t).String() }, "--actor", "alice")
+	picks(func(e audit.Event) bool { return e.Addr.String() == remoteIP(t).String() }, "--actor", "alice")
 	picks(func(e audit.Event) bool { return e.Actor == "alice" && aboutWeb(e) }, "--user", "alice", "--agent", "web-01")
 	picks(func(e audit.Event) bool { return e == all[len(all)-1] }, "--limit", "1")
 	middle := h.Events("--action", "settings.set", "--user", "alice")[0].At
@@ -46,7 +46,7 @@ func TestTheAuditLogIsFilteredByAgentUserAndTime(t *testing.T) {
 	}
 
 	table := h.Do("audit", "--agent", "web-01").OK().Stdout
-	for _, word := range []string{"enroll", "rotate", "revoke", "alice", afar(t).String()} {
+	for _, word := range []string{"enroll", "rotate", "revoke", "alice", remoteIP(t).String()} {
 		if !strings.Contains(table, word) {
 			t.Errorf("%s is not in:\n%s", word, table)
 		}

@@ -37,7 +37,7 @@ func TestConcurrentEditsToUsersAndSettingsAllLast(t *testing.T) {
 		t.Errorf("the users are %v", users)
 	}
 	for name := range want {
-		h.wantRole("viewer", afar(t), name, password)
+		h.wantRole("viewer", remoteIP(t), name, password)
 	}
 }
 

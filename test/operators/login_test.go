@@ -45,15 +45,15 @@ func TestTheBuiltinPairWorksOnlyFromLoopback(t *testing.T) {
 	h.wantRole("", loopback(), "scout", "other")
 
 	// NATS cannot tell the client what to do, so the Hub's log does.
-	if _, err := h.subscriber(afar(t), "scout", "scout"); !errors.Is(err, nats.ErrAuthorization) {
-		t.Errorf("NATS from afar: %v", err)
+	if _, err := h.subscriber(remoteIP(t), "scout", "scout"); !errors.Is(err, nats.ErrAuthorization) {
+		t.Errorf("NATS from another address: %v", err)
 	}
 	rig.Eventually(t, "the advice in the log", func() bool { return strings.Contains(h.Log(), "scout-hub user add") })
-	h.as(via(t, afar(t), h.AdminAddr), "scout", "scout", "agent", "list").Fails(fault.Denied, "only from loopback", "scout-hub user add")
+	h.as(via(t, remoteIP(t), h.AdminAddr), "scout", "scout", "agent", "list").Fails(fault.Denied, "only from loopback", "scout-hub user add")
 	h.as(h.AdminAddr, "scout", "scout", "agent", "list").OK()
 	h.as(h.AdminAddr, "scout", "scout", "token", "create").Fails(fault.Denied, "viewer")
 	rig.Eventually(t, "the refusal in the audit log", func() bool {
-		return slices.ContainsFunc(h.Events("--action", "login.refuse"), func(e audit.Event) bool { return e.Addr.String() == afar(t).String() })
+		return slices.ContainsFunc(h.Events("--action", "login.refuse"), func(e audit.Event) bool { return e.Addr.String() == remoteIP(t).String() })
 	})
 }
 
@@ -63,11 +63,11 @@ func TestForwardingHeadersCountForNothing(t *testing.T) {
 	claim := func(addr net.IP) http.Header {
 		return http.Header{"Forwarded": {"for=" + addr.String()}, "X-Forwarded-For": {addr.String()}, "X-Real-Ip": {addr.String()}}
 	}
-	if status, body := h.whoAmI(afar(t), "scout", "scout", claim(loopback())); status != http.StatusUnauthorized {
-		t.Errorf("from afar, claiming loopback: %d %s", status, body)
+	if status, body := h.whoAmI(remoteIP(t), "scout", "scout", claim(loopback())); status != http.StatusUnauthorized {
+		t.Errorf("from another address, claiming loopback: %d %s", status, body)
 	}
-	if status, body := h.whoAmI(loopback(), "scout", "scout", claim(afar(t))); status != http.StatusOK {
-		t.Errorf("from loopback, claiming afar: %d %s", status, body)
+	if status, body := h.whoAmI(loopback(), "scout", "scout", claim(remoteIP(t))); status != http.StatusOK {
+		t.Errorf("from loopback, claiming another address: %d %s", status, body)
 	}
 }
 
@@ -76,7 +76,7 @@ func TestAStoredScoutReplacesTheBuiltinPair(t *testing.T) {
 	h := startHub(t)
 	builtin := rig.Must(h.subscriber(loopback(), "scout", "scout"))
 	h.addUser("scout", "enroller")
-	for _, from := range []net.IP{loopback(), afar(t)} {
+	for _, from := range []net.IP{loopback(), remoteIP(t)} {
 		h.wantRole("", from, "scout", "scout")
 		h.wantRole("enroller", from, "scout", password)
 	}
@@ -101,7 +101,7 @@ func TestOnlyTheNodeHasANameThatStartsWithAt(t *testing.T) {
 	for _, name := range []string{"@node", "@alice"} {
 		h.Do("user", "add", name, "--password-file", fileHolding(t, []byte(password))).Fails(fault.Usage, "@")
 	}
-	for _, from := range []net.IP{loopback(), afar(t)} {
+	for _, from := range []net.IP{loopback(), remoteIP(t)} {
 		h.wantRole("admin", from, "@node", h.nodePassword())
 		h.wantRole("", from, "@node", password)
 		h.wantRole("", from, "@alice", h.nodePassword())
@@ -112,7 +112,7 @@ func TestAGuesserLearnsNoNamesAndHoldsUpNobodyElse(t *testing.T) {
 	t.Parallel()
 	h := startHub(t)
 	h.addUser("alice", "admin")
-	far := via(t, afar(t), h.AdminAddr)
+	far := via(t, remoteIP(t), h.AdminAddr)
 	wrong, unknown := h.as(far, "alice", "guess", "agent", "list").Fails(fault.Denied), h.as(far, "bob", "guess", "agent", "list").Fails(fault.Denied)
 	if wrong.Stderr != unknown.Stderr {
 		t.Errorf("a wrong password reads\n%s\nand an unknown name\n%s", wrong.Stderr, unknown.Stderr)
@@ -122,5 +122,5 @@ func TestAGuesserLearnsNoNamesAndHoldsUpNobodyElse(t *testing.T) {
 		status, _ := h.whoAmI(guesser, "alice", "guess", nil)
 		return status == http.StatusTooManyRequests
 	})
-	h.wantRole("admin", afar(t), "alice", password)
+	h.wantRole("admin", remoteIP(t), "alice", password)
 }

@@ -32,7 +32,7 @@ func TestARemoteCommandKnowsTheHubByALeafPinACAPinOrACAFile(t *testing.T) {
 	conn := rig.Must(tls.Dial("tcp", h.AdminAddr, h.trust()))
 	served := conn.ConnectionState().PeerCertificates
 	conn.Close()
-	addr, caFile, stranger := via(t, afar(t), h.AdminAddr), fileHolding(t, h.caPEM), forge.Root(t, "stranger").Cert
+	addr, caFile, stranger := via(t, remoteIP(t), h.AdminAddr), fileHolding(t, h.caPEM), forge.Root(t, "stranger").Cert
 
 	for _, cert := range served {
 		h.list(renamed(addr), "--ca-fingerprint", pinOf(cert)).OK()

@@ -102,8 +102,8 @@ func dialer(from net.IP) *net.Dialer { return &net.Dialer{LocalAddr: &net.TCPAdd
 
 func loopback() net.IP { return net.IPv4(127, 0, 0, 1) }
 
-// afar is a source address that is not loopback. The Hub still listens on loopback alone.
-func afar(t *testing.T) net.IP {
+// remoteIP is a source address that is not loopback. The Hub still listens on loopback alone.
+func remoteIP(t *testing.T) net.IP {
 	t.Helper()
 	for _, addr := range rig.Must(net.InterfaceAddrs()) {
 		if own, ok := addr.(*net.IPNet); ok && own.IP.To4() != nil && !own.IP.IsLoopback() {

@@ -15,7 +15,7 @@ func TestAViewerFollowsHeartbeatsPublishesNothingAndIsCutOffOnRemoval(t *testing
 	h := startHub(t)
 	h.addUser("grafana", "viewer")
 	refusals := make(chan error, 8)
-	viewer := rig.Must(h.subscriber(afar(t), "grafana", password, nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { refusals <- err })))
+	viewer := rig.Must(h.subscriber(remoteIP(t), "grafana", password, nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { refusals <- err })))
 	heartbeats := rig.Must(viewer.SubscribeSync("scout.*.heartbeat"))
 	if err := viewer.FlushTimeout(rig.Patience); err != nil {
 		t.Fatal(err)
@@ -37,5 +37,5 @@ func TestAViewerFollowsHeartbeatsPublishesNothingAndIsCutOffOnRemoval(t *testing
 
 	h.Do("user", "remove", "grafana").OK()
 	rig.Eventually(t, "the viewer to be cut off", viewer.IsClosed)
-	h.wantRole("", afar(t), "grafana", password)
+	h.wantRole("", remoteIP(t), "grafana", password)
 }

@@ -87,7 +87,7 @@ func TestBothProgramsReportReadinessAndFeedTheWatchdog(t *testing.T) {
 	hubSays("STOPPING=1")
 	hub.Wait().OK()
 
-	// With the Hub away, so that an outage neither holds up a boot nor gets Scout killed.
+	// With the Hub unreachable, so that an outage neither holds up a boot nor gets Scout killed.
 	env, scoutSays := manager(t)
 	scout.Env = env
 	scout.Run()

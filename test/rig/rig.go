@@ -1,4 +1,4 @@
-// Package rig holds what tests all over the tree need: outside programs, patient
+// Package rig holds what tests all over the tree need: outside programs,
 // waits, free ports and short paths. Its subpackages start the real servers and devices.
 package rig
 
@@ -9,9 +9,9 @@ import (
 	"time"
 )
 
-// Patience is how long a test waits for something that should happen at once.
+// Timeout is how long a test waits for something that should happen at once.
 // It is generous because only a failing test waits it out.
-const Patience = 90 * time.Second
+const Timeout = 90 * time.Second
 
 // Need skips the test unless every program is installed. Under CI it fails instead.
 func Need(t testing.TB, programs ...string) {
@@ -30,10 +30,10 @@ func Need(t testing.TB, programs ...string) {
 // Eventually waits until done reports true, and fails the test if it never does.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	for pause := time.Millisecond; !done(); pause = min(2*pause, 100*time.Millisecond) {
 		if time.Now().After(deadline) {
-			t.Fatalf("gave up after %s waiting for: %s", Patience, what)
+			t.Fatalf("gave up after %s waiting for: %s", Timeout, what)
 		}
 		time.Sleep(pause)
 	}

@@ -8,23 +8,23 @@ import (
 	"testing"
 )
 
-type verdict struct {
+type recorder struct {
 	testing.TB
 	said []string
 }
 
-func (v *verdict) Fatalf(format string, args ...any) {
+func (v *recorder) Fatalf(format string, args ...any) {
 	v.said = append(v.said, "fail: "+fmt.Sprintf(format, args...))
 }
 
-func (v *verdict) Skipf(format string, args ...any) {
+func (v *recorder) Skipf(format string, args ...any) {
 	v.said = append(v.said, "skip: "+fmt.Sprintf(format, args...))
 }
 
 func TestMissingProgramSkipsButFailsUnderCI(t *testing.T) {
 	for ci, want := range map[string]string{"": "skip: no-such-program", "true": "fail: no-such-program"} {
 		t.Setenv("CI", ci)
-		v := &verdict{TB: t}
+		v := &recorder{TB: t}
 		Need(v, "sh", "no-such-program")
 		if len(v.said) == 0 || !strings.HasPrefix(v.said[0], want) {
 			t.Errorf("CI=%q: got %q, want %q", ci, v.said, want)

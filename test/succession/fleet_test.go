@@ -60,7 +60,7 @@ func TestFiftyScoutsMoveWhileAnsweringAndTheAbsentCatchUp(t *testing.T) {
 		t.Errorf("%d hosts are these agents: %+v", len(fleet), agents)
 	}
 
-	// With the Hub away, only what a host has stored can lead from its config to its pins.
+	// With the Hub unreachable, only what a host has stored can lead from its config to its pins.
 	restarted := fleet[fleetSize-1:]
 	for _, host := range fleet {
 		host.Stop().OK()

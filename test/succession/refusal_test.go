@@ -105,7 +105,7 @@ func succeedCA(old, next holder, signer crypto.Signer) policy.Succession {
 
 func TestAnotherDeploymentAtTheHubsAddressIsRefused(t *testing.T) {
 	s := newScene(t)
-	s.line.Point(programs.StartHub(t).EnrollAddr)
+	s.line.SetTarget(programs.StartHub(t).EnrollAddr)
 	s.wantRefused(s.hub.Invite(), "no CA in its chain matches the pin")
 }
 

@@ -42,7 +42,7 @@ func hubBehindRelay(t *testing.T) (*programs.Hub, *relay.Relay) {
 // dropEachReply runs attempt with its first reply swallowed, then its second, and so on to its last.
 func dropEachReply(t *testing.T, network *relay.Relay, attempt func() programs.Result, afterwards func()) {
 	for n := 1; ; n++ {
-		network.Swallow(n)
+		network.DropReply(n)
 		result := attempt()
 		network.Heal()
 		if network.Struck() < n {
@@ -94,7 +94,7 @@ func TestTheNextStartFinishesARotationThatOnlyTheHubRecorded(t *testing.T) {
 	scout := hub.Enroll()
 	before := scout.Status()
 	const theCertificate = 3 // after the handshake and the live dial
-	network.Swallow(theCertificate)
+	network.DropReply(theCertificate)
 	scout.Do("rotate").Fails(fault.Unreachable)
 	recorded := programs.JSON[struct {
 		Certificates []struct{ Serial, State string }

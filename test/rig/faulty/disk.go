@@ -47,7 +47,7 @@ func (d *Disk) Steps() []string {
 	return d.steps
 }
 
-// Struck reports whether the failing step was reached.
+// Struck reports whether the step that fails was reached.
 func (d *Disk) Struck() bool { return len(d.Steps()) >= d.FailAt }
 
 // SetFull makes every write fail, or work again.

@@ -118,8 +118,8 @@ func (p *Page) Start(shell Shell, heading string, n int) *programs.Process {
 	return shell.start(blocks[n-1:n], "wait\n")
 }
 
-// Leave excuses the blocks under a heading from being run.
-func (p *Page) Leave(t testing.TB, heading string) {
+// Exempt marks the blocks under a heading as ones that the test need not run.
+func (p *Page) Exempt(t testing.TB, heading string) {
 	t.Helper()
 	for _, b := range p.under(t, heading) {
 		b.ran.Store(true)

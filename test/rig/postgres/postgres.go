@@ -136,7 +136,7 @@ func Exec(t testing.TB, url string, statements ...string) {
 }
 
 func run(url string, statements ...string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), rig.Timeout)
 	defer cancel()
 	conn, err := pgx.Connect(ctx, url)
 	if err != nil {

@@ -108,7 +108,7 @@ func (p *Process) Wait() Result {
 	p.t.Helper()
 	select {
 	case <-p.done:
-	case <-time.After(2 * rig.Patience):
+	case <-time.After(2 * rig.Timeout):
 		p.t.Fatalf("%s did not end:\n%s", p.cmd, p.Log())
 	}
 	return Result{t: p.t, command: p.cmd.String(), Stdout: p.Output(), Stderr: p.Log(), Exit: p.cmd.ProcessState.ExitCode()}

@@ -24,8 +24,8 @@ func (r *Relay) serve(ctx context.Context, client net.Conn) {
 	ctx, cut := context.WithCancel(ctx)
 	defer cut()
 	l := &link{cut: cut, bytesLeft: math.MaxInt}
-	target, admitted := r.admit(l)
-	if !admitted {
+	target, allowed := r.register(l)
+	if !allowed {
 		_ = client.(*net.TCPConn).SetLinger(0) // makes the close a reset
 		return
 	}
@@ -37,12 +37,12 @@ func (r *Relay) serve(ctx context.Context, client net.Conn) {
 	}
 	context.AfterFunc(ctx, func() { _, _ = client.Close(), server.Close() })
 	var both sync.WaitGroup
-	both.Go(func() { r.pump(ctx, l, client, server, true) })
-	both.Go(func() { r.pump(ctx, l, server, client, false) })
+	both.Go(func() { r.forward(ctx, l, client, server, true) })
+	both.Go(func() { r.forward(ctx, l, server, client, false) })
 	both.Wait()
 }
 
-func (r *Relay) admit(l *link) (target string, admitted bool) {
+func (r *Relay) register(l *link) (target string, allowed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.accepted++
@@ -57,7 +57,7 @@ func (r *Relay) admit(l *link) (target string, admitted bool) {
 	return r.target, true
 }
 
-func (r *Relay) pump(ctx context.Context, l *link, from, to net.Conn, fromClient bool) {
+func (r *Relay) forward(ctx context.Context, l *link, from, to net.Conn, fromClient bool) {
 	buffer := make([]byte, 32<<10)
 	for {
 		size, err := from.Read(buffer)
@@ -69,7 +69,7 @@ func (r *Relay) pump(ctx context.Context, l *link, from, to net.Conn, fromClient
 			l.cut()
 			return
 		}
-		pass, delay, last := r.judge(l, size, fromClient)
+		pass, delay, last := r.applyFaults(l, size, fromClient)
 		select {
 		case <-time.After(delay):
 		case <-ctx.Done():
@@ -81,8 +81,8 @@ func (r *Relay) pump(ctx context.Context, l *link, from, to net.Conn, fromClient
 	}
 }
 
-// judge says how many of size bytes pass, after what delay, and whether the link ends with them.
-func (r *Relay) judge(l *link, size int, fromClient bool) (pass int, delay time.Duration, last bool) {
+// applyFaults says how many of size bytes pass, after what delay, and whether the link ends with them.
+func (r *Relay) applyFaults(l *link, size int, fromClient bool) (pass int, delay time.Duration, last bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if l.silent = l.silent || r.faults.silent; l.silent {
@@ -90,8 +90,8 @@ func (r *Relay) judge(l *link, size int, fromClient bool) (pass int, delay time.
 	}
 	isReply := l.clientSpoke && !fromClient
 	l.clientSpoke = fromClient
-	if isReply && r.faults.swallowIn > 0 && l.number > r.faults.swallowAfter {
-		if r.faults.swallowIn--; r.faults.swallowIn == 0 {
+	if isReply && r.faults.dropIn > 0 && l.number > r.faults.dropAfter {
+		if r.faults.dropIn--; r.faults.dropIn == 0 {
 			l.bytesLeft = 0
 		}
 	}

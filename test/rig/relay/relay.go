@@ -31,8 +31,8 @@ type faults struct {
 	delay           time.Duration
 	cuts            *rand.Rand
 	cutWithin       int
-	swallowIn       int // replies to go until the one to swallow
-	swallowAfter    int // connections whose replies do not count
+	dropIn          int // replies to go until the one to drop
+	dropAfter       int // connections whose replies do not count
 }
 
 // New starts a relay to target, which need not listen yet.
@@ -62,8 +62,8 @@ func New(t testing.TB, target string) *Relay {
 	return r
 }
 
-// Point sends new connections to another address.
-func (r *Relay) Point(target string) { r.locked(func() { r.target = target }) }
+// SetTarget sends new connections to another address.
+func (r *Relay) SetTarget(target string) { r.locked(func() { r.target = target }) }
 
 // Block cuts the open connections, and resets each new one.
 func (r *Relay) Block() {
@@ -83,11 +83,11 @@ func (r *Relay) CutAtRandom(seed uint64, within int) {
 	r.locked(func() { r.faults.cuts, r.faults.cutWithin = rand.New(rand.NewPCG(seed, 0)), within })
 }
 
-// Swallow cuts a connection in place of the nth reply from now, counted from 1 over all new
-// connections: an earlier one may yet carry its server's goodbye. A reply is what the server sends
-// after the client has spoken, so the server has acted by then. Its half of a TLS handshake is one too.
-func (r *Relay) Swallow(n int) {
-	r.locked(func() { r.faults.swallowIn, r.faults.swallowAfter = n, r.accepted })
+// DropReply cuts a connection in place of the nth reply from now, counted from 1 over all new
+// connections: an earlier one may still carry its server's last bytes. A reply is what the server sends
+// after the client has sent something, so the server has acted by then. Its half of a TLS handshake is one too.
+func (r *Relay) DropReply(n int) {
+	r.locked(func() { r.faults.dropIn, r.faults.dropAfter = n, r.accepted })
 }
 
 // Heal ends every fault.
@@ -108,7 +108,7 @@ func (r *Relay) Accepted() (n int) {
 	return n
 }
 
-// Struck counts the connections that Swallow and CutAtRandom have cut.
+// Struck counts the connections that DropReply and CutAtRandom have cut.
 func (r *Relay) Struck() (n int) {
 	r.locked(func() { n = r.struck })
 	return n

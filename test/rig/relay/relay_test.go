@@ -36,7 +36,7 @@ func front(t *testing.T) (r *relay.Relay, get func() error, served *atomic.Int32
 
 func TestASwallowedReplyWasActedOn(t *testing.T) {
 	r, get, served := front(t)
-	r.Swallow(2)
+	r.DropReply(2)
 	if err := get(); err == nil || served.Load() != 1 || r.Struck() != 1 {
 		t.Fatalf("error %v, %d served, %d struck", err, served.Load(), r.Struck())
 	}
@@ -49,7 +49,7 @@ func TestAReplyOnAnEarlierConnectionIsNotSwallowed(t *testing.T) {
 	r, get, _ := front(t)
 	earlier := rig.Must(tls.Dial("tcp", r.Addr, &tls.Config{InsecureSkipVerify: true}))
 	defer earlier.Close()
-	r.Swallow(1)
+	r.DropReply(1)
 	rig.Must(io.WriteString(earlier, "GET / HTTP/1.0\r\n\r\n"))
 	_, err := earlier.Read(make([]byte, 1))
 	rig.OK(t, err)

@@ -111,10 +111,10 @@ func (k *Token) Return() {
 	k.must(os.Rename(k.path("removed"), k.folder))
 }
 
-// Shield returns a function that mends the token after a program was killed. Unlike a real token,
+// SaveTokenFile returns a function that puts the token's file back after a program was killed. Unlike a real token,
 // SoftHSM runs inside the program, and each login empties and rewrites the file that holds
 // the token's label and PINs. Keys are in other files, which stay as the kill left them.
-func (k *Token) Shield() (mend func()) {
+func (k *Token) SaveTokenFile() (restore func()) {
 	k.t.Helper()
 	path := filepath.Join(k.folder, "token.object")
 	whole, err := os.ReadFile(path)

@@ -33,8 +33,8 @@ type Maker struct {
 func NewMaker(t testing.TB) *Maker {
 	t.Helper()
 	m := &Maker{t: t, dir: rig.ShortTempDir(t)}
-	m.Root = m.descend("Test TPM Root", nil)
-	m.Issuer = m.descend("Test TPM Issuer", m.Root)
+	m.Root = m.addCA("Test TPM Root", nil)
+	m.Issuer = m.addCA("Test TPM Issuer", m.Root)
 	key, err := pki.EncodePrivateKey(m.key)
 	if err != nil {
 		t.Fatal(err)
@@ -45,8 +45,8 @@ func NewMaker(t testing.TB) *Maker {
 	return m
 }
 
-// descend makes a CA under parent, and keeps only the new key.
-func (m *Maker) descend(name string, parent *x509.Certificate) *x509.Certificate {
+// addCA makes a CA under parent, and keeps only the new key.
+func (m *Maker) addCA(name string, parent *x509.Certificate) *x509.Certificate {
 	m.t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 	"cyphers.example/scout/test/rig"
 )
 
-// Tap sits on the bus. It returns the reply to a command, which forward gets from the
+// Tap sits between a client and the TPM. It returns the reply to a command, which forward gets from the
 // TPM. Returning nil cuts the connection, as the death of the client would.
 type Tap func(code tpm2.TPMCC, command []byte, forward func() []byte) []byte
 
