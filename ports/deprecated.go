@@ -69,3 +69,10 @@ type Families = AgentRecords
 //
 //go:fix inline
 type HubLine = EnrollClient
+
+// KeyHome is the former name of KeyLocation.
+//
+// Deprecated: Use KeyLocation.
+//
+//go:fix inline
+type KeyHome = KeyLocation

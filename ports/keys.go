@@ -31,8 +31,8 @@ type KeyRef []byte
 // spares everyone else's. It has at most 32 characters from a-z, 0-9 and -.
 type KeyOwner string
 
-// KeyHome says where a key lives.
-type KeyHome struct {
+// KeyLocation says where a key lives.
+type KeyLocation struct {
 	Kind KeyKind
 	// Store makes another key beside this one.
 	Store KeyStore
@@ -55,7 +55,7 @@ type Keys interface {
 	// Open returns a key that is known to sign.
 	Open(ctx context.Context, ref KeyRef) (Key, error)
 	// Locate reads a reference without touching any device.
-	Locate(ref KeyRef) (KeyHome, error)
+	Locate(ref KeyRef) (KeyLocation, error)
 	// List returns the owner's keys that outlive their key file, each exactly as Ref gives it.
 	// Only a PKCS#11 token has any.
 	List(ctx context.Context, store KeyStore, owner KeyOwner) ([]KeyRef, error)

@@ -19,7 +19,7 @@ import (
 type backend interface {
 	Create(context.Context, ports.KeyStore, ports.KeyOwner) (ports.Key, error)
 	Open(context.Context, ports.KeyRef) (ports.Key, error)
-	Locate(ports.KeyRef) (ports.KeyHome, error)
+	Locate(ports.KeyRef) (ports.KeyLocation, error)
 }
 
 // Stores reaches every kind of store.
@@ -87,7 +87,7 @@ func (s *Stores) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, error) 
 }
 
 // Locate implements ports.Keys.
-func (s *Stores) Locate(ref ports.KeyRef) (ports.KeyHome, error) { return s.byRef(ref).Locate(ref) }
+func (s *Stores) Locate(ref ports.KeyRef) (ports.KeyLocation, error) { return s.byRef(ref).Locate(ref) }
 
 // List implements ports.Keys.
 func (s *Stores) List(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) ([]ports.KeyRef, error) {

@@ -45,7 +45,7 @@ type peer struct {
 }
 
 // dialAny tries each broker once, in a random order that spreads a fleet over them.
-func (b *brokerDialer) dialAny(ctx context.Context, id *verifiedIdentity) (conn *brokerConn, err error) {
+func (b *brokerDialer) dialAny(ctx context.Context, id *verifiedIdentity) (_ *brokerConn, err error) {
 	if err := id.permitsNATS(b.cfg.Now()); err != nil {
 		return nil, err
 	}
@@ -55,23 +55,20 @@ func (b *brokerDialer) dialAny(ctx context.Context, id *verifiedIdentity) (conn 
 	urls := b.cfg.brokerURLs(id.State.Brokers)
 	err = errNoBroker
 	for _, i := range rand.Perm(len(urls)) {
-		if conn, err = b.dial(ctx, id, urls[i]); err == nil {
+		conn := &brokerConn{url: urls[i], cert: id.Cert}
+		conn.BrokerLink, err = b.dial(ctx, id, conn.url, func(served []*x509.Certificate, staple []byte) (err error) {
+			conn.peer, err = b.verify(ctx, id, served, staple)
+			return err
+		})
+		if err == nil {
 			return conn, nil
 		}
 	}
 	return nil, err
 }
 
-func (b *brokerDialer) dial(ctx context.Context, id *verifiedIdentity, url string) (_ *brokerConn, err error) {
-	dialed := &brokerConn{url: url, cert: id.Cert}
-	dialed.BrokerLink, err = b.cfg.Broker.Connect(ctx, url, id.State.AgentID, ports.Handshake{
-		Pin: id.Chain.Pin(), Cert: id.Cert, Key: id.key,
-		Verify: func(served []*x509.Certificate, staple []byte) (err error) {
-			dialed.peer, err = b.verify(ctx, id, served, staple)
-			return err
-		},
-	})
-	return dialed, err
+func (b *brokerDialer) dial(ctx context.Context, id *verifiedIdentity, url string, verify func([]*x509.Certificate, []byte) error) (ports.BrokerLink, error) {
+	return b.cfg.Broker.Connect(ctx, url, id.State.AgentID, ports.Handshake{Pin: id.Chain.Pin(), Cert: id.Cert, Key: id.key, Verify: verify})
 }
 
 // verify checks the pin, then the policy's rule, then revocation.
@@ -100,13 +97,7 @@ func (b *brokerDialer) askCRL(ctx context.Context, leaf, ca *x509.Certificate) (
 	if len(leaf.CRLDistributionPoints) == 0 {
 		return pki.Undetermined, errors.New("it sent no valid staple, and names no CRL")
 	}
-	ctx, cancel := context.WithTimeout(ctx, crlTimeout)
-	defer cancel()
-	var crl pki.CRL
-	der, err := b.cfg.CRLs.FetchCRL(ctx, leaf.CRLDistributionPoints[0])
-	if err == nil {
-		crl, err = pki.ParseCRL(der, ca)
-	}
+	crl, err := b.fetchCRL(ctx, leaf.CRLDistributionPoints[0], ca)
 	if err != nil {
 		return pki.Undetermined, fmt.Errorf("it sent no valid staple, and there is no CRL: %w", err)
 	}
@@ -115,6 +106,19 @@ func (b *brokerDialer) askCRL(ctx context.Context, leaf, ca *x509.Certificate) (
 		return verdict, nil
 	}
 	return pki.Undetermined, errors.New("it sent no valid staple, and the CRL is not current by this host's clock")
+}
+
+func (b *brokerDialer) fetchCRL(ctx context.Context, url string, ca *x509.Certificate) (crl pki.CRL, err error) {
+	ctx, cancel := context.WithTimeout(ctx, crlTimeout)
+	defer cancel()
+	der, err := b.cfg.CRLs.FetchCRL(ctx, url)
+	if err != nil {
+		return crl, err
+	}
+	if crl, err = pki.ParseCRL(der, ca); err != nil {
+		err = fault.KindOf(err).Errorf("%w", err).Hint("check the Hub's --public-pki-url, and any proxy on the way to %s", url)
+	}
+	return crl, err
 }
 
 func (p peer) check(rule policy.Rule) error {

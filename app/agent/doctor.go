@@ -42,7 +42,7 @@ type doctor struct {
 	hub   hubProbe
 }
 
-// Diagnose tests each link in order, and goes on past a failure wherever it can. It needs no
+// Diagnose makes each check in order, and goes on past a failure wherever it can. It needs no
 // Config.Dir: it writes nothing. It opens the key once, so it costs at most one try at a PIN.
 func Diagnose(ctx context.Context, cfg Config, input DoctorInput) message.Diagnosis {
 	d := &doctor{cfg: &cfg, brokers: brokerDialer{cfg: &cfg}, monitor: newKeyMonitor(func(error) {}), DoctorInput: input}
@@ -70,27 +70,27 @@ func Diagnose(ctx context.Context, cfg Config, input DoctorInput) message.Diagno
 	return diagnosis
 }
 
-// Why a link is skipped.
+// Why a check is skipped.
 const (
 	needsFiles    = "needs the files"
 	needsIdentity = "needs valid files and pins"
 )
 
-func (d *doctor) pass(link message.Link, format string, args ...any) {
-	d.findings = append(d.findings, message.Finding{Link: link, Outcome: message.Passed, Detail: fmt.Sprintf(format, args...)})
+func (d *doctor) pass(check message.Check, format string, args ...any) {
+	d.findings = append(d.findings, message.Finding{Link: check, Outcome: message.Passed, Detail: fmt.Sprintf(format, args...)})
 }
 
-func (d *doctor) skip(link message.Link, why string) {
-	d.findings = append(d.findings, message.Finding{Link: link, Outcome: message.Skipped, Detail: why})
+func (d *doctor) skip(check message.Check, why string) {
+	d.findings = append(d.findings, message.Finding{Link: check, Outcome: message.Skipped, Detail: why})
 }
 
-func (d *doctor) warn(link message.Link, cause error) {
-	d.findings = append(d.findings, message.Finding{Link: link, Outcome: message.Warned, Detail: cause.Error(), Fix: fault.HintOf(cause)})
+func (d *doctor) warn(check message.Check, cause error) {
+	d.findings = append(d.findings, message.Finding{Link: check, Outcome: message.Warned, Detail: cause.Error(), Fix: fault.HintOf(cause)})
 }
 
-func (d *doctor) fail(link message.Link, cause error) {
+func (d *doctor) fail(check message.Check, cause error) {
 	d.findings = append(d.findings, message.Finding{
-		Link: link, Outcome: message.Failed, Detail: cause.Error(), Kind: fault.KindOf(cause),
+		Link: check, Outcome: message.Failed, Detail: cause.Error(), Kind: fault.KindOf(cause),
 		Fix: cmp.Or(fault.HintOf(cause), "see Scout's log (`journalctl -u scout`) and the Hub's"),
 	})
 }

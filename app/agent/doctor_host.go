@@ -19,39 +19,39 @@ const (
 func (d *doctor) testFiles() {
 	before := len(d.findings)
 	if d.idErr != nil && fault.KindOf(d.idErr) != fault.Trust {
-		d.fail(message.FilesLink, d.idErr)
+		d.fail(message.FilesCheck, d.idErr)
 	}
 	for _, flaw := range d.Flaws {
-		d.fail(message.FilesLink, flaw)
+		d.fail(message.FilesCheck, flaw)
 	}
 	if d.Unfinished {
-		d.warn(message.FilesLink, fault.LocalState.Errorf("a new identity is safely stored, but not yet in its four files").
+		d.warn(message.FilesCheck, fault.LocalState.Errorf("a new identity is safely stored, but not yet in its four files").
 			Hint("`scout run` finishes that by itself; if this stays, check the disk"))
 	}
 	if len(d.findings) == before {
-		d.pass(message.FilesLink, "%s is readable, with the right modes and owner", d.cfg.DataDir)
+		d.pass(message.FilesCheck, "%s is readable, with the right modes and owner", d.cfg.DataDir)
 	}
 }
 
 func (d *doctor) testKey(ctx context.Context) {
 	if d.Stored.Cert == nil {
-		d.skip(message.KeyStoreLink, needsFiles)
+		d.skip(message.KeyStoreCheck, needsFiles)
 		return
 	}
 	key := newHostKey(d.cfg, d.Stored, d.monitor)
 	if d.id != nil {
-		key = d.id.key
+		key = d.id.key // so that later tests do not open it again
 	}
 	err := key.checkFile(ctx)
 	if err == nil {
 		err = key.open(ctx)
 	}
 	if d.signs = err == nil; !d.signs {
-		d.fail(message.KeyStoreLink, err)
+		d.fail(message.KeyStoreCheck, err)
 		return
 	}
 	location, _ := d.cfg.Keys.Locate(d.Stored.Key) // it has just been opened
-	d.pass(message.KeyStoreLink, "the %s key signs, and matches the certificate", location.Kind)
+	d.pass(message.KeyStoreCheck, "the %s key signs, and matches the certificate", location.Kind)
 }
 
 // testClock has later tests use the Hub's time if this clock is wrong, so that the fault shows once.
@@ -66,64 +66,64 @@ func (d *doctor) testClock() {
 		span.Span(skew.Abs().Round(time.Minute)), direction, stamp(now), stamp(now.Add(-skew))).Hint(fix)
 	switch cert := d.Stored.Cert; {
 	case d.hub.info.Time.IsZero() && cert != nil && now.Before(cert.NotBefore):
-		d.fail(message.ClockLink, fault.Trust.Errorf("this clock says %s, and the certificate was issued later, at %s", stamp(now), stamp(cert.NotBefore)).Hint(fix))
+		d.fail(message.ClockCheck, fault.Trust.Errorf("this clock says %s, and the certificate was issued later, at %s", stamp(now), stamp(cert.NotBefore)).Hint(fix))
 	case d.hub.info.Time.IsZero():
-		d.skip(message.ClockLink, "it says "+stamp(now)+", and the Hub's could not be read")
+		d.skip(message.ClockCheck, "it says "+stamp(now)+", and the Hub's could not be read")
 	case skew.Abs() > tolerableSkew:
-		d.fail(message.ClockLink, fault.Trust.Errorf("%w\nthe checks below go by the Hub's clock", off))
+		d.fail(message.ClockCheck, fault.Trust.Errorf("%w\nthe checks below go by the Hub's clock", off))
 		d.cfg.Now = func() time.Time { return local().Add(-skew) }
 	case skew.Abs() > notableSkew:
-		d.warn(message.ClockLink, off)
+		d.warn(message.ClockCheck, off)
 	default:
-		d.pass(message.ClockLink, "within a minute of the Hub's")
+		d.pass(message.ClockCheck, "within a minute of the Hub's")
 	}
 }
 
 func (d *doctor) testCertificate() {
 	if d.Stored.Cert == nil {
-		d.skip(message.CertificateLink, needsFiles)
+		d.skip(message.CertificateCheck, needsFiles)
 		return
 	}
 	cert := d.Stored.Cert
 	switch _, err := checkDates(cert, d.cfg.Now()); {
 	case err == nil:
-		d.pass(message.CertificateLink, "valid until %s, rotates after %s", stamp(cert.NotAfter), stamp(rotateAfter(cert)))
+		d.pass(message.CertificateCheck, "valid until %s, rotates after %s", stamp(cert.NotAfter), stamp(rotateAfter(cert)))
 	case pki.ValidityOf(cert).Covers(d.cfg.Now()):
-		d.warn(message.CertificateLink, err)
+		d.warn(message.CertificateCheck, err)
 	default:
-		d.fail(message.CertificateLink, err)
+		d.fail(message.CertificateCheck, err)
 	}
 }
 
 func (d *doctor) testPins() {
 	switch {
 	case fault.KindOf(d.idErr) == fault.Trust:
-		d.fail(message.PinsLink, d.idErr)
+		d.fail(message.PinsCheck, d.idErr)
 	case d.id == nil:
-		d.skip(message.PinsLink, needsFiles)
+		d.skip(message.PinsCheck, needsFiles)
 	case d.id.State.CA.IsZero():
-		d.warn(message.PinsLink, errNoPins.Hint("`scout rotate` stores them"))
+		d.warn(message.PinsCheck, errNoPins.Hint("`scout rotate` stores them"))
 	default:
-		d.pass(message.PinsLink, "ca.crt is the pinned CA, %s", pki.CertificateFingerprint(d.id.Chain.CA()))
+		d.pass(message.PinsCheck, "ca.crt is the pinned CA, %s", pki.CertificateFingerprint(d.id.Chain.CA()))
 	}
 }
 
 func (d *doctor) testPolicy() {
 	if d.id == nil {
-		d.skip(message.PolicyLink, needsIdentity)
+		d.skip(message.PolicyCheck, needsIdentity)
 		return
 	}
 	const fetch = "`scout run` fetches a new one as soon as it reaches the enroll port; `scout rotate` does it now"
 	now, inForce := d.cfg.Now(), d.id.policy
 	switch err := d.id.permitsNATS(now); {
 	case d.id.State.Policy != "" && !now.Before(inForce.ExpiresAt):
-		d.fail(message.PolicyLink, fault.Trust.Errorf("the policy expired at %s, and this clock says %s", stamp(inForce.ExpiresAt), stamp(now)).Hint(fetch))
+		d.fail(message.PolicyCheck, fault.Trust.Errorf("the policy expired at %s, and this clock says %s", stamp(inForce.ExpiresAt), stamp(now)).Hint(fetch))
 	case err != nil:
-		d.fail(message.PolicyLink, err)
+		d.fail(message.PolicyCheck, err)
 	case d.id.policyStale(now):
-		d.warn(message.PolicyLink, fault.Trust.Errorf("the policy has not been renewed since %s, and expires at %s", stamp(inForce.IssuedAt), stamp(inForce.ExpiresAt)).Hint(fetch))
+		d.warn(message.PolicyCheck, fault.Trust.Errorf("the policy has not been renewed since %s, and expires at %s", stamp(inForce.IssuedAt), stamp(inForce.ExpiresAt)).Hint(fetch))
 	default:
-		d.pass(message.PolicyLink, "version %d accepts the Hub, until %s", inForce.Version, stamp(inForce.ExpiresAt))
+		d.pass(message.PolicyCheck, "version %d accepts the Hub, until %s", inForce.Version, stamp(inForce.ExpiresAt))
 	}
 }
 
@@ -131,11 +131,11 @@ func (d *doctor) testExport() {
 	switch {
 	case d.ExportDir == "":
 	case d.id == nil:
-		d.skip(message.ExportLink, needsIdentity)
+		d.skip(message.ExportCheck, needsIdentity)
 	case d.ExportFault != nil:
-		d.fail(message.ExportLink, d.ExportFault)
+		d.fail(message.ExportCheck, d.ExportFault)
 	default:
-		d.pass(message.ExportLink, "%s holds the present identity", d.ExportDir)
+		d.pass(message.ExportCheck, "%s holds the present identity", d.ExportDir)
 	}
 }
 
@@ -145,20 +145,20 @@ func (d *doctor) testService() {
 	for _, w := range d.Service.Warnings {
 		switch w.Code {
 		case RotationFailed, StorageFailed, CleanupFailed, ExportFailed, NotEnrolled:
-			d.fail(message.ServiceLink, w.Err())
+			d.fail(message.ServiceCheck, w.Err())
 		case PolicyRefused, RevocationUnknown, NotConnected:
-			d.warn(message.ServiceLink, w.Err())
+			d.warn(message.ServiceCheck, w.Err())
 		}
 	}
 	switch {
 	case d.ServiceFault != nil:
-		d.fail(message.ServiceLink, d.ServiceFault)
+		d.fail(message.ServiceCheck, d.ServiceFault)
 	case !d.Service.Running:
-		d.warn(message.ServiceLink, fault.Unreachable.Errorf("`scout run` is not running, so nothing renews the certificate").Hint("start it: `systemctl start scout`"))
+		d.warn(message.ServiceCheck, fault.Unreachable.Errorf("`scout run` is not running, so nothing renews the certificate").Hint("start it: `systemctl start scout`"))
 	case len(d.findings) > before:
 	case d.Service.Connected:
-		d.pass(message.ServiceLink, "`scout run` is running and connected")
+		d.pass(message.ServiceCheck, "`scout run` is running and connected")
 	default:
-		d.pass(message.ServiceLink, "`scout run` is running, and connecting")
+		d.pass(message.ServiceCheck, "`scout run` is running, and connecting")
 	}
 }

@@ -61,46 +61,50 @@ func (d *doctor) probeHub(ctx context.Context) (s hubProbe) {
 func (d *doctor) testPorts(ctx context.Context) {
 	open := d.testEnrollPort()
 	if d.id == nil {
-		for _, link := range []message.Link{message.AdmissionLink, message.NATSPortLink, message.PKIPortLink} {
-			d.skip(link, needsIdentity)
+		for _, check := range []message.Check{message.AdmissionCheck, message.NATSPortCheck, message.PKIPortCheck} {
+			d.skip(check, needsIdentity)
 		}
 		return
 	}
 	crlURL := d.crlURL()
-	crl, crlErr := d.fetchCRL(ctx, crlURL)
-	d.testBrokers(ctx, d.testAdmission(ctx, open, crl))
+	crl, crlErr := d.brokers.fetchCRL(ctx, crlURL, d.id.Chain.CA())
+	verdict := crl.Judge(d.id.Cert, d.id.Chain.CA(), d.cfg.Now())
+	if crlErr == nil && verdict == pki.Undetermined {
+		crlErr = fault.Trust.Errorf("the CRL is not current by this clock").Hint("see the Hub's log for signing failures, and check both clocks")
+	}
+	d.testBrokers(ctx, d.testAdmission(ctx, open, verdict))
 	switch {
 	case crlURL == "":
-		d.skip(message.PKIPortLink, "the certificates name no CRL")
+		d.skip(message.PKIPortCheck, "the certificates name no CRL")
 	case crlErr == nil:
-		d.pass(message.PKIPortLink, "serves a current CRL from the pinned CA")
+		d.pass(message.PKIPortCheck, "serves a current CRL from the pinned CA")
 	case d.id.rule().RevocationCheck == policy.NoCheck:
-		d.warn(message.PKIPortLink, crlErr)
+		d.warn(message.PKIPortCheck, crlErr)
 	default:
-		d.fail(message.PKIPortLink, crlErr)
+		d.fail(message.PKIPortCheck, crlErr)
 	}
 }
 
 func (d *doctor) testEnrollPort() (open bool) {
 	err := d.hub.err
 	if d.hub.url == "" && d.id == nil {
-		d.skip(message.EnrollPortLink, "needs --hub-url and --ca-fingerprint")
+		d.skip(message.EnrollPortCheck, "needs --hub-url and --ca-fingerprint")
 		return false
 	}
 	if err == nil {
 		err = pki.VerifyHub(d.hub.served, d.hub.pin, d.cfg.Now())
 	}
 	if err != nil {
-		d.fail(message.EnrollPortLink, err)
+		d.fail(message.EnrollPortCheck, err)
 		return false
 	}
-	d.pass(message.EnrollPortLink, "%s is the pinned Hub", d.hub.url)
+	d.pass(message.EnrollPortCheck, "%s is the pinned Hub", d.hub.url)
 	return true
 }
 
 // testAdmission asks the enrollment port, which unlike the broker says why it refuses.
 // Where that cannot be asked, the CRL still shows a revocation.
-func (d *doctor) testAdmission(ctx context.Context, open bool, crl pki.CRL) (refused bool) {
+func (d *doctor) testAdmission(ctx context.Context, open bool, inCRL pki.Verdict) (refused bool) {
 	id := d.id
 	switch {
 	case open && d.signs:
@@ -108,19 +112,19 @@ func (d *doctor) testAdmission(ctx context.Context, open bool, crl pki.CRL) (ref
 		defer cancel()
 		conn, err := dialHubAs(ctx, d.cfg, id)
 		if err != nil {
-			d.fail(message.AdmissionLink, err)
+			d.fail(message.AdmissionCheck, err)
 			return true
 		}
 		conn.Close()
-		d.pass(message.AdmissionLink, "the Hub accepts this host as %s", id.State.AgentID)
-	case crl.Judge(id.Cert, id.Chain.CA(), d.cfg.Now()) == pki.Revoked:
-		d.fail(message.AdmissionLink, fault.Denied.Errorf("the CRL lists this host's certificate as revoked").
+		d.pass(message.AdmissionCheck, "the Hub accepts this host as %s", id.State.AgentID)
+	case inCRL == pki.Revoked:
+		d.fail(message.AdmissionCheck, fault.Denied.Errorf("the CRL lists this host's certificate as revoked").
 			Hint("get a new token (`scout-hub token create`) and run `scout enroll --replace`"))
 		return true
 	case open:
-		d.skip(message.AdmissionLink, "needs the key")
+		d.skip(message.AdmissionCheck, "needs the key")
 	default:
-		d.skip(message.AdmissionLink, "needs the enroll port")
+		d.skip(message.AdmissionCheck, "needs the enroll port")
 	}
 	return false
 }
@@ -130,7 +134,7 @@ func (d *doctor) testBrokers(ctx context.Context, refused bool) {
 	id, now := d.id, d.cfg.Now()
 	urls := d.cfg.brokerURLs(brokersIn(d.hub.info, id.State.Brokers))
 	if len(urls) == 0 {
-		d.fail(message.NATSPortLink, errNoBroker)
+		d.fail(message.NATSPortCheck, errNoBroker)
 	}
 	logIn := d.signs && !refused && pki.ValidityOf(id.Cert).Covers(now) && id.permitsNATS(now) == nil
 	errs := make([]error, len(urls))
@@ -142,11 +146,11 @@ func (d *doctor) testBrokers(ctx context.Context, refused bool) {
 	for i, url := range urls {
 		switch {
 		case errs[i] != nil:
-			d.fail(message.NATSPortLink, errs[i])
+			d.fail(message.NATSPortCheck, errs[i])
 		case logIn:
-			d.pass(message.NATSPortLink, "%s is the pinned Hub, and accepts this host", url)
+			d.pass(message.NATSPortCheck, "%s is the pinned Hub, and accepts this host", url)
 		default:
-			d.pass(message.NATSPortLink, "%s is the pinned Hub; no login was tried, for the failure above", url)
+			d.pass(message.NATSPortCheck, "%s is the pinned Hub; no login was tried, for the failure above", url)
 		}
 	}
 }
@@ -155,19 +159,14 @@ func (d *doctor) testBrokers(ctx context.Context, refused bool) {
 func (d *doctor) probeBroker(ctx context.Context, url string, logIn bool) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	var link ports.BrokerLink
-	var err error
 	verified := errors.New("the broker is verified") // ends the handshake before the login
-	if id := d.id; logIn {
-		link, err = d.brokers.dial(ctx, id, url)
-	} else {
-		link, err = d.cfg.Broker.Connect(ctx, url, id.State.AgentID, ports.Handshake{
-			Pin: id.Chain.Pin(), Cert: id.Cert, Key: id.key,
-			Verify: func(served []*x509.Certificate, _ []byte) error {
-				return cmp.Or(pki.VerifyHub(served, id.Chain.Pin(), d.cfg.Now()), verified)
-			},
-		})
-	}
+	link, err := d.brokers.dial(ctx, d.id, url, func(served []*x509.Certificate, staple []byte) error {
+		if !logIn {
+			return cmp.Or(pki.VerifyHub(served, d.id.Chain.Pin(), d.cfg.Now()), verified)
+		}
+		_, err := d.brokers.verify(ctx, d.id, served, staple)
+		return err
+	})
 	if err == nil {
 		link.Close()
 	}
@@ -187,22 +186,4 @@ func (d *doctor) crlURL() string {
 		return ""
 	}
 	return cert.CRLDistributionPoints[0]
-}
-
-func (d *doctor) fetchCRL(ctx context.Context, url string) (pki.CRL, error) {
-	ctx, cancel := context.WithTimeout(ctx, crlTimeout)
-	defer cancel()
-	der, err := d.cfg.CRLs.FetchCRL(ctx, url)
-	if err != nil {
-		return pki.CRL{}, err
-	}
-	id := d.id
-	crl, err := pki.ParseCRL(der, id.Chain.CA())
-	if err != nil {
-		return crl, fault.KindOf(err).Errorf("%w", err).Hint("check the Hub's --public-pki-url, and any proxy on the way to %s", url)
-	}
-	if crl.Judge(id.Cert, id.Chain.CA(), d.cfg.Now()) == pki.Undetermined {
-		return crl, fault.Trust.Errorf("the CRL is not current by this clock").Hint("see the Hub's log for signing failures, and check both clocks")
-	}
-	return crl, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/app/enrollment"
+	"cyphers.example/scout/domain/endpoint"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
@@ -191,7 +192,7 @@ func TestURLsAsPeopleGiveThem(t *testing.T) {
 		"https://hub:70000": "", "https://hub/enroll": "", "https://me:secret@hub": "", "https://a,b": "",
 		"https://[fe80::1%25é]": "",
 	} {
-		got, err := agent.ParseHubURL(text)
+		got, err := endpoint.Enroll.Parse(text)
 		if got != want || want == "" && (fault.KindOf(err) != fault.Usage || strings.Contains(err.Error(), "secret")) {
 			t.Errorf("%q: got %q, %v; want %q", text, got, err, want)
 		}
@@ -203,8 +204,8 @@ func FuzzParseHubURL(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if url, err := agent.ParseHubURL(text); err == nil {
-			if again, err := agent.ParseHubURL(url); again != url || !strings.HasPrefix(url, "https://") {
+		if url, err := endpoint.Enroll.Parse(text); err == nil {
+			if again, err := endpoint.Enroll.Parse(url); again != url || !strings.HasPrefix(url, "https://") {
 				t.Errorf("%q became %q and then %q, %v", text, url, again, err)
 			}
 		}

@@ -31,11 +31,10 @@ func (m *keyMonitor) observe(err error) error {
 	return err
 }
 
-func (m *keyMonitor) stopOnRejectedPIN(err error) (stopped bool) {
+func (m *keyMonitor) stopOnRejectedPIN(err error) {
 	if isPINRejected(err) {
 		m.rejectPIN(err)
 	}
-	return isPINRejected(err)
 }
 
 func isPINRejected(err error) bool { return fault.CodeOf(err) == fault.PINRejected }

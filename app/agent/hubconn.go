@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"sync/atomic"
 
+	"cyphers.example/scout/domain/endpoint"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
@@ -74,7 +75,7 @@ func (c *hubConn) dial(ctx context.Context) (message.HubInfo, error) {
 // brokersIn returns the usable brokers that the Hub names, or else the stored ones.
 func brokersIn(info message.HubInfo, stored []string) (brokers []string) {
 	for _, text := range info.Brokers {
-		if url, err := ParseBrokerURL(text); err == nil {
+		if url, err := endpoint.NATS.Parse(text); err == nil {
 			brokers = append(brokers, url)
 		}
 	}

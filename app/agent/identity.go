@@ -23,7 +23,7 @@ type verifiedIdentity struct {
 	policy policy.Policy
 	key    *hostKey
 	// location is zero if agent.key is damaged.
-	location ports.KeyHome
+	location ports.KeyLocation
 }
 
 // pins are the stored ones. Legacy state has no CA pin, and trusts the CA of its certificate.

@@ -125,7 +125,7 @@ func (k *keeper) use(id *verifiedIdentity) {
 	k.health.record(RotationFailed, nil)
 	k.health.record(HubUnavailable, nil)
 	k.current.set(id)
-	k.schedule.identityReplaced()
+	k.schedule.hubDialed(nil, false)
 }
 
 // settled returns the current identity, or nil while the directory may hold a later one.

@@ -125,10 +125,10 @@ func (r keyring) deleteUnused(ctx context.Context, inUse ...ports.KeyRef) error 
 		}
 		first = cmp.Or(first, err)
 	}
-	if len(left) == len(stores) {
-		return first
+	if len(left) < len(stores) {
+		first = cmp.Or(first, r.cfg.Dir.SaveUsedStores(left))
 	}
-	return cmp.Or(first, r.cfg.Dir.SaveUsedStores(left))
+	return first
 }
 
 func (r keyring) deleteUnusedIn(ctx context.Context, store ports.KeyStore, inUse []ports.KeyRef) error {

@@ -42,7 +42,7 @@ func (k *keeper) rotate(ctx context.Context, store ports.KeyStore) error {
 
 func (k *keeper) check(ctx context.Context) error {
 	err := k.writeEnrolled(ctx, func(storageErr error) error { return cmp.Or(k.rotateIfDue(ctx), storageErr) })
-	if k.monitor.stopOnRejectedPIN(err) {
+	if k.monitor.stopOnRejectedPIN(err); isPINRejected(err) {
 		return err
 	}
 	return cmp.Or(err, k.cleanUp(ctx))

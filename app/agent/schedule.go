@@ -90,8 +90,7 @@ func (s *schedule) change(apply func()) {
 }
 
 // requestCheck asks for a check at once, or when the backoff ends.
-func (s *schedule) requestCheck()     { s.change(func() { s.requested = true }) }
-func (s *schedule) identityReplaced() { s.hubDialed(nil, false) }
+func (s *schedule) requestCheck() { s.change(func() { s.requested = true }) }
 
 func (s *schedule) hubDialed(err error, newCA bool) {
 	s.change(func() { s.hubErr, s.newCA = err, newCA })

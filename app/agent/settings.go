@@ -17,7 +17,7 @@ import (
 type Settings struct {
 	// DataDir is only named in messages.
 	DataDir string
-	// HubURL and Brokers are as ParseHubURL and ParseBrokerURL return them.
+	// HubURL and Brokers are as package endpoint parses them.
 	HubURL  string
 	Brokers []string
 	Pins    policy.Pins
@@ -69,7 +69,7 @@ func (s Settings) checkPins(id *verifiedIdentity) error {
 func (s Settings) file(name string) string { return filepath.Join(s.DataDir, name) }
 
 func (s Settings) hubURL(state ports.HostState) (string, error) {
-	url, err := ParseHubURL(cmp.Or(s.HubURL, state.HubURL))
+	url, err := endpoint.Enroll.Parse(cmp.Or(s.HubURL, state.HubURL))
 	if err != nil {
 		return "", fault.Usage.Errorf("%s has no usable hub_url", s.file("state.json")).Hint("give the Hub's https:// URL with --hub-url")
 	}
@@ -93,9 +93,3 @@ func (s Settings) over(state ports.HostState) ports.HostState {
 	}
 	return state
 }
-
-// ParseHubURL returns the Hub's address as https://HOST:PORT.
-func ParseHubURL(text string) (string, error) { return endpoint.Enroll.Parse(text) }
-
-// ParseBrokerURL returns a broker's address as tls://HOST:PORT.
-func ParseBrokerURL(text string) (string, error) { return endpoint.NATS.Parse(text) }

@@ -59,7 +59,7 @@ func (f flight) tryBegin() bool { return trySend(f, struct{}{}) }
 func (f flight) end()           { <-f }
 
 func (f flight) begin(ctx context.Context) error {
-	if f.tryBegin() {
+	if f.tryBegin() { // even if ctx has ended
 		return nil
 	}
 	select {

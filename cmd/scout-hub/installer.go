@@ -9,8 +9,8 @@ import (
 
 	"cyphers.example/scout/adapters/adminapi/client"
 	"cyphers.example/scout/adapters/adminapi/wire"
-	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/endpoint"
 	"cyphers.example/scout/domain/fault"
 )
 
@@ -28,7 +28,7 @@ The URL and the pins come from the running Hub. With --hub-url, a Hub on this ho
 	var hubURL string
 	var files map[string]string
 	flags := cmd.Flags()
-	flags.Var(cli.Value(&hubURL, agent.ParseHubURL), "hub-url", "the https:// `URL` at which hosts enroll (default: the one that the Hub hands out)")
+	flags.Var(cli.Value(&hubURL, endpoint.Enroll.Parse), "hub-url", "the https:// `URL` at which hosts enroll (default: the one that the Hub hands out)")
 	flags.Var(cli.Pairs(&files), "binary", "a scout to carry, as `ARCH=FILE` with amd64 or arm64; repeatable (default: the one beside scout-hub)")
 	cli.Conceal(flags, "hub-url")
 	hub := adminFlags(cmd)

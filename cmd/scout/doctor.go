@@ -21,7 +21,7 @@ func doctorCommand(h *host) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Find what is wrong, and say how to fix it",
-		Long: `Doctor tests each link in order: files, key store, clock, certificate, pins, policy and each of the
+		Long: `Doctor makes these checks in order: files, key store, clock, certificate, pins, policy and each of the
 Hub's ports. It gives every failure its cause and its fix, and exits with the first one's code.
 It changes nothing. A running Scout does the tests itself, as its own user and with its own proxy.`,
 		Example: `  scout doctor

@@ -21,6 +21,7 @@ import (
 	"cyphers.example/scout/adapters/statedir"
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/endpoint"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
@@ -35,10 +36,10 @@ type host struct {
 
 // hubFlags say which Hub this is, and how to reach it.
 func (h *host) hubFlags(flags *pflag.FlagSet) {
-	flags.Var(cli.Value(&h.HubURL, agent.ParseHubURL), "hub-url", "the Hub's https:// `URL`, port 7443 if it has none")
+	flags.Var(cli.Value(&h.HubURL, endpoint.Enroll.Parse), "hub-url", "the Hub's https:// `URL`, port 7443 if it has none")
 	flags.Var(cli.Text(&h.Pins.CA), "ca-fingerprint", "`pin` of the Hub's issuing CA, from scout-hub fingerprint")
 	flags.Var(cli.Text(&h.Pins.Signer), "policy-signer-fp", "`pin` of the policy signer, from scout-hub fingerprint")
-	flags.Var(cli.List(&h.Brokers, agent.ParseBrokerURL), "nats-url", "a broker's tls:// `URL`, in place of those that the Hub names; repeatable")
+	flags.Var(cli.List(&h.Brokers, endpoint.NATS.Parse), "nats-url", "a broker's tls:// `URL`, in place of those that the Hub names; repeatable")
 	cli.Conceal(flags, "hub-url", "ca-fingerprint", "policy-signer-fp", "nats-url")
 }
 

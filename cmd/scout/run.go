@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -10,6 +11,8 @@ import (
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/cmd/internal/systemd"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/ports"
 )
 
 func runCommand(h *host) *cobra.Command {
@@ -52,4 +55,29 @@ func (h *host) run(ctx context.Context, scout *agent.Agent, metricsAddr string) 
 		closeSocket = control.Serve(h.DataDir, service{scout, *h})
 		background.Go(func() { systemd.Run(ctx, scout.Alive) })
 	})
+}
+
+// service is the running Scout as the control socket sees it.
+type service struct {
+	*agent.Agent
+	host host
+}
+
+// Diagnose prefers the caller's settings, so that an edited config is tested before a restart.
+func (s service) Diagnose(ctx context.Context, asked control.Hub) message.Diagnosis {
+	h := s.host
+	h.HubURL = cmp.Or(asked.URL, h.HubURL)
+	h.Pins.CA, h.Pins.Signer = cmp.Or(asked.Pins.CA, h.Pins.CA), cmp.Or(asked.Pins.Signer, h.Pins.Signer)
+	if len(asked.Brokers) > 0 {
+		h.Brokers = asked.Brokers
+	}
+	return h.diagnose(ctx, s.Status(), nil)
+}
+
+// Rotate refuses a store that would end the export.
+func (s service) Rotate(ctx context.Context, store ports.KeyStore) error {
+	if err := s.host.exporter().CheckStore(store); err != nil {
+		return err
+	}
+	return s.Agent.Rotate(ctx, store)
 }

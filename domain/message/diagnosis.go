@@ -6,34 +6,34 @@ import (
 	"cyphers.example/scout/domain/fault"
 )
 
-// Link names one of the things that the doctor tests.
-type Link string
+// Check names one of the things that the doctor tests.
+type Check string
 
-// The links, in the order in which they are tested.
+// The checks, in order.
 const (
-	FilesLink       Link = "files"
-	KeyStoreLink    Link = "key_store"
-	ClockLink       Link = "clock"
-	CertificateLink Link = "certificate"
-	PinsLink        Link = "pins"
-	PolicyLink      Link = "policy"
-	EnrollPortLink  Link = "enroll_port"
-	AdmissionLink   Link = "admission"
-	NATSPortLink    Link = "nats_port"
-	PKIPortLink     Link = "pki_port"
-	ExportLink      Link = "export"
-	ServiceLink     Link = "service"
+	FilesCheck       Check = "files"
+	KeyStoreCheck    Check = "key_store"
+	ClockCheck       Check = "clock"
+	CertificateCheck Check = "certificate"
+	PinsCheck        Check = "pins"
+	PolicyCheck      Check = "policy"
+	EnrollPortCheck  Check = "enroll_port"
+	AdmissionCheck   Check = "admission"
+	NATSPortCheck    Check = "nats_port"
+	PKIPortCheck     Check = "pki_port"
+	ExportCheck      Check = "export"
+	ServiceCheck     Check = "service"
 )
 
-// Title is the link's name for people.
-func (l Link) Title() string {
-	return strings.NewReplacer("_", " ", "nats", "NATS", "pki", "PKI").Replace(string(l))
+// Title is the check's name for people.
+func (c Check) Title() string {
+	return strings.NewReplacer("_", " ", "nats", "NATS", "pki", "PKI").Replace(string(c))
 }
 
-// Outcome is how a test went.
+// Outcome is how a check went.
 type Outcome string
 
-// The outcomes. A link is skipped when an earlier failure leaves no way to test it.
+// The outcomes. A check is skipped when an earlier failure prevents it.
 const (
 	Passed  Outcome = "ok"
 	Warned  Outcome = "warning"
@@ -41,9 +41,9 @@ const (
 	Skipped Outcome = "skipped"
 )
 
-// Finding is one thing that the doctor saw. A link has one or more.
+// Finding is one thing that the doctor saw. A check has one or more.
 type Finding struct {
-	Link    Link    `json:"check"`
+	Link    Check   `json:"check"`
 	Outcome Outcome `json:"result"`
 	Detail  string  `json:"detail"`
 	Fix     string  `json:"fix,omitempty"`

@@ -10,16 +10,16 @@ import (
 )
 
 // behindFirewall serves a Hub whose every public port can be blocked.
-func behindFirewall(t *testing.T) (*programs.Hub, map[message.Link]*relay.Relay) {
+func behindFirewall(t *testing.T) (*programs.Hub, map[message.Check]*relay.Relay) {
 	hub := programs.NewHub(t).Init()
 	enroll, nats, pki := relay.New(t, hub.EnrollAddr), relay.New(t, hub.NATSAddr), relay.New(t, hub.PKIAddr)
 	hub.Serve("--public-url", "https://"+enroll.Addr, "--public-nats-url", "tls://"+nats.Addr, "--public-pki-url", "http://"+pki.Addr)
-	return hub, map[message.Link]*relay.Relay{"enroll_port": enroll, "nats_port": nats, "pki_port": pki}
+	return hub, map[message.Check]*relay.Relay{"enroll_port": enroll, "nats_port": nats, "pki_port": pki}
 }
 
 func TestDoctorNamesThePortThatIsBlocked(t *testing.T) {
 	t.Parallel()
-	for _, link := range []message.Link{"enroll_port", "nats_port", "pki_port"} {
+	for _, link := range []message.Check{"enroll_port", "nats_port", "pki_port"} {
 		t.Run(string(link), func(t *testing.T) {
 			t.Parallel()
 			hub, firewall := behindFirewall(t)

@@ -28,7 +28,7 @@ func doctor(t *testing.T, scout *programs.Scout, args ...string) message.Diagnos
 	return diagnosis
 }
 
-func links(diagnosis message.Diagnosis, outcome message.Outcome) (found []message.Link) {
+func links(diagnosis message.Diagnosis, outcome message.Outcome) (found []message.Check) {
 	for _, f := range diagnosis.Findings {
 		if f.Outcome == outcome {
 			found = append(found, f.Link)
@@ -38,15 +38,15 @@ func links(diagnosis message.Diagnosis, outcome message.Outcome) (found []messag
 }
 
 // wantOnly holds that one fault shows as one failure, with its cause and its fix.
-func wantOnly(t *testing.T, diagnosis message.Diagnosis, link message.Link, kind fault.Kind, cause, fix string) {
+func wantOnly(t *testing.T, diagnosis message.Diagnosis, link message.Check, kind fault.Kind, cause, fix string) {
 	t.Helper()
-	if !slices.Equal(links(diagnosis, message.Failed), []message.Link{link}) {
+	if !slices.Equal(links(diagnosis, message.Failed), []message.Check{link}) {
 		t.Fatalf("want only %s to fail: %+v", link, diagnosis)
 	}
 	wantFirst(t, diagnosis, link, kind, cause, fix)
 }
 
-func wantFirst(t *testing.T, diagnosis message.Diagnosis, link message.Link, kind fault.Kind, cause, fix string) {
+func wantFirst(t *testing.T, diagnosis message.Diagnosis, link message.Check, kind fault.Kind, cause, fix string) {
 	t.Helper()
 	at := slices.IndexFunc(diagnosis.Findings, func(f message.Finding) bool { return f.Outcome == message.Failed })
 	if at < 0 {
@@ -59,7 +59,7 @@ func wantFirst(t *testing.T, diagnosis message.Diagnosis, link message.Link, kin
 	}
 }
 
-var everyLink = []message.Link{"files", "key_store", "clock", "certificate", "pins", "policy", "enroll_port", "admission", "nats_port", "pki_port", "service"}
+var everyLink = []message.Check{"files", "key_store", "clock", "certificate", "pins", "policy", "enroll_port", "admission", "nats_port", "pki_port", "service"}
 
 func TestAHealthyHostPassesEveryCheckAndIsLeftAlone(t *testing.T) {
 	t.Parallel()
@@ -94,7 +94,7 @@ func TestDoctorNamesWhatIsWrongWithTheFiles(t *testing.T) {
 	for _, c := range []struct {
 		name, file, content string
 		mode                os.FileMode
-		link                message.Link
+		link                message.Check
 		kind                fault.Kind
 		cause, fix          string
 	}{
@@ -132,7 +132,7 @@ func TestBeforeEnrollmentDoctorTestsTheWayToTheHub(t *testing.T) {
 	invitation, scout := programs.StartHub(t).Invite(), programs.NewScout(t)
 	diagnosis := doctor(t, scout, "--hub-url", invitation.HubURL, "--ca-fingerprint", invitation.CA)
 	wantOnly(t, diagnosis, "files", fault.LocalState, "not enrolled", "scout enroll")
-	if passed := links(diagnosis, message.Passed); !slices.Equal(passed, []message.Link{"clock", "enroll_port"}) {
+	if passed := links(diagnosis, message.Passed); !slices.Equal(passed, []message.Check{"clock", "enroll_port"}) {
 		t.Errorf("these passed: %s", passed)
 	}
 	if wrong := doctor(t, scout, "--hub-url", invitation.HubURL, "--ca-fingerprint", invitation.Signer); len(links(wrong, message.Passed)) > 0 {

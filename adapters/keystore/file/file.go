@@ -51,9 +51,9 @@ func (Store) Open(_ context.Context, ref ports.KeyRef) (ports.Key, error) {
 }
 
 // Locate checks that the reference holds a key.
-func (s Store) Locate(ref ports.KeyRef) (ports.KeyHome, error) {
+func (s Store) Locate(ref ports.KeyRef) (ports.KeyLocation, error) {
 	if _, err := s.Open(context.Background(), ref); err != nil {
-		return ports.KeyHome{}, err
+		return ports.KeyLocation{}, err
 	}
-	return ports.KeyHome{Kind: ports.FileKey, Store: Name}, nil
+	return ports.KeyLocation{Kind: ports.FileKey, Store: Name}, nil
 }

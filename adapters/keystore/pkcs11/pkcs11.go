@@ -26,10 +26,10 @@ func (Store) Check(store ports.KeyStore) error {
 }
 
 // Locate reads a key's URI without touching the token.
-func (Store) Locate(ref ports.KeyRef) (ports.KeyHome, error) {
+func (Store) Locate(ref ports.KeyRef) (ports.KeyLocation, error) {
 	u, err := parseRef(ref)
 	if err != nil {
-		return ports.KeyHome{}, err
+		return ports.KeyLocation{}, err
 	}
-	return ports.KeyHome{Kind: ports.PKCS11Key, Store: u.store(), ID: hex.EncodeToString([]byte(u.id))}, nil
+	return ports.KeyLocation{Kind: ports.PKCS11Key, Store: u.store(), ID: hex.EncodeToString([]byte(u.id))}, nil
 }

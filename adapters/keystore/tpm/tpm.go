@@ -56,13 +56,13 @@ func (s Store) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, error) {
 }
 
 // Locate reads a key file without touching the TPM.
-func (Store) Locate(ref ports.KeyRef) (ports.KeyHome, error) {
+func (Store) Locate(ref ports.KeyRef) (ports.KeyLocation, error) {
 	b, err := decode(ref)
 	switch {
 	case err != nil:
-		return ports.KeyHome{}, err
+		return ports.KeyLocation{}, err
 	case b.mode == Sealed:
-		return ports.KeyHome{Kind: ports.SealedKey, Store: b.store()}, nil
+		return ports.KeyLocation{Kind: ports.SealedKey, Store: b.store()}, nil
 	}
-	return ports.KeyHome{Kind: ports.TPMKey, Store: b.store()}, nil
+	return ports.KeyLocation{Kind: ports.TPMKey, Store: b.store()}, nil
 }

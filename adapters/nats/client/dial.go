@@ -52,7 +52,7 @@ func connect(ctx context.Context, url string, agent identity.AgentID, handshake 
 	l := &link{subjects: wire.Subjects(agent), explain: client.Explain}
 	l.alive, l.end = context.WithCancelCause(context.Background())
 	l.conn, err = nats.Connect(url,
-		nats.Secure(client.Config()), nats.SetCustomDialer(dialed{&greetingLimiter{Conn: socket}}), nats.SkipHostLookup(),
+		nats.Secure(client.Config()), nats.SetCustomDialer(&greetingLimiter{Conn: socket}), nats.SkipHostLookup(),
 		nats.NoReconnect(), nats.IgnoreDiscoveredServers(), nats.CustomInboxPrefix(l.subjects.Inbox()),
 		nats.Timeout(connectTimeout), nats.FlusherTimeout(connectTimeout), nats.PingInterval(pingInterval), nats.MaxPingsOutstanding(1),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default one prints
@@ -65,10 +65,6 @@ func connect(ctx context.Context, url string, agent identity.AgentID, handshake 
 	return l, nil
 }
 
-type dialed struct{ socket net.Conn }
-
-func (d dialed) Dial(string, string) (net.Conn, error) { return d.socket, nil }
-
 // greetingLimiter bounds what a server may send before Scout writes. The greeting comes before
 // TLS, so anyone can send it, and the library buffers it up to the end of its line.
 type greetingLimiter struct {
@@ -76,6 +72,9 @@ type greetingLimiter struct {
 	written atomic.Bool
 	read    int
 }
+
+// Dial hands the library the connection that is already open.
+func (g *greetingLimiter) Dial(string, string) (net.Conn, error) { return g, nil }
 
 func (g *greetingLimiter) Read(p []byte) (int, error) {
 	if g.written.Load() {

@@ -11,7 +11,7 @@ import (
 // Table has a row for each finding, with further lines and the fix beneath it.
 func Table(diagnosis message.Diagnosis) (table cli.Table) {
 	for _, f := range diagnosis.Findings {
-		outcome, link := string(f.Outcome), f.Link.Title()
+		outcome, check := string(f.Outcome), f.Link.Title()
 		if f.Outcome == message.Failed {
 			outcome = "FAILED"
 		}
@@ -20,8 +20,8 @@ func Table(diagnosis message.Diagnosis) (table cli.Table) {
 			lines = append(lines, "fix: "+f.Fix)
 		}
 		for _, line := range lines {
-			table.Row(outcome, link, line)
-			outcome, link = " ", " "
+			table.Row(outcome, check, line)
+			outcome, check = " ", " "
 		}
 	}
 	return table

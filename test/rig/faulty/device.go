@@ -43,7 +43,7 @@ func (d *Device) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, error) 
 }
 
 // Locate implements ports.Keys. During trouble it names a TPM, since nobody waits for a file to come back.
-func (d *Device) Locate(ref ports.KeyRef) (ports.KeyHome, error) {
+func (d *Device) Locate(ref ports.KeyRef) (ports.KeyLocation, error) {
 	home, err := d.Keys.Locate(ref)
 	if d.Trouble.Load() != nil {
 		home.Kind = ports.TPMKey
