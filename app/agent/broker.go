@@ -78,7 +78,7 @@ func (b *brokerDialer) verify(ctx context.Context, id *verifiedIdentity, served 
 		return peer{}, err
 	}
 	leaf := served[0]
-	p := peer{uri: identity.URIOf(leaf), verdict: pki.JudgeStaple(staple, leaf, ca, now)}
+	p := peer{uri: identity.URIOf(leaf), verdict: pki.StapleVerdict(staple, leaf, ca, now)}
 	if p.verdict == pki.Undetermined {
 		p.reason = errors.New("it sent no valid staple")
 		if rule.Accepts(p.uri) && rule.RevocationCheck != policy.NoCheck {
@@ -90,7 +90,7 @@ func (b *brokerDialer) verify(ctx context.Context, id *verifiedIdentity, served 
 
 func (b *brokerDialer) askCRL(ctx context.Context, leaf, ca *x509.Certificate) (pki.Verdict, error) {
 	if cached := b.crl.Load(); cached != nil {
-		if verdict := cached.Judge(leaf, ca, b.cfg.Now()); verdict != pki.Undetermined {
+		if verdict := cached.Verdict(leaf, ca, b.cfg.Now()); verdict != pki.Undetermined {
 			return verdict, nil
 		}
 	}
@@ -102,7 +102,7 @@ func (b *brokerDialer) askCRL(ctx context.Context, leaf, ca *x509.Certificate) (
 		return pki.Undetermined, fmt.Errorf("it sent no valid staple, and there is no CRL: %w", err)
 	}
 	b.crl.Store(&crl)
-	if verdict := crl.Judge(leaf, ca, b.cfg.Now()); verdict != pki.Undetermined {
+	if verdict := crl.Verdict(leaf, ca, b.cfg.Now()); verdict != pki.Undetermined {
 		return verdict, nil
 	}
 	return pki.Undetermined, errors.New("it sent no valid staple, and the CRL is not current by this host's clock")

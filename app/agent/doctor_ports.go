@@ -68,7 +68,7 @@ func (d *doctor) testPorts(ctx context.Context) {
 	}
 	crlURL := d.crlURL()
 	crl, crlErr := d.brokers.fetchCRL(ctx, crlURL, d.id.Chain.CA())
-	verdict := crl.Judge(d.id.Cert, d.id.Chain.CA(), d.cfg.Now())
+	verdict := crl.Verdict(d.id.Cert, d.id.Chain.CA(), d.cfg.Now())
 	if crlErr == nil && verdict == pki.Undetermined {
 		crlErr = fault.Trust.Errorf("the CRL is not current by this clock").Hint("see the Hub's log for signing failures, and check both clocks")
 	}

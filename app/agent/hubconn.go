@@ -36,7 +36,7 @@ func dialHub(ctx context.Context, cfg *Config, state ports.HostState, as *verifi
 		return nil, err
 	}
 	c := &hubConn{cfg: cfg, url: url, as: as, state: state}
-	var course policy.Course
+	var course policy.Progress
 	info, err := c.dial(ctx)
 	if err == nil {
 		course, err = state.Follow(state.Successions, info.Successions)

@@ -83,7 +83,7 @@ func newHub(t testing.TB) *lyingHub {
 }
 
 func (h *lyingHub) token() lineage.Token {
-	return h.real.Token(enrollment.TokenOrder{TTL: span.Span(90 * span.Day)})
+	return h.real.Token(enrollment.TokenRequest{TTL: span.Span(90 * span.Day)})
 }
 
 func ruleOf(check policy.RevocationCheck) policy.Rules {

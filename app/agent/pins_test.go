@@ -93,14 +93,14 @@ func TestOnlyThePinnedSignerMovesAHostAndOnlyForward(t *testing.T) {
 	h := enrolledHost(t, hub)
 	first := hub.ca()
 	hub.switchCA()
-	hub.info.Successions = []policy.Succession{value(policy.SucceedCA(pinOf(first), pinOf(hub.ca()), forge.Key(t)))(t)}
+	hub.info.Successions = []policy.Succession{value(policy.NewCASuccession(pinOf(first), pinOf(hub.ca()), forge.Key(t)))(t)}
 	unchanged := h.unchanged(true)
 	rig.OK(t, h.check())
 	unchanged()
 
-	hub.info.Successions = []policy.Succession{value(policy.SucceedCA(pinOf(first), pinOf(hub.ca()), hub.signer))(t)}
+	hub.info.Successions = []policy.Succession{value(policy.NewCASuccession(pinOf(first), pinOf(hub.ca()), hub.signer))(t)}
 	rig.OK(t, h.check())
-	hub.info.Successions = []policy.Succession{value(policy.SucceedCA(pinOf(hub.ca()), pinOf(first), hub.signer))(t)}
+	hub.info.Successions = []policy.Succession{value(policy.NewCASuccession(pinOf(hub.ca()), pinOf(first), hub.signer))(t)}
 	defer h.unchanged(true)()
 	fails(t, h.check(), fault.Trust, "leads back")
 	fails(t, h.rotate(), fault.Trust, "leads back")

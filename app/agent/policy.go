@@ -41,7 +41,7 @@ func (k *keeper) takeReplyPolicy(next *ports.HostIdentity, offer message.SignedP
 	if before != nil && before.State.Signer == state.Signer {
 		inForce, state.Policy = before.policy, before.State.Policy
 	}
-	switch err := policy.Admit(inForce, offered, domain, k.cfg.Now()); {
+	switch err := policy.CheckUpdate(inForce, offered, domain, k.cfg.Now()); {
 	case err == nil:
 		state.Policy = offer.Policy
 	case before == nil || offered.TrustDomain != domain:
@@ -57,7 +57,7 @@ func (k *keeper) takeReplyPolicy(next *ports.HostIdentity, offer message.SignedP
 func (k *keeper) applyPolicy(id *verifiedIdentity, offer message.SignedPolicy) (verified bool, err error) {
 	offered, err := verifyPolicy(offer.Policy, offer.Signer, id.State.Signer)
 	if verified = err == nil; verified {
-		err = policy.Admit(id.policy, offered, id.uri.TrustDomain(), k.cfg.Now())
+		err = policy.CheckUpdate(id.policy, offered, id.uri.TrustDomain(), k.cfg.Now())
 	}
 	if k.health.record(PolicyRefused, err); err != nil {
 		return verified, err
