@@ -60,7 +60,7 @@ func (k *keeper) cleanUp(ctx context.Context) error {
 		}
 	}
 	return k.write(ctx, func() error {
-		// After another rotation, other programs use id's key until the next cleanUp.
+		// If a rotation came during Installed, its own cleanUp deletes the keys.
 		if current := k.settled(); current == nil || current.Cert != id.Cert {
 			return nil
 		}
