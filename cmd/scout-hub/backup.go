@@ -45,9 +45,9 @@ func backupCommand() *cobra.Command {
 		if args[0] == "-" {
 			return fault.Usage.Errorf("a backup goes to a file, where it is checked before it counts").Hint("name a file")
 		}
-		if storage := admin.offlineStorage(*database); storage != nil {
-			defer storage.close()
-			return backUpOffline(cmd, args[0], storage)
+		if s := admin.offlineStorage(*database); s != nil {
+			defer s.close()
+			return backUpOffline(cmd, args[0], s)
 		}
 		hub, err := admin.connect(cmd)
 		if err != nil {
@@ -64,15 +64,15 @@ func backupCommand() *cobra.Command {
 	return cmd
 }
 
-func backUpOffline(cmd *cobra.Command, file string, storage *storage) error {
-	if _, err := storage.inspect(cmd); err != nil {
+func backUpOffline(cmd *cobra.Command, file string, s *storage) error {
+	if _, err := s.inspect(cmd); err != nil {
 		return err
 	}
-	ring, err := storage.dir.Ring()
+	ring, err := s.dir.Ring()
 	if err != nil {
 		return err
 	}
-	backups := setup.Backups{Store: storage.store, Ring: ring, Now: time.Now}
+	backups := setup.Backups{Store: s.store, Ring: ring, Now: time.Now}
 	return backUp(cmd, file,
 		func(w io.Writer) error { return backups.Write(cmd.Context(), setup.Operator, w) },
 		func(keys []pki.Fingerprint) error { return backups.Stored(cmd.Context(), setup.Operator, keys) })
@@ -116,13 +116,13 @@ func restoreCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return location.run(func(storage *storage) error {
-			if err := storage.restore(cmd, archive); err != nil {
+		return location.run(func(s *storage) error {
+			if err := s.restore(cmd, archive); err != nil {
 				return err
 			}
 			return cli.Print(cmd, summarize(args[0], archive.Manifest),
-				cli.Line("Restored the backup of %s into %s.", cli.Moment(archive.TakenAt, time.Now()), storage.dir.Path()),
-				pinFields(archive.Pins), cli.Line(afterRestore), cli.Line("Next:\n  scout-hub serve%s", dataDirArgs(storage.dir)))
+				cli.Line("Restored the backup of %s into %s.", cli.Moment(archive.TakenAt, time.Now()), s.dir.Path()),
+				pinFields(archive.Pins), cli.Line(afterRestore), cli.Line("Next:\n  scout-hub serve%s", dataDirArgs(s.dir)))
 		})
 	}
 	return cmd

@@ -37,37 +37,37 @@ func firstBootFlags(cmd *cobra.Command) *firstBoot {
 
 // open returns locked, open storage that holds a deployment. It also applies the overlay to cmd's flags.
 func (b *firstBoot) open(cmd *cobra.Command) (*storage, error) {
-	storage, err := b.location.find()
+	s, err := b.location.find()
 	if err != nil {
 		return nil, err
 	}
-	if err := b.ready(cmd, storage); err != nil {
-		storage.finish(cmd.Context().Err() == nil) // a signal is not a refusal
+	if err := b.ready(cmd, s); err != nil {
+		s.finish(cmd.Context().Err() == nil) // a signal is not a refusal
 		return nil, err
 	}
-	storage.hosts = b.plan.Hosts
-	return storage, nil
+	s.hosts = b.plan.Hosts
+	return s, nil
 }
 
-func (b *firstBoot) ready(cmd *cobra.Command, storage *storage) error {
+func (b *firstBoot) ready(cmd *cobra.Command, s *storage) error {
 	mayBootstrap := b.setup || b.generate
 	if !mayBootstrap {
 		// A mistyped directory or database is refused before anything is made there.
-		if _, err := storage.inspect(cmd); err != nil {
+		if _, err := s.inspect(cmd); err != nil {
 			return err
 		}
-		storage.closeStore()
+		s.closeStore()
 	}
-	if err := storage.lock(); err != nil {
+	if err := s.lock(); err != nil {
 		return err
 	}
-	if err := storage.open(cmd); err != nil {
+	if err := s.open(cmd); err != nil {
 		return err
 	}
 	var outcome setup.Outcome
 	var err error
-	if outcome.Pins, err = storage.setup().Join(cmd.Context()); errors.Is(err, ports.ErrNotFound) && mayBootstrap {
-		outcome, err = b.bootstrap(cmd, storage)
+	if outcome.Pins, err = s.setup().Join(cmd.Context()); errors.Is(err, ports.ErrNotFound) && mayBootstrap {
+		outcome, err = b.bootstrap(cmd, s)
 	}
 	if err == nil && mayBootstrap {
 		err = cli.Print(cmd, outcome, pinFields(outcome.Pins), rootKeyNote(outcome))
@@ -75,26 +75,26 @@ func (b *firstBoot) ready(cmd *cobra.Command, storage *storage) error {
 	if err != nil {
 		return err
 	}
-	overlay, err := storage.dir.Overlay()
+	overlay, err := s.dir.Overlay()
 	if err != nil {
 		return err
 	}
-	return cli.Overlay(cmd, storage.dir.OverlayPath(), overlay)
+	return cli.Overlay(cmd, s.dir.OverlayPath(), overlay)
 }
 
-func (b *firstBoot) bootstrap(cmd *cobra.Command, storage *storage) (outcome setup.Outcome, err error) {
+func (b *firstBoot) bootstrap(cmd *cobra.Command, s *storage) (outcome setup.Outcome, err error) {
 	choice, err := b.plan.choice()
 	if err != nil {
 		return outcome, err
 	}
 	if b.generate || len(choice.Hosts) > 0 && len(choice.Certs) > 0 {
-		outcome, err = storage.setup().Found(cmd.Context(), choice)
+		outcome, err = s.setup().Found(cmd.Context(), choice)
 	} else {
 		outcome, err = setupweb.Page{
-			Given: choice, Found: storage.setup().Found,
+			Given: choice, Found: s.setup().Found,
 			HasUsers:         b.hasUsers,
 			HasClusterSecret: cli.Given(cmd, "cluster-secret") || cli.Given(cmd, "cluster-secret-file"),
-			Steps:            func(outcome setup.Outcome) []setupweb.Step { return nextSteps(storage, outcome, b.hubURL) },
+			Steps:            func(outcome setup.Outcome) []setupweb.Step { return nextSteps(s, outcome, b.hubURL) },
 		}.Serve(cmd.Context(), b.addr, func(url string) error {
 			return cli.Print(cmd, map[string]string{"setup_url": url},
 				cli.Line("To set this Hub up, open\n\n  %s\n\nFrom another machine, first run: ssh -L %[2]d:%[3]s THIS_HOST\n", url, b.addr.Port(), b.addr))
@@ -102,13 +102,13 @@ func (b *firstBoot) bootstrap(cmd *cobra.Command, storage *storage) (outcome set
 	}
 	// Another Hub on this database may have bootstrapped first. Then join its deployment.
 	if _, exists := errors.AsType[setup.Exists](err); err == nil || exists {
-		outcome.Pins, err = storage.setup().Join(cmd.Context())
+		outcome.Pins, err = s.setup().Join(cmd.Context())
 	}
 	return outcome, err
 }
 
-func nextSteps(storage *storage, outcome setup.Outcome, hubURL func(string) string) (steps []setupweb.Step) {
-	here := dataDirArgs(storage.dir)
+func nextSteps(s *storage, outcome setup.Outcome, hubURL func(string) string) (steps []setupweb.Step) {
+	here := dataDirArgs(s.dir)
 	if outcome.RootKey != "" {
 		steps = append(steps, setupweb.Step{ID: "root-key", Title: "Move the root key offline", Help: whyMoveRootKey, Line: outcome.RootKey})
 	}

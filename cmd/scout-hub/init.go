@@ -32,13 +32,13 @@ func initCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return location.run(func(storage *storage) error {
-			outcome, err := storage.bootstrap(cmd, choice)
+		return location.run(func(s *storage) error {
+			outcome, err := s.bootstrap(cmd, choice)
 			if err != nil {
 				return err
 			}
-			return cli.Print(cmd, outcome, cli.Line("Made a deployment in %s.", storage.dir.Path()), pinFields(outcome.Pins), rootKeyNote(outcome),
-				cli.Line("Next, start the Hub, and make a token for your first host:\n  scout-hub serve%[1]s\n  scout-hub token create%[1]s", dataDirArgs(storage.dir)))
+			return cli.Print(cmd, outcome, cli.Line("Made a deployment in %s.", s.dir.Path()), pinFields(outcome.Pins), rootKeyNote(outcome),
+				cli.Line("Next, start the Hub, and make a token for your first host:\n  scout-hub serve%[1]s\n  scout-hub token create%[1]s", dataDirArgs(s.dir)))
 		})
 	}
 	return cmd
@@ -70,8 +70,8 @@ func fingerprintCommand() *cobra.Command {
 	}
 	location := addStorageFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return location.run(func(storage *storage) error {
-			pins, err := storage.inspect(cmd)
+		return location.run(func(s *storage) error {
+			pins, err := s.inspect(cmd)
 			if err != nil {
 				return err
 			}
@@ -95,15 +95,15 @@ func caCSRCommand() *cobra.Command {
 	name := cmd.Flags().String("name", "Scout Issuing CA", "the CA's common `name`")
 	cli.PerInvocation(cmd.Flags(), "name")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return storageFlags{dataDir, new(string)}.run(func(storage *storage) error {
-			if err := storage.prepare(); err != nil { // no lock, since a Hub may be running
+		return storageFlags{dataDir, new(string)}.run(func(s *storage) error {
+			if err := s.prepare(); err != nil { // no lock, since a Hub may be running
 				return err
 			}
-			ring, err := storage.dir.Ring()
+			ring, err := s.dir.Ring()
 			if err != nil {
 				return err
 			}
-			request, err := ca.Request(cmd.Context(), storage.keys, ring, store, *name)
+			request, err := ca.Request(cmd.Context(), s.keys, ring, store, *name)
 			if err != nil {
 				return err
 			}

@@ -63,9 +63,9 @@ The URL and the pins come from the running Hub. With --hub-url, a Hub on this ho
 }
 
 func findEnrollInfo(cmd *cobra.Command, a *admin, hubURL string) (wire.EnrollInfo, error) {
-	if storage := a.offlineStorage(""); storage != nil && hubURL != "" {
-		defer storage.close()
-		pins, err := storage.inspect(cmd)
+	if s := a.offlineStorage(""); s != nil && hubURL != "" {
+		defer s.close()
+		pins, err := s.inspect(cmd)
 		return wire.EnrollInfo{HubURL: hubURL, Pins: pins}, err
 	}
 	hub, err := a.connect(cmd)

@@ -141,14 +141,14 @@ func (f storageFlags) run(work func(*storage) error) error {
 // offlineStorage returns this host's storage if no Hub serves it and no login was given, or else nil.
 // It releases the lock at once, since a Hub may start while the database is being read.
 func (a *admin) offlineStorage(database string) *storage {
-	storage, err := storageFlags{a.dataDir, &database}.find()
+	s, err := storageFlags{a.dataDir, &database}.find()
 	if err != nil || a.url != "" || a.user != "" {
 		return nil
 	}
-	unlock, err := storage.dir.Lock()
+	unlock, err := s.dir.Lock()
 	if err != nil {
 		return nil
 	}
 	unlock()
-	return storage
+	return s
 }
