@@ -7,9 +7,11 @@ import (
 	"cyphers.example/scout/domain/lineage"
 )
 
-func TestOnlyAnEnrollerIsDeniedTheSightOfRecoveryTokens(t *testing.T) {
+func TestRecoveryTokensAreHiddenOnlyFromAnEnroller(t *testing.T) {
 	tokens := func(yield func(lineage.Grant, error) bool) {
-		_ = yield(lineage.Grant{Recovers: "agent"}, nil) && yield(lineage.Grant{}, nil)
+		if yield(lineage.Grant{Recovers: "agent"}, nil) {
+			yield(lineage.Grant{}, nil)
+		}
 	}
 	for role, want := range map[account.Role]int{account.Admin: 2, account.Viewer: 2, account.Enroller: 1} {
 		seen := 0

@@ -147,7 +147,7 @@ func TestAnotherHubEndsALoginOnceItRefreshes(t *testing.T) {
 	loginEnds("two", func() (account.User, error) { return first.RemoveUser(t.Context(), node, "alice") })
 }
 
-func TestLoginsWorkWhileTheDatabaseIsAway(t *testing.T) {
+func TestLoginsWorkWhileTheDatabaseIsUnavailable(t *testing.T) {
 	store := newStore(t)
 	s := open(t, store)
 	rig.Must(s.AddUser(t.Context(), node, NewUser{Name: "alice", Password: "right"}))

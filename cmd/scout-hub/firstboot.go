@@ -91,7 +91,7 @@ func (b *firstBoot) bootstrap(cmd *cobra.Command, s *storage) (outcome setup.Out
 		outcome, err = s.setup().Found(cmd.Context(), choice)
 	} else {
 		outcome, err = setupweb.Page{
-			Given: choice, Found: s.setup().Found,
+			Given: choice, Found: s.setup().Bootstrap,
 			HasUsers:         b.hasUsers,
 			HasClusterSecret: cli.Given(cmd, "cluster-secret") || cli.Given(cmd, "cluster-secret-file"),
 			Steps:            func(outcome setup.Outcome) []setupweb.Step { return nextSteps(s, outcome, b.hubURL) },

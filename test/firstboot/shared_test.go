@@ -99,7 +99,7 @@ func TestTakingADataDirectory(t *testing.T) {
 		runIn(t, directory(t, 0o700, "notes"), initialize...).OK()
 	})
 
-	t.Run("an existing identity keeps working", func(t *testing.T) {
+	t.Run("an existing identity keeps working", func(*testing.T) {
 		scout := hub.Enroll()
 		rig.Check(os.Mkdir(scout.File("notes"), 0o755))
 		rig.Check(os.Chmod(scout.Dir, 0o755))

@@ -34,9 +34,12 @@ func TestARemoteCommandKnowsTheHubByALeafPinACAPinOrACAFile(t *testing.T) {
 	conn.Close()
 	addr, caFile, stranger := via(t, remoteIP(t), h.AdminAddr), fileHolding(t, h.caPEM), forge.Root(t, "stranger").Cert
 
-	for _, cert := range served {
+	for _, cert := range served[:2] { // the leaf and its issuer
 		h.list(renamed(addr), "--ca-fingerprint", pinOf(cert)).OK()
 	}
+	// The root may stand above other deployments too.
+	h.list(addr, "--ca-fingerprint", pinOf(served[2])).OK()
+	h.list(renamed(addr), "--ca-fingerprint", pinOf(served[2])).Fails(fault.Trust, "localhost")
 	h.list(addr, "--ca-file", caFile).OK()
 	h.list(renamed(addr), "--ca-file", caFile).Fails(fault.Trust, "localhost")
 	h.list(addr, "--ca-fingerprint", pinOf(stranger)).Fails(fault.Trust)

@@ -97,9 +97,9 @@ func intervals(t *testing.T) string {
 	for _, interval := range [][3]string{
 		{"Life of the Hub's certificate", "domain/pki", "hubLife"},
 		{"Life of a staple, an OCSP answer or a CRL", "domain/pki", "statusLife"},
-		{"They are signed again, and on revocation, after", "app/ca", "statusInterval"},
+		{"They are signed again, and on revocation, after", "app/ca", "resignInterval"},
 		{"Life of the policy, which is signed again daily", "domain/policy", "life"},
-		{"The Hub renews what is due every", "app/ca", "roundInterval"},
+		{"The Hub renews what is due every", "app/ca", "refreshInterval"},
 		{"The Hub warns before its CA expires", "app/ca", "expiryNotice"},
 		{"A Hub looks for revocations and other changes every", "app/state", "pollInterval"},
 		{"A retired certificate raises no suspicion for", "domain/lineage", "Overlap"},

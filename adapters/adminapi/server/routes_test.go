@@ -88,7 +88,7 @@ func TestTheAuditLogFindsAnAgentByNameAndAfterPruning(t *testing.T) {
 	}
 }
 
-func TestAnOperatorIsToldWhichDatabaseIsAway(t *testing.T) {
+func TestAnOperatorIsToldWhichDatabaseIsUnavailable(t *testing.T) {
 	hub := newTestHub(t)
 	if err := hub.store.Close(); err != nil {
 		t.Fatal(err)

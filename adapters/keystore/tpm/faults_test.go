@@ -115,7 +115,7 @@ func TestAnAbsentTPMIsNamedAndUsedAgainWhenItReturns(t *testing.T) {
 }
 
 // A service manager does not start a program again after a key store's error, unless it has this code.
-func TestATPMThatHangsUpCountsAsAway(t *testing.T) {
+func TestATPMThatHangsUpCountsAsUnavailable(t *testing.T) {
 	err := tryCreate(t, swtpm.StartBlank(t).Tapped(func(tpm2.TPMCC, []byte, func() []byte) []byte { return nil }))
 	if refused(t, err, "failed", "used again"); fault.CodeOf(err) != fault.DeviceUnavailable {
 		t.Errorf("the code is %q", fault.CodeOf(err))
