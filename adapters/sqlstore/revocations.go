@@ -24,8 +24,8 @@ func (s *Store) RevokeHubCertificate(ctx context.Context, serial pki.Serial, eve
 }
 
 // Standing implements ports.Revocations.
-func (s *Store) Standing(ctx context.Context, serial pki.Serial) (ports.Standing, error) {
-	return lookupOne(ctx, s, func(c *ports.Standing) []any { return []any{asParsed(&c.CA), asTime(&c.RevokedAt), &c.IsHub} },
+func (s *Store) Standing(ctx context.Context, serial pki.Serial) (ports.RevocationStatus, error) {
+	return lookupOne(ctx, s, func(c *ports.RevocationStatus) []any { return []any{asParsed(&c.CA), asTime(&c.RevokedAt), &c.IsHub} },
 		`SELECT ca, CASE WHEN state = 'revoked' THEN ended_at END, FALSE FROM certificates WHERE serial = $1
 		UNION ALL SELECT ca, revoked_at, TRUE FROM hub_certificates WHERE serial = $1`, serial.String())
 }

@@ -104,7 +104,7 @@ func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Co
 	if err := server.Shutdown(grace); err != nil {
 		slog.Warn("cut off unfinished requests to stop", "addr", listener.Addr().String())
 	}
-	<-stopped
+	<-stopped //nolint:errcheck // after Shutdown it is always http.ErrServerClosed
 	return nil
 }
 
