@@ -64,10 +64,10 @@ func (w *world) runAlone() {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
-	running.Go(func() { w.hub.Authority.Run(ctx) })
+	running.Go(func() { w.hub.Run(ctx) })
 	running.Go(func() { w.hub.Fleet.Run(ctx) })
 	running.Go(func() {
-		if err := host.Agent.Run(ctx, func() {}); err != nil {
+		if err := host.Run(ctx, func() {}); err != nil {
 			w.fail("stranded: Scout does not start: %v", err)
 		}
 	})
@@ -87,7 +87,7 @@ func (w *world) runAlone() {
 
 // settled reports whether the host is heard on a certificate that is valid and active, under the current CA and signer.
 func (w *world) settled() bool {
-	cert, pins := w.honest.certificate(), w.hub.Authority.Pins()
+	cert, pins := w.honest.certificate(), w.hub.Pins()
 	return w.known.certificates[cert].standing == active && w.honest.Stored().State.Pins == pins &&
 		w.now().After(cert.NotBefore) && w.now().Before(cert.NotAfter) &&
 		slices.ContainsFunc(w.hub.links, func(l *link) bool { return l.cert == cert && l.heard && l.Open() })
@@ -116,5 +116,5 @@ func (w *world) skip(pause time.Duration) {
 	synctest.Wait()
 	w.note("%s pass", pause)
 	w.skipped.Add(int64(max(pause, 0)))
-	w.must(w.hub.Authority.Refresh(w.ctx))
+	w.must(w.hub.Refresh(w.ctx))
 }

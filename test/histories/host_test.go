@@ -79,7 +79,7 @@ func (h *simulatedHost) do(work func(*agent.Agent) error) error {
 	}
 	if h.Agent == nil {
 		h.start(h.settings)
-		if err := h.risk(func() error { return h.Agent.Open(h.w.ctx) }); err != nil || h.Agent == nil {
+		if err := h.risk(func() error { return h.Open(h.w.ctx) }); err != nil || h.Agent == nil {
 			h.crash()
 			return err
 		}
@@ -96,9 +96,9 @@ func (h *simulatedHost) enroll() error {
 	defer h.crash()
 	err := h.risk(func() error {
 		if h.settings.Token != "" {
-			return h.Agent.Replace(h.w.ctx)
+			return h.Replace(h.w.ctx)
 		}
-		_, err := h.Agent.Enroll(h.w.ctx)
+		_, err := h.Enroll(h.w.ctx)
 		return err
 	})
 	if cert := h.certificate(); cert != nil && cert.boughtWith == token(settings.Token) {

@@ -53,10 +53,10 @@ func (h *simulatedHub) keepUp() {
 		return
 	}
 	h.nextRound = h.w.now().Add(time.Minute)
-	h.w.must(h.Authority.Refresh(h.w.ctx))
-	if len(h.Authority.Warnings()) > 0 { // only Run takes a key back into use
+	h.w.must(h.Refresh(h.w.ctx))
+	if len(h.Warnings()) > 0 { // only Run takes a key back into use
 		ctx, stop := context.WithCancel(h.w.ctx)
-		go h.Authority.Run(ctx)
+		go h.Run(ctx)
 		synctest.Wait()
 		stop()
 		synctest.Wait()
@@ -65,7 +65,7 @@ func (h *simulatedHub) keepUp() {
 
 // handshake shows a client the Hub's certificates.
 func (h *simulatedHub) handshake(client ports.Handshake) (served pki.Serial, err error) {
-	own, err := h.Authority.Certificate(client.Pin)
+	own, err := h.Certificate(client.Pin)
 	if err != nil {
 		return served, err
 	}

@@ -133,11 +133,11 @@ func (w *world) refusedUnderAWrongClock(err error) {
 func (w *world) switchSigner() {
 	if !w.known.signerPrepared {
 		key, ref := newKey(w)
-		w.must(w.hub.Authority.PrepareSigner(w.ctx, operator, "", ref))
+		w.must(w.hub.PrepareSigner(w.ctx, operator, "", ref))
 		w.known.signers, w.known.signerPrepared = append(w.known.signers, pinOf(pki.KeyFingerprint(key.Public()))), true
 	}
 	w.backUp()
-	w.must(w.hub.Authority.SwitchSigner(w.ctx, operator))
+	w.must(w.hub.SwitchSigner(w.ctx, operator))
 	w.known.signerPrepared, w.switchedTo[last(w.known.signers)] = false, true
 }
 
@@ -148,7 +148,7 @@ func (w *world) retireCAs() {
 		former--
 	}
 	if former > 0 {
-		w.must(w.hub.Authority.RetireCA(w.ctx, operator, pki.Fingerprint{}, true))
+		w.must(w.hub.RetireCA(w.ctx, operator, pki.Fingerprint{}, true))
 		w.known.cas = w.known.cas[former:]
 	}
 }

@@ -75,7 +75,7 @@ func TestAnExpiredCertificateIsCutAndKeptOut(t *testing.T) {
 	expiring, bystander := h.connect(a), h.connect(h.enroll("b"))
 	h.skip(a.cert.Leaf.NotAfter.Sub(h.Now()) + time.Second)
 	h.awaitCut(expiring, bystander)
-	rig.Check(h.Authority.Refresh(t.Context()))
+	rig.Check(h.Refresh(t.Context()))
 	if _, err := h.dial(clientTLS(a.cert)); !errors.Is(err, nats.ErrAuthorization) {
 		t.Errorf("coming back: %v", err)
 	}
@@ -97,8 +97,8 @@ func TestRevokingTheHubsCertificateMakesScoutsShakeHandsAgain(t *testing.T) {
 	a := h.enroll("a")
 	before := h.connect(a)
 	serial := pki.SerialOf(served(before).PeerCertificates[0])
-	rig.Check(h.Authority.RevokeCertificate(t.Context(), admin, serial))
-	rig.Check(h.Authority.Refresh(t.Context()))
+	rig.Check(h.RevokeCertificate(t.Context(), admin, serial))
+	rig.Check(h.Refresh(t.Context()))
 	after := h.connect(a)
 	if state := served(after); pki.SerialOf(state.PeerCertificates[0]) == serial || len(state.OCSPResponse) == 0 {
 		t.Error("the new handshake lacks a new certificate with a staple")

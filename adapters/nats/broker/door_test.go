@@ -68,7 +68,7 @@ func TestOnlyAnEnrolledCertificateOrAPasswordGetsIn(t *testing.T) {
 	for name, config := range map[string]*tls.Config{
 		"nothing":               clientTLS(),
 		"a forged certificate":  clientTLS(tls.Certificate{Certificate: [][]byte{forged.Cert.Raw}, PrivateKey: forged.Key}),
-		"the Hub's certificate": clientTLS(*rig.Must(h.Authority.Certificate(pki.Fingerprint{}))),
+		"the Hub's certificate": clientTLS(*rig.Must(h.Certificate(pki.Fingerprint{}))),
 	} {
 		if _, err := h.dial(config, nats.Name("hub")); !errors.Is(err, nats.ErrAuthorization) {
 			t.Errorf("with %s: %v", name, err)

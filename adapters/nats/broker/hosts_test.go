@@ -23,13 +23,13 @@ func TestAHeartbeatIsAnsweredWithWhatTheScoutMissed(t *testing.T) {
 	a := h.enroll("a")
 	conn := h.connect(a)
 	want := message.HeartbeatReply{Interval: settings.Defaults().HeartbeatInterval}
-	if got := beat(conn, a, message.Heartbeat{PolicyVersion: h.Authority.PolicyVersion()}); got != want {
+	if got := beat(conn, a, message.Heartbeat{PolicyVersion: h.PolicyVersion()}); got != want {
 		t.Errorf("up to date: %+v", got)
 	}
 	if got := beat(conn, a, message.Heartbeat{PolicyVersion: time.Now().Add(time.Second).UnixMilli()}); got != want {
 		t.Errorf("with what another Hub has just signed: %+v", got)
 	}
-	want.Policy = h.Authority.Policy().Policy
+	want.Policy = h.Policy().Policy
 	if got := beat(conn, a, message.Heartbeat{PolicyVersion: time.Now().Add(time.Hour).UnixMilli()}); got != want {
 		t.Errorf("far ahead: %+v", got)
 	}

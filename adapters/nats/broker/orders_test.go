@@ -169,7 +169,7 @@ func TestTheListGoesByStatus(t *testing.T) {
 	h := newHub(t)
 	h.enroll("expired")
 	h.skip(50 * span.Day)
-	rig.Check(h.Authority.Refresh(t.Context()))
+	rig.Check(h.Refresh(t.Context()))
 	h.enroll("active")
 	rig.Must(h.Revoke(t.Context(), admin, string(h.enroll("revoked").id)))
 	for _, status := range []lineage.Status{lineage.StatusActive, lineage.StatusExpired, lineage.StatusRevoked} {

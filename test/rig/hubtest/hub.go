@@ -80,7 +80,7 @@ func (h *Hub) Wipe() {
 
 func (h *Hub) newDir() {
 	h.Dir = rig.Must(hubdir.Open(h.t.TempDir()))
-	rig.OK(h.t, h.Dir.Create())
+	rig.Must(h.Dir.Prepare())
 	h.Ring = rig.Must(h.Dir.Ring())
 }
 
