@@ -91,7 +91,7 @@ func TestWorkEndsWhenItsCallerLeaves(t *testing.T) {
 	leave()
 	select {
 	case <-scout.reports:
-	case <-time.After(rig.Patience):
+	case <-time.After(rig.Timeout):
 		t.Error("the report is still being sent")
 	}
 }

@@ -15,7 +15,7 @@ const (
 	clusterSecretFile = "cluster.secret"
 )
 
-var _ ports.HubHome = (*Dir)(nil)
+var _ ports.HubDir = (*Dir)(nil)
 
 // attemptRecord lists the files that setup wrote, so that Abandon never removes an operator's.
 type attemptRecord struct {
@@ -38,7 +38,7 @@ func (n attemptRecord) files() (names []string) {
 func (d *Dir) RootKeyPath() string { return d.file(rootKeyFile) }
 
 // Begin implements ports.HubHome.
-func (d *Dir) Begin(attempt ports.Attempt, files ports.Belongings) error {
+func (d *Dir) Begin(attempt ports.Attempt, files ports.SetupFiles) error {
 	if err := d.Abandon(); err != nil {
 		return err
 	}

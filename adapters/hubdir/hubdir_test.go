@@ -33,7 +33,7 @@ func names(dir *hubdir.Dir) (all []string) {
 
 var (
 	someKey    = rig.Must(pki.ParseFingerprint(strings.Repeat("ab", 32)))
-	everything = ports.Belongings{
+	everything = ports.SetupFiles{
 		Hosts: []string{"a.test", "b.test"}, Database: `postgres://u:p"w@db/x`, ClusterSecret: "shared", RootKey: []byte("root"),
 	}
 )
@@ -155,7 +155,7 @@ func TestABadOverlayIsNamedAndNeverQuoted(t *testing.T) {
 func TestANewAttemptLeavesNothingOfTheUnfinishedOne(t *testing.T) {
 	dir := created(t)
 	rig.Check(dir.Begin(ports.Attempt{Admin: "first"}, everything))
-	rig.Check(dir.Begin(ports.Attempt{}, ports.Belongings{}))
+	rig.Check(dir.Begin(ports.Attempt{}, ports.SetupFiles{}))
 	if rig.Must(dir.Attempt()).Admin != "" || len(rig.Must(dir.Overlay())) > 0 || !slices.Equal(names(dir), []string{".setup.pending", "setup.toml"}) {
 		t.Errorf("left %q", names(dir))
 	}
@@ -167,7 +167,7 @@ func TestARootKeyThatNoAttemptWroteIsNeverTouched(t *testing.T) {
 	if err := dir.Begin(ports.Attempt{}, everything); fault.KindOf(err) != fault.LocalState {
 		t.Errorf("begin: %v", err)
 	}
-	rig.Check(dir.Begin(ports.Attempt{}, ports.Belongings{}))
+	rig.Check(dir.Begin(ports.Attempt{}, ports.SetupFiles{}))
 	rig.Check(dir.Abandon())
 	if string(rig.Must(os.ReadFile(dir.RootKeyPath()))) != "precious" {
 		t.Error("it was overwritten")

@@ -59,12 +59,12 @@ func startBroker(t *testing.T) *broker {
 		return &tls.Config{Certificates: []tls.Certificate{*b.shows.Load()}, ClientAuth: tls.RequireAnyClientCert}, nil
 	}}
 	b.Server = value(natsserver.NewServer(&natsserver.Options{
-		Host: "127.0.0.1", Port: -1, NoLog: true, NoSigs: true, TLSConfig: config, TLSTimeout: rig.Patience.Seconds(),
+		Host: "127.0.0.1", Port: -1, NoLog: true, NoSigs: true, TLSConfig: config, TLSTimeout: rig.Timeout.Seconds(),
 		DisableShortFirstPing: true,
 	}))(t)
 	b.Start()
 	t.Cleanup(b.Shutdown)
-	if !b.ReadyForConnections(rig.Patience) {
+	if !b.ReadyForConnections(rig.Timeout) {
 		t.Fatal("nats-server did not start")
 	}
 	b.hub.info.Brokers = []string{"tls://" + b.Addr().String()}
@@ -217,7 +217,7 @@ func TestAKeyThatFailsOnNATSIsAKeyStoreError(t *testing.T) {
 func TestAScoutListensBeforeItsFirstHeartbeatAndKeepsToItsSubjects(t *testing.T) {
 	b := startBroker(t)
 	h := b.host(t, policy.NoCheck)
-	conn := value(nats.Connect("", nats.InProcessServer(b.Server), nats.Timeout(rig.Patience)))(t)
+	conn := value(nats.Connect("", nats.InProcessServer(b.Server), nats.Timeout(rig.Timeout)))(t)
 	defer conn.Close()
 	heard := value(conn.SubscribeSync("scout.*.>"))(t)
 	rig.OK(t, conn.Flush())
@@ -225,7 +225,7 @@ func TestAScoutListensBeforeItsFirstHeartbeatAndKeepsToItsSubjects(t *testing.T)
 	next := func(subject string) *nats.Msg {
 		t.Helper()
 		for {
-			msg := value(heard.NextMsg(rig.Patience))(t)
+			msg := value(heard.NextMsg(rig.Timeout))(t)
 			if msg.Subject == subject {
 				return msg
 			}

@@ -38,8 +38,8 @@ func (s *Service) Authorize(by audit.Origin, role account.Role, need Permission,
 }
 
 // VisibleTokens hides recovery tokens from an enroller. A role may revoke only a token that it sees.
-func VisibleTokens(role account.Role, tokens iter.Seq2[lineage.Grant, error]) iter.Seq2[lineage.Grant, error] {
-	return func(yield func(lineage.Grant, error) bool) {
+func VisibleTokens(role account.Role, tokens iter.Seq2[lineage.TokenRecord, error]) iter.Seq2[lineage.TokenRecord, error] {
+	return func(yield func(lineage.TokenRecord, error) bool) {
 		for token, err := range tokens {
 			hidden := err == nil && token.Recovers != "" && role == account.Enroller
 			if !hidden && !yield(token, err) {

@@ -8,9 +8,9 @@ import (
 )
 
 func TestRecoveryTokensAreHiddenOnlyFromAnEnroller(t *testing.T) {
-	tokens := func(yield func(lineage.Grant, error) bool) {
-		if yield(lineage.Grant{Recovers: "agent"}, nil) {
-			yield(lineage.Grant{}, nil)
+	tokens := func(yield func(lineage.TokenRecord, error) bool) {
+		if yield(lineage.TokenRecord{Recovers: "agent"}, nil) {
+			yield(lineage.TokenRecord{}, nil)
 		}
 	}
 	for role, want := range map[account.Role]int{account.Admin: 2, account.Viewer: 2, account.Enroller: 1} {

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"time"
 
+	"cyphers.example/scout/app/auditlog"
 	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/audit"
@@ -17,7 +18,7 @@ import (
 // Config is what the service needs.
 type Config struct {
 	Store    ports.Documents
-	Refusals *state.Refusals
+	Refusals *auditlog.Refusals
 	Now      func() time.Time
 	// NodeSecret is what account.Node's password is derived from. Without one, it cannot log in.
 	NodeSecret []byte

@@ -11,7 +11,8 @@ import (
 	"time"
 
 	"cyphers.example/scout/adapters/sqlstore"
-	"cyphers.example/scout/app/state"
+
+	"cyphers.example/scout/app/auditlog"
 	"cyphers.example/scout/app/upkeep"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/audit"
@@ -39,7 +40,7 @@ func newStore(t *testing.T) *sqlstore.Store {
 func open(t *testing.T, store *sqlstore.Store) *Service {
 	now := time.Now()
 	return rig.Must(Open(t.Context(), Config{
-		Store: store, Refusals: state.NewRefusals(store), Now: func() time.Time { return now }, NodeSecret: secret, Builtin: true,
+		Store: store, Refusals: auditlog.NewRefusals(store), Now: func() time.Time { return now }, NodeSecret: secret, Builtin: true,
 	}))
 }
 

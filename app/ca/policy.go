@@ -8,6 +8,7 @@ import (
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/domain/span"
@@ -76,12 +77,12 @@ func (p *PolicyPublisher) checkHubAccepted(ctx context.Context, rules policy.Rul
 	domain := p.source.TrustDomain()
 	hub := identity.HubURI(domain)
 	var agents, cut int
-	var first ports.Member
-	for agent, err := range p.agents.Members(ctx, ports.MemberFilter{}) {
+	var first ports.RegistryEntry
+	for agent, err := range p.agents.Members(ctx, ports.AgentFilter{}) {
 		if err != nil {
 			return err
 		}
-		if agent.Barred() {
+		if agent.Agent.IsRevoked() {
 			continue
 		}
 		if agents++; !rules.For(identity.AgentURI(domain, agent.Segment, agent.ID)).Accepts(hub) {

@@ -29,7 +29,7 @@ func TestARevocationShowsAtOnceInTheCRLAndInOCSP(t *testing.T) {
 	issuer, doomed, spared := h.Chain().CA(), h.enroll("doomed"), h.enroll("spared")
 	expect := func(cert *x509.Certificate, want pki.Verdict) {
 		t.Helper()
-		answered := pki.JudgeStaple(rig.Must(h.OCSP(t.Context(), h.Pins().CA, question(cert, issuer, crypto.SHA1))), cert, issuer, h.Now())
+		answered := pki.StapleVerdict(rig.Must(h.OCSP(t.Context(), h.Pins().CA, question(cert, issuer, crypto.SHA1))), cert, issuer, h.Now())
 		if listed := h.listed(cert); answered != want || listed != want {
 			t.Errorf("%s: OCSP says %d and the CRL %d, want %d", cert.Subject, answered, listed, want)
 		}

@@ -77,8 +77,8 @@ func newHub(t *testing.T) *authority {
 	return h
 }
 
-func (h *authority) found(founding ca.Founding) {
-	rig.Must(ca.Found(h.t.Context(), h.Store, founding, h.Now()))
+func (h *authority) found(founding ca.NewDeployment) {
+	rig.Must(ca.Bootstrap(h.t.Context(), h.Store, founding, h.Now()))
 	ok(h.t, h.Restart())
 }
 
@@ -114,16 +114,16 @@ func (h *authority) warns(code message.WarningCode) bool {
 // served is the leaf that a client naming a pin gets, and what its staple says.
 func (h *authority) served(pin pki.Fingerprint) (*x509.Certificate, pki.Verdict) {
 	cert := rig.Must(h.Certificate(pin))
-	return cert.Leaf, pki.JudgeStaple(cert.OCSPStaple, cert.Leaf, rig.Must(x509.ParseCertificate(cert.Certificate[1])), h.Now())
+	return cert.Leaf, pki.StapleVerdict(cert.OCSPStaple, cert.Leaf, rig.Must(x509.ParseCertificate(cert.Certificate[1])), h.Now())
 }
 
 func (h *authority) listed(cert *x509.Certificate) pki.Verdict {
 	issuer := h.Chain().CA()
-	return rig.Must(pki.ParseCRL(rig.Must(h.CRL(h.t.Context(), h.Pins().CA)), issuer)).Judge(cert, issuer, h.Now())
+	return rig.Must(pki.ParseCRL(rig.Must(h.CRL(h.t.Context(), h.Pins().CA)), issuer)).Verdict(cert, issuer, h.Now())
 }
 
 func (h *authority) tryEnroll(name string) (hubtest.Credential, error) {
-	return h.Ask(enrollment.Peer{}, hubtest.Request(h.Token(enrollment.TokenOrder{}), name, forge.Key(h.t)))
+	return h.Ask(enrollment.Peer{}, hubtest.Request(h.Token(enrollment.TokenRequest{}), name, forge.Key(h.t)))
 }
 
 func (h *authority) enroll(name string) *x509.Certificate { return rig.Must(h.tryEnroll(name)).Cert }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
@@ -94,11 +95,11 @@ func keyStatus(k signingKey, hubs []ports.Node) KeyStatus {
 
 func (a *Authority) stragglers(ctx context.Context, ca pki.Fingerprint) ([]Straggler, error) {
 	found := []Straggler{}
-	for agent, err := range a.config.Store.Members(ctx, ports.MemberFilter{CA: ca}) {
+	for agent, err := range a.config.Store.Members(ctx, ports.AgentFilter{CA: ca}) {
 		if err != nil || len(found) == maxStragglers {
 			return found, err
 		}
-		if !agent.Barred() {
+		if !agent.Agent.IsRevoked() {
 			found = append(found, Straggler{ID: agent.ID, Name: agent.Name, LastSeen: agent.LastSeen().UTC()})
 		}
 	}

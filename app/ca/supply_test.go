@@ -63,7 +63,7 @@ func (c company) issue(t *testing.T) supplied {
 	return given
 }
 
-func (h *authority) supply(given supplied) (ca.Founding, error) {
+func (h *authority) supply(given supplied) (ca.NewDeployment, error) {
 	return ca.Supply(h.t.Context(), h.device, h.Ring, plan, given.certs, given.key, h.Now())
 }
 

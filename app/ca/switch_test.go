@@ -139,7 +139,7 @@ func TestASuppliedSignerMustBeP384AndNoCAsKey(t *testing.T) {
 func TestSuccessionsLeadFromEveryCATogetherWithEverySigner(t *testing.T) {
 	h := newHub(t)
 	cas, signers := []pki.Fingerprint{h.Pins().CA}, []pki.Fingerprint{h.Pins().Signer}
-	steady := policy.Course{Pins: h.Pins()}
+	steady := policy.Progress{Pins: h.Pins()}
 	for i, change := range []func(){h.switchCA, h.switchCA, h.switchSigner, h.switchCA, h.switchSigner, h.switchSigner, h.switchCA} {
 		change()
 		cas, signers = slices.Compact(append(cas, h.Pins().CA)), slices.Compact(append(signers, h.Pins().Signer))

@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/app/records"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
@@ -56,14 +56,11 @@ func (s *Service) checkCertificate(ctx context.Context, peer Peer, grace time.Du
 	}
 	serial := pki.SerialOf(peer.Certificate)
 	var refusal error
-	err = state.Decide(ctx, s.Store, id, serial, func(record *lineage.AgentRecord) error {
-		refusal = record.Admit(lineage.PresentedCertificate{
-			Certificate: peer.Certificate, From: peer.origin(), Grace: grace,
-			CAs: s.Authority.Accepted(), JustRetired: s.retired.recently(serial),
-		}, s.Now())
+	err = records.Decide(ctx, s.Store, id, serial, func(record *lineage.AgentRecord) error {
+		refusal = record.Admit(lineage.PresentedCertificate{Certificate: peer.Certificate, From: peer.origin(), Grace: grace, CAs: s.Authority.Accepted(), JustRetired: s.retired.recently(serial)}, s.Now())
 		s.retired.note(record)
 		admitted = record.Stored()
-		return nil // a refusal may raise the clone flag, which is stored
+		return nil
 	})
 	if err := cmp.Or(s.auditRefusal(refusal, peer, id), err); err != nil {
 		return lineage.AgentRecord{}, err

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
-	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/app/records"
 	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
@@ -132,8 +132,8 @@ func (s *Service) issueRequest(peer Peer, admitted lineage.Agent, request messag
 
 func (s *Service) redeem(ctx context.Context, stored lineage.TokenRecord, issue lineage.IssueRequest) (agent lineage.Agent, cert lineage.Certificate, err error) {
 	retry := false
-	err = state.Decide(ctx, s.Store, stored.AgentFor(issue.Key), pki.Serial{}, func(record *lineage.AgentRecord) (err error) {
-		if retry { // another request may have spent the token's last use
+	err = records.Decide(ctx, s.Store, stored.AgentFor(issue.Key), pki.Serial{}, func(record *lineage.AgentRecord) (err error) {
+		if retry {
 			if stored, err = s.Store.Token(ctx, stored.Digest); err != nil {
 				return err
 			}
@@ -148,7 +148,7 @@ func (s *Service) redeem(ctx context.Context, stored lineage.TokenRecord, issue 
 
 func (s *Service) rotate(ctx context.Context, peer Peer, admitted lineage.AgentRecord, issue lineage.IssueRequest) (agent lineage.Agent, cert lineage.Certificate, err error) {
 	presented := pki.SerialOf(peer.Certificate)
-	err = state.DecideFrom(ctx, s.Store, admitted, presented, func(record *lineage.AgentRecord) (err error) {
+	err = records.DecideFrom(ctx, s.Store, admitted, presented, func(record *lineage.AgentRecord) (err error) {
 		cert, err = record.Rotate(presented, issue, s.Now())
 		agent = record.Agent
 		return err

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
-	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/app/auditlog"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
@@ -47,7 +47,7 @@ type Service struct {
 	Store     Store
 	Authority Authority
 	Settings  func() settings.Settings
-	Refusals  *state.Refusals
+	Refusals  *auditlog.Refusals
 	Now       func() time.Time
 	// URL and Brokers are the addresses to hand out.
 	URL      string

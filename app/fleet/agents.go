@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/app/records"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
@@ -124,11 +124,7 @@ func (s *Service) change(ctx context.Context, idOrName string, edit func(*lineag
 	if err != nil {
 		return Agent{}, err
 	}
-	err = state.Decide(ctx, s.Store, entry.ID, pki.Serial{}, func(record *lineage.AgentRecord) error {
-		edit(record)
-		entry.Agent = record.Agent
-		return nil
-	})
+	err = records.Decide(ctx, s.Store, entry.ID, pki.Serial{}, func(record *lineage.AgentRecord) error { edit(record); entry.Agent = record.Agent; return nil })
 	if err != nil {
 		return Agent{}, err
 	}

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/app/records"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
@@ -96,7 +96,7 @@ func (s *Service) flagClones(ctx context.Context) {
 func (s *Service) flagIfAt(ctx context.Context, agent identity.AgentID, revision int64) (found int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	err = state.Decide(ctx, s.Store, agent, pki.Serial{}, func(record *lineage.AgentRecord) error {
+	err = records.Decide(ctx, s.Store, agent, pki.Serial{}, func(record *lineage.AgentRecord) error {
 		if found = record.Agent.Revision; found == revision {
 			record.Flag(audit.Origin{Actor: audit.Hub}, "the heartbeats of two processes alternate", s.Now())
 		}

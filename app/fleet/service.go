@@ -15,7 +15,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"cyphers.example/scout/app/enrollment"
-	"cyphers.example/scout/app/state"
+
+	"cyphers.example/scout/app/periodic"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
@@ -107,7 +108,7 @@ func (s *Service) Run(ctx context.Context) {
 		s.paced(ctx, time.Second, func() { s.storeHeartbeats(ctx) })
 		s.storeHeartbeats(context.WithoutCancel(ctx))
 	})
-	loops.Go(func() { state.Every(ctx, time.Minute, func() { s.senders.forgetIdle(s.retention()) }) })
+	loops.Go(func() { periodic.Every(ctx, time.Minute, func() { s.senders.forgetIdle(s.retention()) }) })
 	s.paced(ctx, recheckInterval, func() {
 		if err := s.Recheck(ctx); err != nil {
 			slog.Debug("cannot check the live connections yet", "error", err)

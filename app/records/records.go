@@ -13,7 +13,7 @@ import (
 
 // Decide reads an agent's record, lets decide change it, and stores the result. If another writer
 // came first, it starts again with the new record. If decide fails, nothing is stored.
-func Decide(ctx context.Context, store ports.Families, id identity.AgentID, presented pki.Serial, decide func(*lineage.Family) error) error {
+func Decide(ctx context.Context, store ports.AgentRecords, id identity.AgentID, presented pki.Serial, decide func(*lineage.AgentRecord) error) error {
 	record, err := store.Family(ctx, id, presented)
 	if err != nil {
 		return err
@@ -22,7 +22,7 @@ func Decide(ctx context.Context, store ports.Families, id identity.AgentID, pres
 }
 
 // DecideFrom is Decide for a record that the caller has already read.
-func DecideFrom(ctx context.Context, store ports.Families, record lineage.Family, presented pki.Serial, decide func(*lineage.Family) error) error {
+func DecideFrom(ctx context.Context, store ports.AgentRecords, record lineage.AgentRecord, presented pki.Serial, decide func(*lineage.AgentRecord) error) error {
 	for {
 		if err := decide(&record); err != nil {
 			return err

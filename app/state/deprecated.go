@@ -32,7 +32,7 @@ func NewRefusals(store ports.Audit) *auditlog.Refusals { return auditlog.NewRefu
 // Deprecated: Use records.Decide.
 //
 //go:fix inline
-func Decide(ctx context.Context, store ports.Families, id identity.AgentID, presented pki.Serial, decide func(*lineage.Family) error) error {
+func Decide(ctx context.Context, store ports.AgentRecords, id identity.AgentID, presented pki.Serial, decide func(*lineage.AgentRecord) error) error {
 	return records.Decide(ctx, store, id, presented, decide)
 }
 
@@ -41,7 +41,7 @@ func Decide(ctx context.Context, store ports.Families, id identity.AgentID, pres
 // Deprecated: Use records.DecideFrom.
 //
 //go:fix inline
-func DecideFrom(ctx context.Context, store ports.Families, record lineage.Family, presented pki.Serial, decide func(*lineage.Family) error) error {
+func DecideFrom(ctx context.Context, store ports.AgentRecords, record lineage.AgentRecord, presented pki.Serial, decide func(*lineage.AgentRecord) error) error {
 	return records.DecideFrom(ctx, store, record, presented, decide)
 }
 

@@ -137,7 +137,7 @@ is never pruned. A pruned host that comes back needs a new token.`,
 		Example: `  scout-hub agent prune --unseen 90d --dry-run
   scout-hub agent prune --unseen 90d`,
 	}
-	var pruning fleet.Pruning
+	var pruning fleet.PruneRequest
 	cmd.Flags().Var(cli.Text(&pruning.Unseen), "unseen", "prune those unseen for this `time`, such as 90d")
 	cmd.Flags().BoolVar(&pruning.DryRun, "dry-run", false, "only list them")
 	cli.PerInvocation(cmd.Flags(), "unseen")

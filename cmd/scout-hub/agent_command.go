@@ -39,7 +39,7 @@ It exits with 1 if the command failed on any, and otherwise with 3 if any did no
   scout-hub agent command --all ping`,
 		Args: cobra.RangeArgs(1, 2),
 	}
-	request := fleet.Order{Timeout: span.Span(fleet.DefaultTimeout)}
+	request := fleet.CommandRequest{Timeout: span.Span(fleet.DefaultTimeout)}
 	agentFilterFlags(cmd.Flags(), &request.Segment, &request.Labels)
 	cmd.Flags().BoolVar(&request.All, "all", false, "every agent that is not revoked")
 	cmd.Flags().Var(cli.Text(&request.Timeout), "timeout", "the `time` that each agent has to answer")
@@ -58,7 +58,7 @@ It exits with 1 if the command failed on any, and otherwise with 3 if any did no
 	})
 }
 
-func printOutcomes(cmd *cobra.Command, request fleet.Order, outcomes iter.Seq2[fleet.Outcome, error]) error {
+func printOutcomes(cmd *cobra.Command, request fleet.CommandRequest, outcomes iter.Seq2[fleet.Outcome, error]) error {
 	if cli.JSON(cmd) {
 		_, err := cli.PrintEach(cmd, outcomes, nil, nil)
 		return err
@@ -75,7 +75,7 @@ func printOutcomes(cmd *cobra.Command, request fleet.Order, outcomes iter.Seq2[f
 	return nil
 }
 
-func outcomeText(request fleet.Order, outcome fleet.Outcome, done int) fmt.Stringer {
+func outcomeText(request fleet.CommandRequest, outcome fleet.Outcome, done int) fmt.Stringer {
 	verdict := strings.ReplaceAll(string(outcome.Verdict), "_", " ")
 	if outcome.Error != "" {
 		verdict += ": " + text.Printable(outcome.Error)
@@ -102,7 +102,7 @@ func agentLabel(outcome fleet.Outcome) string {
 }
 
 // commandTally counts the agents with each verdict, and names the first few.
-type commandTally map[fleet.Verdict]struct {
+type commandTally map[fleet.CommandStatus]struct {
 	count int
 	named []string
 }
@@ -122,7 +122,7 @@ func (t commandTally) count(outcomes iter.Seq2[fleet.Outcome, error]) iter.Seq2[
 	}
 }
 
-func (t commandTally) conclude(cmd *cobra.Command, request fleet.Order) error {
+func (t commandTally) conclude(cmd *cobra.Command, request fleet.CommandRequest) error {
 	done, failed, silent := t[fleet.Done].count, t[fleet.Failed].count, t[fleet.NoAnswer].count
 	summary := fmt.Sprintf("%s: %d ok, %d failed, %d did not answer", request.Name, done, failed, silent) +
 		t.list("failed", fleet.Failed) + t.list("no answer", fleet.NoAnswer)
@@ -137,7 +137,7 @@ func (t commandTally) conclude(cmd *cobra.Command, request fleet.Order) error {
 	return cli.Say(cmd, cli.Line("%s", summary))
 }
 
-func (t commandTally) list(title string, verdict fleet.Verdict) (lines string) {
+func (t commandTally) list(title string, verdict fleet.CommandStatus) (lines string) {
 	for _, name := range t[verdict].named {
 		lines += "\n  " + title + ": " + name
 	}

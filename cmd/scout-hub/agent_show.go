@@ -37,7 +37,7 @@ func agentShow() *cobra.Command {
 	})
 }
 
-func describeAgent(details fleet.Dossier, now time.Time) []fmt.Stringer {
+func describeAgent(details fleet.AgentDetails, now time.Time) []fmt.Stringer {
 	warnings := cli.Table{{"WARNING", "MESSAGE", "HINT"}}
 	for _, warning := range details.Warnings {
 		warnings.Row(string(warning.Code), warning.Message, warning.Hint)

@@ -88,7 +88,7 @@ func (b *firstBoot) bootstrap(cmd *cobra.Command, s *storage) (outcome setup.Out
 		return outcome, err
 	}
 	if b.generate || len(choice.Hosts) > 0 && len(choice.Certs) > 0 {
-		outcome, err = s.setup().Found(cmd.Context(), choice)
+		outcome, err = s.setup().Bootstrap(cmd.Context(), choice)
 	} else {
 		outcome, err = setupweb.Page{
 			Given: choice, Found: s.setup().Bootstrap,

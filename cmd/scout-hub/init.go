@@ -48,7 +48,7 @@ func (s *storage) bootstrap(cmd *cobra.Command, choice setup.Choice) (setup.Outc
 	// Look before locking: the deployment's own Hub may hold the lock, and stopping it would not help.
 	if done, _ := s.dir.IsSetUp(); done {
 		if pins, err := s.inspect(cmd); err == nil {
-			return setup.Outcome{}, setup.Refuse(pins)
+			return setup.Outcome{}, setup.AlreadyExists(pins)
 		}
 		s.closeStore()
 	}
@@ -58,7 +58,7 @@ func (s *storage) bootstrap(cmd *cobra.Command, choice setup.Choice) (setup.Outc
 	if err := s.open(cmd); err != nil {
 		return setup.Outcome{}, err
 	}
-	return s.setup().Found(cmd.Context(), choice)
+	return s.setup().Bootstrap(cmd.Context(), choice)
 }
 
 func fingerprintCommand() *cobra.Command {

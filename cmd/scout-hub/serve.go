@@ -14,7 +14,8 @@ import (
 	adminapi "cyphers.example/scout/adapters/adminapi/server"
 	enrollapi "cyphers.example/scout/adapters/enrollapi/server"
 	pkiapi "cyphers.example/scout/adapters/pkiapi/server"
-	"cyphers.example/scout/app/state"
+
+	"cyphers.example/scout/app/periodic"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/cmd/internal/systemd"
 	"cyphers.example/scout/domain/span"
@@ -82,7 +83,7 @@ func (h *hub) serve(ctx context.Context) error {
 
 // repeatWarnings logs the warnings about the configuration every day, so that they outlast log rotation.
 func (h *hub) repeatWarnings(ctx context.Context) {
-	state.Every(ctx, span.Day, func() {
+	periodic.Every(ctx, span.Day, func() {
 		for _, warning := range append(h.Auth.Warnings(), h.Upkeep.Warnings()...) {
 			slog.Warn(warning.Message, "code", warning.Code, "hint", warning.Hint)
 		}

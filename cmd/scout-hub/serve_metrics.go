@@ -16,7 +16,7 @@ import (
 
 func (h *hub) serveMetrics(ctx context.Context) error {
 	r := metrics.NewRegistry("scout_hub", cli.Version())
-	counts := func() ports.Census { return h.Fleet.Snapshot(ctx).Census }
+	counts := func() ports.AgentCounts { return h.Fleet.Snapshot(ctx).Census }
 
 	metrics.GaugeBy(r, "scout_hub_agents", "Agents of the deployment.", "status", func() map[lineage.Status]int { return counts().ByStatus })
 	metrics.Gauge(r, "scout_hub_agents_overdue", "Agents that should have rotated by now.", func() int { return counts().Overdue })
@@ -41,7 +41,7 @@ func (h *hub) serveMetrics(ctx context.Context) error {
 
 // ready says whether this Hub can enroll a host now.
 func (h *hub) ready(context.Context) error {
-	if h.watch.Away() {
+	if h.watch.Unreachable() {
 		return errors.New("the database is unavailable")
 	}
 	if _, err := h.Authority.Certificate(pki.Fingerprint{}); err != nil {

@@ -12,6 +12,7 @@ import (
 	adminapi "cyphers.example/scout/adapters/adminapi/server"
 	"cyphers.example/scout/adapters/hubdir"
 	"cyphers.example/scout/adapters/nats/broker"
+	"cyphers.example/scout/app/auditlog"
 	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/enrollment"
@@ -35,7 +36,7 @@ type hub struct {
 	broker            *broker.Broker
 	adminCertificates adminapi.Certificates
 	watch             *state.Watch
-	refusals          *state.Refusals
+	refusals          *auditlog.Refusals
 }
 
 // assemble opens the ports and wires the services. No client is answered before serve.
@@ -104,7 +105,7 @@ func (h *hub) openServices(ctx context.Context, nodeSecret string) error {
 		return err
 	}
 	h.Backups = setup.Backups{Store: store, Ring: h.storage.ring, Now: time.Now}
-	h.refusals = state.NewRefusals(store)
+	h.refusals = auditlog.NewRefusals(store)
 	h.Auth, err = auth.Open(ctx, auth.Config{
 		Store: store, Refusals: h.refusals, NodeSecret: []byte(nodeSecret), Builtin: h.options.builtinUser, Now: time.Now,
 	})

@@ -99,7 +99,7 @@ func (s *storage) inspect(cmd *cobra.Command) (pins policy.Pins, err error) {
 		pins, err = ca.ReadPins(cmd.Context(), s.store)
 	}
 	if errors.Is(err, ports.ErrNotFound) {
-		err = setup.Vacant(s.dir)
+		err = setup.NoDeployment(s.dir)
 	}
 	return pins, err
 }

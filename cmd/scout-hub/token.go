@@ -44,7 +44,7 @@ func tokenList() *cobra.Command {
 	})
 }
 
-func tokenState(record lineage.Grant, now time.Time) string {
+func tokenState(record lineage.TokenRecord, now time.Time) string {
 	if err := record.Check(now); err != nil {
 		return strings.TrimPrefix(string(fault.CodeOf(err)), "token_")
 	}
@@ -52,7 +52,7 @@ func tokenState(record lineage.Grant, now time.Time) string {
 }
 
 // tokenBindings lists what a token binds its agents to.
-func tokenBindings(record lineage.Grant) string {
+func tokenBindings(record lineage.TokenRecord) string {
 	var bindings []string
 	add := func(what, value string) {
 		if value != "" {
@@ -85,7 +85,7 @@ func tokenRevoke() *cobra.Command {
 		if token := lineage.Token(given); token.Kind() != "" {
 			id = token.ID()
 		}
-		return callAndPrint(cmd, hub, wire.RevokeToken, wire.TokenID{ID: id}, func(record lineage.Grant) fmt.Stringer {
+		return callAndPrint(cmd, hub, wire.RevokeToken, wire.TokenID{ID: id}, func(record lineage.TokenRecord) fmt.Stringer {
 			return cli.Line("Revoked the token %s, with %d of %d uses spent. Agents that enrolled with it stay.", record.ID, record.Used, record.Uses)
 		})
 	})

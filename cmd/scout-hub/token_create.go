@@ -46,7 +46,7 @@ shown only this once. --name, --segment and --label bind whoever uses it.`,
 		return checkTokenRequest(cmd, request)
 	}
 	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) (err error) {
-		var created enrollment.Invitation
+		var created enrollment.CreatedToken
 		if request.Agent == "" {
 			created, err = client.Call(cmd.Context(), hub, wire.CreateToken, request.TokenOrder)
 		} else {
@@ -78,7 +78,7 @@ func checkTokenRequest(cmd *cobra.Command, request wire.RecoveryRequest) error {
 	return identity.Profile{Name: request.Name, Labels: request.Labels}.Check()
 }
 
-func describeToken(created enrollment.Invitation) fmt.Stringer {
+func describeToken(created enrollment.CreatedToken) fmt.Stringer {
 	var fields cli.Fields
 	fields.Add("Token id", string(created.ID))
 	fields.Add("Uses", fmt.Sprint(created.Uses))
@@ -87,7 +87,7 @@ func describeToken(created enrollment.Invitation) fmt.Stringer {
 	return cli.Line("%s\nRun this on the host. The token is shown only this once.", fields)
 }
 
-func enrollLine(created enrollment.Invitation) string {
+func enrollLine(created enrollment.CreatedToken) string {
 	words := []string{
 		"scout", "enroll", "--hub-url", created.HubURL, "--token", string(created.Token),
 		"--ca-fingerprint", created.CA.String(), "--policy-signer-fp", created.Signer.String(),

@@ -12,7 +12,7 @@ import (
 
 // answers waits until a running Scout has answered a command, which it can do only over NATS.
 func answers(hub *programs.Hub, scout *programs.Scout) {
-	hub.Do("agent", "command", scout.Status().AgentID, "ping", "--timeout", rig.Patience.String()).OK()
+	hub.Do("agent", "command", scout.Status().AgentID, "ping", "--timeout", rig.Timeout.String()).OK()
 }
 
 // copyOf is a machine image with this data directory in it.

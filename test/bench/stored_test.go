@@ -63,10 +63,10 @@ func enrolled(i int, cert x509.Certificate, ca pki.Fingerprint) lineage.Change {
 	if i%10 == 1 {
 		now = now.Add(-100 * span.Day)
 	}
-	grant := lineage.Grant{Uses: 1, ExpiresAt: now.Add(time.Hour)}
+	grant := lineage.TokenRecord{Uses: 1, ExpiresAt: now.Add(time.Hour)}
 	grant.Mint()
-	family := lineage.Family{Agent: lineage.Agent{ID: archivedID(i)}}
-	issued := rig.Must(family.Redeem(grant, lineage.Application{
+	family := lineage.AgentRecord{Agent: lineage.Agent{ID: archivedID(i)}}
+	issued := rig.Must(family.Redeem(grant, lineage.IssueRequest{
 		Token: grant.Digest, From: host, CA: ca,
 		Profile: identity.Profile{Hostname: "host-" + strconv.Itoa(i), Labels: identity.Labels{"role": "web", "site": "north"}},
 		Sign: func(_ lineage.Agent, generation pki.Generation) (*x509.Certificate, error) {

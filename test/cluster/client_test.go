@@ -103,7 +103,7 @@ func served(addr string) (*x509.Certificate, []byte) {
 }
 
 func logInAsVera(t *testing.T, addr string) (*nats.Conn, error) {
-	conn, err := nats.Connect("tls://"+addr, nats.Secure(trustAny()), nats.UserInfo("vera", password), nats.NoReconnect(), nats.Timeout(rig.Patience))
+	conn, err := nats.Connect("tls://"+addr, nats.Secure(trustAny()), nats.UserInfo("vera", password), nats.NoReconnect(), nats.Timeout(rig.Timeout))
 	if err == nil {
 		t.Cleanup(conn.Close)
 	}

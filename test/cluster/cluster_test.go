@@ -185,7 +185,7 @@ func (h *member) connect() (scout *programs.Scout, id string) {
 	return scout, id
 }
 
-var web = http.Client{Timeout: rig.Patience, Transport: &http.Transport{DisableKeepAlives: true}}
+var web = http.Client{Timeout: rig.Timeout, Transport: &http.Transport{DisableKeepAlives: true}}
 
 // get gives the status 0 if there is no answer.
 func get(addr, path string) (status int, body string) {

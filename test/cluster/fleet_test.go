@@ -73,7 +73,7 @@ func TestAnyHubServesAnyScout(t *testing.T) {
 			scout, id := home.connect()
 			for _, h := range c.hubs {
 				h.AwaitConnected(id, true)
-				h.Do("agent", "command", id, "ping", "--timeout", rig.Patience.String()).OK()
+				h.Do("agent", "command", id, "ping", "--timeout", rig.Timeout.String()).OK()
 			}
 			scout.Kill()
 			for _, h := range c.hubs {

@@ -42,7 +42,7 @@ func TestTheGuideTakesALiveHubFromSQLiteToACluster(t *testing.T) {
 	allCarryOn := func(scouts ...*programs.Scout) {
 		t.Helper()
 		for _, scout := range scouts {
-			third.Do("agent", "command", scout.Status().AgentID, "ping", "--timeout", rig.Patience.String()).OK()
+			third.Do("agent", "command", scout.Status().AgentID, "ping", "--timeout", rig.Timeout.String()).OK()
 		}
 	}
 

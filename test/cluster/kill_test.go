@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/adapters/sqlstore"
-	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/app/periodic"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
@@ -46,7 +46,7 @@ type load struct {
 
 // round lets every request run to its verdict, so that all that the Hubs stored was acknowledged.
 func (l *load) round(ctx context.Context) {
-	grant := lineage.Grant{Uses: usesEach, CreatedAt: time.Now(), ExpiresAt: time.Now().Add(time.Hour)}
+	grant := lineage.TokenRecord{Uses: usesEach, CreatedAt: time.Now(), ExpiresAt: time.Now().Add(time.Hour)}
 	token := grant.Mint()
 	if l.store.AddToken(ctx, grant, audit.Origin{Actor: "test"}.Did("token.create", time.Now(), "")) != nil {
 		return // the database is unavailable
@@ -54,7 +54,7 @@ func (l *load) round(ctx context.Context) {
 	var racers sync.WaitGroup
 	for range usesEach + 1 {
 		racers.Go(func() {
-			ctx, cancel := context.WithTimeout(ctx, rig.Patience)
+			ctx, cancel := context.WithTimeout(ctx, rig.Timeout)
 			defer cancel()
 			request, began := apply(string(token)), time.Now()
 			h, err := request.insist(ctx, l.c.front("7443"))
@@ -96,13 +96,13 @@ func TestAFleetOutlivesTheDeathOfEachHubAndOfPostgreSQL(t *testing.T) {
 	t.Cleanup(work.Wait)
 	defer stop()
 	for range rounds {
-		work.Go(func() { state.Every(working, pause, func() { l.round(t.Context()) }) })
+		work.Go(func() { periodic.Every(working, pause, func() { l.round(t.Context()) }) })
 	}
 	rotations := 0
 	work.Go(func() {
 		turn := 0
-		state.Every(working, 5*pause, func() {
-			if turn++; fleet.Scouts[turn%*scouts].Rotate(t.Context(), "") == nil { // a kill may cut it short
+		periodic.Every(working, 5*pause, func() {
+			if turn++; fleet.Scouts[turn%*scouts].Rotate(t.Context(), "") == nil {
 				rotations++
 			}
 		})
@@ -166,7 +166,7 @@ func (c *cluster) awaitBalanced(h *member) {
 // audit holds what the hosts were told against what the Hubs know.
 func (l *load) audit(fleet *swarm.Swarm) {
 	t, first := l.c.t, l.c.hubs[0]
-	first.Do("agent", "command", "--label", "fleet=steady", "ping", "--timeout", rig.Patience.String()).OK()
+	first.Do("agent", "command", "--label", "fleet=steady", "ping", "--timeout", rig.Timeout.String()).OK()
 	agents := map[identity.AgentID]programs.Agent{}
 	for _, agent := range first.Agents() {
 		if agents[identity.AgentID(agent.ID)] = agent; len(agent.Flags) > 0 || agent.Status != "active" {

@@ -24,7 +24,7 @@ import (
 // greeted reports whether a Hub goes on from the handshake to treat this end as a route.
 func greeted(conn net.Conn) bool {
 	defer conn.Close()
-	rig.Check(conn.SetDeadline(time.Now().Add(rig.Patience)))
+	rig.Check(conn.SetDeadline(time.Now().Add(rig.Timeout)))
 	_, _ = fmt.Fprintf(conn, `CONNECT {"user":"vera","pass":%q,"name":"other","cluster":"scout"}`+"\r\nPING\r\n", password)
 	line, _ := bufio.NewReader(conn).ReadString('\n')
 	return strings.HasPrefix(line, "INFO") || strings.HasPrefix(line, "PONG")
@@ -81,7 +81,7 @@ func TestOnlyTheSecretMakesAMember(t *testing.T) {
 		c.hubs[2].Start()
 		c.awaitMesh()
 		for _, h := range c.hubs {
-			h.Do("agent", "command", id, "ping", "--timeout", rig.Patience.String()).OK()
+			h.Do("agent", "command", id, "ping", "--timeout", rig.Timeout.String()).OK()
 		}
 	})
 }
@@ -117,7 +117,7 @@ func TestASwitchWaitsForAHubThatLacksTheNewKey(t *testing.T) {
 	for _, h := range c.hubs {
 		programs.NewScout(t).Enroll(h.Invite(), "--hub-url", "https://"+h.EnrollAddr).OK()
 	}
-	late.Do("agent", "command", scout.Status().AgentID, "rotate", "--timeout", rig.Patience.String()).OK()
+	late.Do("agent", "command", scout.Status().AgentID, "rotate", "--timeout", rig.Timeout.String()).OK()
 	if pin := programs.JSON[authority](scout.Do("status", "--json")).CA; pin != next {
 		t.Errorf("the Scout pins %s, want %s", pin, next)
 	}

@@ -15,7 +15,7 @@ import (
 
 // post gives the status and Retry-After that a request for a certificate gets.
 func (a certRequest) post(addr string) (status int, retryAfter string) {
-	client := http.Client{Timeout: rig.Patience, Transport: &http.Transport{TLSClientConfig: trustAny(), DisableKeepAlives: true}}
+	client := http.Client{Timeout: rig.Timeout, Transport: &http.Transport{TLSClientConfig: trustAny(), DisableKeepAlives: true}}
 	response, err := client.Post("https://"+addr+"/enroll", "application/json", bytes.NewReader(rig.Must(json.Marshal(a.EnrollRequest))))
 	rig.Check(err)
 	defer response.Body.Close()

@@ -56,7 +56,7 @@ func connect(hub *programs.Hub, scout *programs.Scout, args ...string) string {
 }
 
 func command(hub *programs.Hub, id, name string) programs.Result {
-	return hub.Do("agent", "command", id, name, "--timeout", rig.Patience.String(), "--json").OK()
+	return hub.Do("agent", "command", id, name, "--timeout", rig.Timeout.String(), "--json").OK()
 }
 
 // rotates has the Hub command a rotation, and waits until the Scout answers under its new certificate.
@@ -111,7 +111,7 @@ func read(t *testing.T, file string) string {
 
 // scrape returns the metrics at an address, or nothing if it does not answer yet.
 func scrape(addr string) string {
-	response, err := (&http.Client{Timeout: rig.Patience}).Get("http://" + addr + "/metrics")
+	response, err := (&http.Client{Timeout: rig.Timeout}).Get("http://" + addr + "/metrics")
 	if err != nil {
 		return ""
 	}

@@ -75,7 +75,7 @@ func (v version) newProbe(t *testing.T) probe {
 		urls: map[string]string{
 			"admin": "https://" + hub.AdminAddr, "enrollment": "https://" + hub.EnrollAddr, "PKI": "http://" + hub.PKIAddr, "metrics": "http://" + metrics,
 		},
-		client: &http.Client{Timeout: rig.Patience, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}},
+		client: &http.Client{Timeout: rig.Timeout, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}},
 	}
 	if _, pem := p.ask("PKI", http.MethodGet, "/ca.pem"); !roots.AppendCertsFromPEM([]byte(pem)) {
 		t.Fatalf("the route is gone from the Hub of %s: GET /ca.pem", v.name)

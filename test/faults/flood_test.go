@@ -30,7 +30,7 @@ type crowd struct {
 func (c *crowd) join(addr, drip string) {
 	c.members.Go(func() {
 		for first := true; ; first = false {
-			if conn, err := net.DialTimeout("tcp", addr, rig.Patience); err == nil {
+			if conn, err := net.DialTimeout("tcp", addr, rig.Timeout); err == nil {
 				if first {
 					c.arrived.Add(1)
 				}

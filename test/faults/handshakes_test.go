@@ -24,7 +24,7 @@ func onEachPort(t *testing.T, test func(t *testing.T, hub cappedHub, dial func()
 			test(t, hub, func() net.Conn {
 				conn := must(net.Dial("tcp", map[string]string{"enrollment": hub.EnrollAddr, "NATS": hub.NATSAddr}[port]))(t)
 				t.Cleanup(func() { _ = conn.Close() })
-				rig.OK(t, conn.SetDeadline(time.Now().Add(rig.Patience)))
+				rig.OK(t, conn.SetDeadline(time.Now().Add(rig.Timeout)))
 				if port == "NATS" {
 					must(bufio.NewReader(conn).ReadString('\n'))(t)
 				}

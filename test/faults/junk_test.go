@@ -43,7 +43,7 @@ func TestJunkMakesTheHubNeitherSignNorStoreWithoutBound(t *testing.T) {
 		if i%10 == 0 {
 			transport.TLSClientConfig = stranger
 		}
-		client := &http.Client{Transport: transport, Timeout: rig.Patience}
+		client := &http.Client{Transport: transport, Timeout: rig.Timeout}
 		unknown := must(json.Marshal(message.EnrollRequest{CSR: csr, Token: lineage.Token(fmt.Sprintf("scout_enroll_%064x", rng.Uint64()))}))(t)
 		if status, answer := post(t, client, url, unknown); status != http.StatusUnauthorized && status != http.StatusForbidden {
 			t.Fatalf("an unknown token: %d %s", status, answer)

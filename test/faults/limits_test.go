@@ -34,7 +34,7 @@ import (
 func pour(t *testing.T, conn net.Conn, opening, filler string) string {
 	t.Helper()
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(rig.Patience))
+	_ = conn.SetDeadline(time.Now().Add(rig.Timeout))
 	said := make(chan []byte)
 	go func() { answer, _ := io.ReadAll(conn); said <- answer }()
 	block := []byte(strings.Repeat(filler, 1<<16/len(filler)))

@@ -91,12 +91,12 @@ func (h cappedHub) peakMiB(t *testing.T) float64 {
 }
 
 func (h cappedHub) client() *http.Client {
-	return &http.Client{Transport: &http.Transport{TLSClientConfig: h.tls}, Timeout: rig.Patience}
+	return &http.Client{Transport: &http.Transport{TLSClientConfig: h.tls}, Timeout: rig.Timeout}
 }
 
 func fetch(t *testing.T, addr, path string) []byte {
 	t.Helper()
-	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: rig.Patience}
+	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: rig.Timeout}
 	reply, err := client.Get("http://" + addr + path)
 	if err != nil {
 		t.Fatal(err)

@@ -30,10 +30,10 @@ type browser struct {
 func openPage(t *testing.T, url string) browser {
 	t.Helper()
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(rig.Must(exec.LookPath("chromium"))), chromedp.StartTimeout(rig.Patience), chromedp.DisableGPU,
+		chromedp.ExecPath(rig.Must(exec.LookPath("chromium"))), chromedp.StartTimeout(rig.Timeout), chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("no-proxy-server", true), chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
-	ctx, cancel := context.WithTimeout(context.Background(), 3*rig.Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*rig.Timeout)
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
 	t.Cleanup(cancel)

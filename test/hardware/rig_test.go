@@ -52,7 +52,7 @@ func hubWith(t *testing.T, token *softhsm.Token) *programs.Hub {
 
 // answers waits until a running Scout has answered a command, which it can do only over NATS.
 func answers(hub *programs.Hub, scout *programs.Scout) {
-	hub.Do("agent", "command", scout.Status().AgentID, "ping", "--timeout", rig.Patience.String()).OK()
+	hub.Do("agent", "command", scout.Status().AgentID, "ping", "--timeout", rig.Timeout.String()).OK()
 }
 
 // awaitWarning waits until Scout's health has a warning with this text.

@@ -21,7 +21,7 @@ type simulatedHost struct {
 	settings agent.Settings
 	// unredeemed is a token that has not yet bought the host a certificate. Until it has, the
 	// service is stopped, and `scout enroll` is run again and again.
-	unredeemed *enrollment.Invitation
+	unredeemed *enrollment.CreatedToken
 
 	keyLost  bool
 	keysSent []publicKey

@@ -115,7 +115,7 @@ func (w *world) askConnection(from caller, served pki.Serial) (*link, error) {
 	return carry(w, "NATS", from, func() (*link, error) {
 		l := &link{w: w, cert: from.cert}
 		l.alive, l.end = context.WithCancelCause(w.ctx)
-		_, err := w.hub.Fleet.AdmitScout(w.ctx, fleet.Arrival{Connection: l, Served: served}, from.cert.Certificate)
+		_, err := w.hub.Fleet.AdmitScout(w.ctx, fleet.IncomingConn{Connection: l, Served: served}, from.cert.Certificate)
 		if w.witnessVerdict(from, 0, err); err == nil {
 			w.hub.links = append(slices.DeleteFunc(w.hub.links, func(old *link) bool { return !old.Open() }), l)
 		}
@@ -218,7 +218,7 @@ func (l *link) Heartbeat(_ context.Context, heartbeat message.Heartbeat) (messag
 		return message.HeartbeatReply{}, errLost
 	}
 	agent := identity.AgentID(l.cert.agent())
-	l.w.hub.Fleet.Overhear(agent, body)
+	l.w.hub.Fleet.DetectClones(agent, body)
 	var reply message.HeartbeatReply
 	reply, l.heard = l.w.hub.Fleet.Heartbeat(agent, body)
 	return reply, nil

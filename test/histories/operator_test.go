@@ -36,14 +36,14 @@ func (w *world) invite() {
 		}
 	}
 	const ttl = 90 * day
-	order := enrollment.TokenOrder{TTL: span.Span(ttl)}
-	var invitation enrollment.Invitation
+	order := enrollment.TokenRequest{TTL: span.Span(ttl)}
+	var invitation enrollment.CreatedToken
 	var err error
 	if recovers == "" {
-		invitation, err = w.hub.Enrollment.Invite(w.ctx, operator, order)
+		invitation, err = w.hub.Enrollment.CreateToken(w.ctx, operator, order)
 	} else {
 		w.note("    a recovery token")
-		invitation, err = w.hub.Enrollment.InviteBack(w.ctx, operator, identity.AgentID(recovers), order)
+		invitation, err = w.hub.Enrollment.CreateRecoveryToken(w.ctx, operator, identity.AgentID(recovers), order)
 	}
 	w.must(err)
 	w.known.tokens[token(invitation.Token)] = tokenEntry{recovers: recovers, expires: w.hub.Now().Add(ttl).Truncate(time.Millisecond)}
@@ -65,7 +65,7 @@ func (w *world) revoke() {
 }
 
 func (w *world) prune() {
-	for agent, err := range w.hub.Fleet.Prune(w.ctx, operator, fleet.Pruning{Unseen: span.Span(time.Second)}) {
+	for agent, err := range w.hub.Fleet.Prune(w.ctx, operator, fleet.PruneRequest{Unseen: span.Span(time.Second)}) {
 		w.must(err)
 		w.known.agents[agentID(agent.ID)] = agentEntry{barred: true}
 	}

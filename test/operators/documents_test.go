@@ -58,7 +58,7 @@ func TestSettingsApplyWithoutARestart(t *testing.T) {
 	host.Run()
 	rig.Eventually(t, "more heartbeats than one each 30 s can give in this wait", func() bool {
 		count, _, _ := heartbeats.Pending()
-		return count > int(rig.Patience/(30*time.Second))+2
+		return count > int(rig.Timeout/(30*time.Second))+2
 	})
 }
 

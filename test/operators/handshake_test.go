@@ -70,7 +70,7 @@ func TestAPlainNATSClientIsToldThatTLSIsRequired(t *testing.T) {
 	t.Parallel()
 	conn := rig.Must(net.Dial("tcp", startHub(t).NATSAddr))
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(rig.Patience))
+	_ = conn.SetDeadline(time.Now().Add(rig.Timeout))
 	replies := bufio.NewReader(conn)
 	if greeting := rig.Must(replies.ReadString('\n')); !strings.Contains(greeting, `"tls_required":true`) {
 		t.Errorf("the greeting is %s", greeting)

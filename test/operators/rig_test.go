@@ -91,7 +91,7 @@ func (h *remoteHub) whoAmI(from net.IP, user, password string, header http.Heade
 // subscriber logs in to NATS from a source address, with nothing but nats.go.
 func (h *remoteHub) subscriber(from net.IP, user, password string, options ...nats.Option) (*nats.Conn, error) {
 	conn, err := nats.Connect("tls://"+h.NATSAddr, append(options,
-		nats.Secure(h.trust()), nats.UserInfo(user, password), nats.SetCustomDialer(dialer(from)), nats.NoReconnect(), nats.Timeout(rig.Patience))...)
+		nats.Secure(h.trust()), nats.UserInfo(user, password), nats.SetCustomDialer(dialer(from)), nats.NoReconnect(), nats.Timeout(rig.Timeout))...)
 	if err == nil {
 		h.t.Cleanup(conn.Close)
 	}

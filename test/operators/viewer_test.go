@@ -17,11 +17,11 @@ func TestAViewerFollowsHeartbeatsPublishesNothingAndIsCutOffOnRemoval(t *testing
 	refusals := make(chan error, 8)
 	viewer := rig.Must(h.subscriber(remoteIP(t), "grafana", password, nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { refusals <- err })))
 	heartbeats := rig.Must(viewer.SubscribeSync("scout.*.heartbeat"))
-	if err := viewer.FlushTimeout(rig.Patience); err != nil {
+	if err := viewer.FlushTimeout(rig.Timeout); err != nil {
 		t.Fatal(err)
 	}
 	id := h.Connect().Status().AgentID
-	if beat := rig.Must(heartbeats.NextMsg(rig.Patience)); beat.Subject != "scout."+id+".heartbeat" || !strings.Contains(string(beat.Data), "key_store") {
+	if beat := rig.Must(heartbeats.NextMsg(rig.Timeout)); beat.Subject != "scout."+id+".heartbeat" || !strings.Contains(string(beat.Data), "key_store") {
 		t.Errorf("%s: %s", beat.Subject, beat.Data)
 	}
 

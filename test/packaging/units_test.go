@@ -57,7 +57,7 @@ func manager(t *testing.T) (env []string, expect func(string)) {
 	t.Cleanup(func() { socket.Close() })
 	return []string{"NOTIFY_SOCKET=" + path, "WATCHDOG_USEC=300000"}, func(want string) {
 		t.Helper()
-		_ = socket.SetDeadline(time.Now().Add(rig.Patience))
+		_ = socket.SetDeadline(time.Now().Add(rig.Timeout))
 		for message := make([]byte, 4096); ; {
 			n, _, err := socket.ReadFrom(message)
 			if err != nil {

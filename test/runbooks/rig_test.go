@@ -62,7 +62,7 @@ func runLine(t *testing.T, scout *programs.Scout, printed programs.Result) progr
 }
 
 func answers(hub *programs.Hub, agent string) {
-	hub.Do("agent", "command", agent, "ping", "--timeout", rig.Patience.String()).OK()
+	hub.Do("agent", "command", agent, "ping", "--timeout", rig.Timeout.String()).OK()
 }
 
 func copyOf(t *testing.T, scout *programs.Scout) *programs.Scout {

@@ -40,7 +40,7 @@ func TestFiftyScoutsMoveWhileAnsweringAndTheAbsentCatchUp(t *testing.T) {
 	awaitMoved(t, off.Run(), second)
 
 	third := switchCA(hub)
-	hub.Do("agent", "command", "--segment", "running", "rotate", "--timeout", rig.Patience.String()).OK()
+	hub.Do("agent", "command", "--segment", "running", "rotate", "--timeout", rig.Timeout.String()).OK()
 	awaitFleetOn(t, hub, third.CA)
 	off.Do("rotate").OK()
 	hub.Do("ca", "retire").Fails(fault.Usage, running.CA, "still has agents on it: 1")
@@ -94,7 +94,7 @@ func awaitFleetOn(t *testing.T, hub *programs.Hub, ca string) {
 // keepPinging pings the fleet, one round after another. Each host must answer every round.
 func keepPinging(t *testing.T, hub *programs.Hub) (stop func()) {
 	done := filepath.Join(t.TempDir(), "done")
-	round := hub.Command("agent", "command", "--segment", "running", "ping", "--timeout", rig.Patience.String())
+	round := hub.Command("agent", "command", "--segment", "running", "ping", "--timeout", rig.Timeout.String())
 	loop := programs.Command{Args: append([]string{"sh", "-ec", `until [ -e "$0" ]; do "$@"; done`, done}, round.Args...)}.Start(t)
 	rounds := func() int { return strings.Count(loop.Output(), fmt.Sprintf("ping: %d ok", fleetSize)) }
 	rig.Eventually(t, "the first round of pings", func() bool { return rounds() > 0 || loop.Exited() })

@@ -69,7 +69,7 @@ func switchTo(hub *programs.Hub, what string, flags ...string) pins {
 func switchCA(hub *programs.Hub) pins { return switchTo(hub, "ca", "--root-key", rootKey(hub)) }
 
 func ping(hub *programs.Hub, agent string) {
-	hub.Do("agent", "command", agent, "ping", "--timeout", rig.Patience.String()).OK()
+	hub.Do("agent", "command", agent, "ping", "--timeout", rig.Timeout.String()).OK()
 }
 
 func read(path string) string { return string(rig.Must(os.ReadFile(path))) }

@@ -100,7 +100,7 @@ func (s scene) wantIgnored() {
 }
 
 func succeedCA(old, next holder, signer crypto.Signer) policy.Succession {
-	return rig.Must(policy.SucceedCA(rig.Must(pki.ParseFingerprint(old.Fingerprint)), rig.Must(pki.ParseFingerprint(next.Fingerprint)), signer))
+	return rig.Must(policy.NewCASuccession(rig.Must(pki.ParseFingerprint(old.Fingerprint)), rig.Must(pki.ParseFingerprint(next.Fingerprint)), signer))
 }
 
 func TestAnotherDeploymentAtTheHubsAddressIsRefused(t *testing.T) {
@@ -130,7 +130,7 @@ func TestOnlyThePinnedSignerMovesAHost(t *testing.T) {
 
 	for _, signer := range []crypto.Signer{stranger, replaced, s.keyOf(current)} {
 		s.add(succeedCA(current, prepared, signer))
-		s.add(rig.Must(policy.SucceedSigner(forge.Key(t).Public(), signer)))
+		s.add(rig.Must(policy.NewSignerSuccession(forge.Key(t).Public(), signer)))
 	}
 	s.wantIgnored()
 
@@ -158,6 +158,6 @@ func TestASuccessionBackToAFormerSignerIsRefused(t *testing.T) {
 	switchTo(s.hub, "signer")
 	s.host.Do("rotate").OK()
 	signers := authorityOf(s.hub).Signers
-	s.add(rig.Must(policy.SucceedSigner(s.keyOf(signers[0]).Public(), s.keyOf(signers[1]))))
+	s.add(rig.Must(policy.NewSignerSuccession(s.keyOf(signers[0]).Public(), s.keyOf(signers[1]))))
 	s.wantRefused(s.hub.Invite(), "leads back to the replaced signer "+signers[0].Fingerprint)
 }

@@ -9,10 +9,10 @@ import (
 
 // The routes for tokens.
 var (
-	CreateToken   = Call[enrollment.TokenOrder, enrollment.Invitation](post("/v1/tokens", auth.ManageTokens))
-	RecoveryToken = Call[RecoveryRequest, enrollment.Invitation](post("/v1/tokens/recovery", auth.Administer))
-	ListTokens    = Stream[None, lineage.Grant](get("/v1/tokens", auth.ReadEnrollment))
-	RevokeToken   = Call[TokenID, lineage.Grant](post("/v1/tokens/revoke", auth.ManageTokens))
+	CreateToken   = Call[enrollment.TokenRequest, enrollment.CreatedToken](post("/v1/tokens", auth.ManageTokens))
+	RecoveryToken = Call[RecoveryRequest, enrollment.CreatedToken](post("/v1/tokens/recovery", auth.Administer))
+	ListTokens    = Stream[None, lineage.TokenRecord](get("/v1/tokens", auth.ReadEnrollment))
+	RevokeToken   = Call[TokenID, lineage.TokenRecord](post("/v1/tokens/revoke", auth.ManageTokens))
 )
 
 // RecoveryRequest asks for a recovery token for an agent, given by id or name.

@@ -120,7 +120,7 @@ func TestFailuresAreToldApartOverHTTPAndNATS(t *testing.T) {
 			want(t, get(Client(c.client), peer(t, c.act)), c.kind, c.words)
 
 			broker := peer(t, func(conn net.Conn) { fmt.Fprint(conn, "INFO {\"tls_required\":true}\r\n"); c.act(conn) })
-			_, err := nats.Connect("tls://"+broker, nats.Secure(c.client), nats.Timeout(rig.Patience))
+			_, err := nats.Connect("tls://"+broker, nats.Secure(c.client), nats.Timeout(rig.Timeout))
 			want(t, Classify(broker, err), c.kind, c.words)
 			if code := fault.CodeOf(Classify(broker, err)); (code == fault.Busy) != (name == "a shed client") {
 				t.Errorf("the code is %q", code)
@@ -143,7 +143,7 @@ func TestAClosedOrSilentPortIsUnreachable(t *testing.T) {
 func TestABrokerWithoutTLSIsAMismatch(t *testing.T) {
 	_, config := rig.SelfSignedTLS(t)
 	addr := peer(t, says("INFO {}\r\n"))
-	_, err := nats.Connect("tls://"+addr, nats.Secure(config), nats.Timeout(rig.Patience))
+	_, err := nats.Connect("tls://"+addr, nats.Secure(config), nats.Timeout(rig.Timeout))
 	want(t, Classify(addr, err), fault.Transport, "probably not speaking TLS")
 }
 

@@ -22,7 +22,7 @@ const askForKeyUpdate = "K\n"
 // connectOpenSSL returns functions to type into s_client, and to wait for a line from it.
 func (f *fixture) connectOpenSSL() (send, await func(string)) {
 	rig.Need(f.t, "openssl")
-	ctx, cancel := context.WithTimeout(f.t.Context(), 2*rig.Patience)
+	ctx, cancel := context.WithTimeout(f.t.Context(), 2*rig.Timeout)
 	client := exec.CommandContext(ctx, "openssl", "s_client", "-msg", "-connect", f.addr)
 	keys, lines := rig.Must(client.StdinPipe()), bufio.NewScanner(rig.Must(client.StdoutPipe()))
 	rig.OK(f.t, client.Start())

@@ -34,7 +34,7 @@ type fixture struct {
 
 func newFixture(t testing.TB, handler http.Handler) *fixture {
 	f := &fixture{t: t, Server: Server{Handler: handler, limits: defaultLimits()}}
-	l, long := &f.limits, 2*rig.Patience
+	l, long := &f.limits, 2*rig.Timeout
 	l.header, l.request, l.reply, l.idle, l.shutdown, l.handshakes.wait, l.handlers.wait = long, long, long, long, long, long, long
 	f.server, f.client = rig.SelfSignedTLS(t)
 	return f
@@ -88,7 +88,7 @@ func (f *fixture) wantServed() {
 func (f *fixture) connect(text string) net.Conn {
 	conn := rig.Must(net.Dial("tcp", f.addr))
 	f.t.Cleanup(func() { conn.Close() })
-	_ = conn.SetDeadline(time.Now().Add(rig.Patience))
+	_ = conn.SetDeadline(time.Now().Add(rig.Timeout))
 	rig.Must(io.WriteString(conn, text))
 	return conn
 }

@@ -18,7 +18,7 @@ import (
 func TestAProcessKilledWhileRotatingLeavesNoKeyBehind(t *testing.T) {
 	const victimStore = "SCOUT_TEST_VICTIM_STORE"
 	if store := ports.KeyStore(os.Getenv(victimStore)); store != "" {
-		for start := time.Now(); time.Since(start) < rig.Patience; {
+		for start := time.Now(); time.Since(start) < rig.Timeout; {
 			sweep(t, store, create(t, store))
 			fmt.Println("rotated")
 		}

@@ -69,7 +69,7 @@ func TestThreeHubsServeOneFleet(t *testing.T) {
 // greeted reports whether a route's other end goes on from the handshake to introduce itself.
 func greeted(conn net.Conn) bool {
 	defer conn.Close()
-	rig.Check(conn.SetDeadline(time.Now().Add(rig.Patience)))
+	rig.Check(conn.SetDeadline(time.Now().Add(rig.Timeout)))
 	_, _ = io.WriteString(conn, `CONNECT {"user":"vera","pass":"`+password+`","name":"other","cluster":"scout"}`+"\r\nPING\r\n")
 	line, _ := bufio.NewReader(conn).ReadString('\n')
 	return strings.HasPrefix(line, "INFO") || strings.HasPrefix(line, "CONNECT") || strings.HasPrefix(line, "PONG")

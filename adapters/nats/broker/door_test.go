@@ -31,7 +31,7 @@ import (
 func greet(t testing.TB, addr net.Addr) (net.Conn, string) {
 	conn := rig.Must(net.Dial("tcp", addr.String()))
 	t.Cleanup(func() { _ = conn.Close() })
-	rig.Check(conn.SetDeadline(time.Now().Add(rig.Patience)))
+	rig.Check(conn.SetDeadline(time.Now().Add(rig.Timeout)))
 	return conn, rig.Must(bufio.NewReader(conn).ReadString('\n'))
 }
 

@@ -37,8 +37,8 @@ func TestAHeartbeatIsAnsweredWithWhatTheScoutMissed(t *testing.T) {
 		t.Errorf("behind: %+v", got)
 	}
 	pushes := rig.Must(conn.SubscribeSync(wire.PolicyUpdates))
-	rig.Check(conn.FlushTimeout(rig.Patience))
-	if h.PushPolicy(want.Policy); string(rig.Must(pushes.NextMsg(rig.Patience)).Data) != string(want.Policy) {
+	rig.Check(conn.FlushTimeout(rig.Timeout))
+	if h.PushPolicy(want.Policy); string(rig.Must(pushes.NextMsg(rig.Timeout)).Data) != string(want.Policy) {
 		t.Error("another policy was pushed")
 	}
 }
@@ -164,7 +164,7 @@ func TestOneScoutsStuckReportsHoldUpNoOther(t *testing.T) {
 	for range 300 {
 		rig.Check(stuck.Publish(a.Report("k"), []byte("1")))
 	}
-	rig.Check(stuck.FlushTimeout(rig.Patience))
+	rig.Check(stuck.FlushTimeout(rig.Timeout))
 	if !ask[message.ReportAck](other, b.Report("k"), []byte("1")).Stored {
 		t.Error("not stored")
 	}

@@ -21,7 +21,7 @@ import (
 func (h *natsHub) ping(to credential) func() fleet.Outcome {
 	done := make(chan []fleet.Outcome, 1)
 	go func() {
-		outcomes, _ := collect(h.Command(h.t.Context(), admin, fleet.Order{Name: message.Ping, Agent: string(to.id), Timeout: span.Span(rig.Patience)}))
+		outcomes, _ := collect(h.Command(h.t.Context(), admin, fleet.CommandRequest{Name: message.Ping, Agent: string(to.id), Timeout: span.Span(rig.Timeout)}))
 		done <- outcomes
 	}()
 	return func() fleet.Outcome { return (<-done)[0] }
@@ -67,7 +67,7 @@ func TestNoScoutAnswersForAnother(t *testing.T) {
 	asked, meddler, outcome := h.obey(a, record(heard)), h.connect(b), h.ping(a)
 	command := <-heard
 	rig.Check(meddler.Publish(b.Result(command.ID), []byte(`{"output":"forged"}`)))
-	rig.Check(meddler.FlushTimeout(rig.Patience))
+	rig.Check(meddler.FlushTimeout(rig.Timeout))
 	rig.Check(asked.Publish(a.Result(command.ID), pong(command)))
 	if got := outcome(); string(got.Output) != `"pong"` {
 		t.Errorf("%s", got.Output)
@@ -83,13 +83,13 @@ func TestAnOrderToManyAccountsForEach(t *testing.T) {
 	h.enrollIn("web", "revoked")
 	rig.Must(h.Revoke(t.Context(), admin, "revoked"))
 	h.obey(h.enroll("elsewhere"), pong)
-	got := map[string]fleet.Verdict{}
-	for _, outcome := range rig.Must(collect(h.Command(t.Context(), admin, fleet.Order{Name: message.Ping, Segment: "web", Timeout: span.Span(4 * time.Second)}))) {
+	got := map[string]fleet.CommandStatus{}
+	for _, outcome := range rig.Must(collect(h.Command(t.Context(), admin, fleet.CommandRequest{Name: message.Ping, Segment: "web", Timeout: span.Span(4 * time.Second)}))) {
 		if got[outcome.Name] = outcome.Verdict; outcome.Of != 5 {
 			t.Errorf("%+v", outcome)
 		}
 	}
-	if !maps.Equal(got, map[string]fleet.Verdict{"good": fleet.Done, "failing": fleet.Failed, "garbled": fleet.Failed, "mute": fleet.NoAnswer, "off": fleet.NoAnswer}) {
+	if !maps.Equal(got, map[string]fleet.CommandStatus{"good": fleet.Done, "failing": fleet.Failed, "garbled": fleet.Failed, "mute": fleet.NoAnswer, "off": fleet.NoAnswer}) {
 		t.Error(got)
 	}
 }
@@ -97,7 +97,7 @@ func TestAnOrderToManyAccountsForEach(t *testing.T) {
 func TestAnUnclearOrderIsRefused(t *testing.T) {
 	h := newHub(t)
 	h.obey(h.enroll("a"), pong)
-	for _, order := range []fleet.Order{
+	for _, order := range []fleet.CommandRequest{
 		{Name: message.Ping},
 		{Name: "reboot", Agent: "a"},
 		{Name: message.Ping, Agent: "a", All: true},
@@ -148,14 +148,14 @@ func TestPruneSparesTheConnectedAndTheRecent(t *testing.T) {
 	h.obey(h.enroll("connected"), pong)
 	h.skip(3 * span.Day)
 	h.enroll("recent")
-	if _, err := collect(h.Prune(t.Context(), admin, fleet.Pruning{})); fault.KindOf(err) != fault.Usage {
+	if _, err := collect(h.Prune(t.Context(), admin, fleet.PruneRequest{})); fault.KindOf(err) != fault.Usage {
 		t.Errorf("with no time: %v", err)
 	}
 	for _, step := range []struct {
 		dryRun bool
 		left   string
 	}{{true, "connected gone recent"}, {false, "connected recent"}} {
-		pruned := names(rig.Must(collect(h.Prune(t.Context(), admin, fleet.Pruning{Unseen: span.Span(2 * span.Day), DryRun: step.dryRun}))))
+		pruned := names(rig.Must(collect(h.Prune(t.Context(), admin, fleet.PruneRequest{Unseen: span.Span(2 * span.Day), DryRun: step.dryRun}))))
 		if left := names(rig.Must(collect(h.List(t.Context(), fleet.Filter{})))); pruned != "gone" || left != step.left {
 			t.Errorf("dry run %t: pruned %q, left %q", step.dryRun, pruned, left)
 		}

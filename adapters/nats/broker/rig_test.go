@@ -82,7 +82,7 @@ func (h *natsHub) setOutage(on bool) {
 	}
 }
 
-func (h *natsHub) agent(id identity.AgentID) fleet.Dossier {
+func (h *natsHub) agent(id identity.AgentID) fleet.AgentDetails {
 	return rig.Must(h.Show(h.t.Context(), string(id)))
 }
 
@@ -98,7 +98,7 @@ type credential struct {
 func (h *natsHub) enroll(name string) credential { return h.enrollIn("", name) }
 
 func (h *natsHub) enrollIn(segment identity.Segment, name string) credential {
-	return h.request(enrollment.Peer{}, h.Token(enrollment.TokenOrder{}), segment, name)
+	return h.request(enrollment.Peer{}, h.Token(enrollment.TokenRequest{}), segment, name)
 }
 
 func (h *natsHub) rotate(old credential) credential {
@@ -121,7 +121,7 @@ func clientTLS(certs ...tls.Certificate) *tls.Config {
 
 func (h *natsHub) dial(config *tls.Config, options ...nats.Option) (*nats.Conn, error) {
 	conn, err := nats.Connect("tls://"+h.broker.Addr().String(), append(options, nats.Secure(config), nats.NoReconnect(),
-		nats.Timeout(rig.Patience), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))...)
+		nats.Timeout(rig.Timeout), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))...)
 	if err == nil {
 		h.t.Cleanup(conn.Close)
 	}
@@ -142,14 +142,14 @@ func (h *natsHub) obey(as credential, respond func(message.Command) []byte) *nat
 			_ = conn.Publish(as.Result(command.ID), result)
 		}
 	}))
-	rig.Check(conn.FlushTimeout(rig.Patience))
+	rig.Check(conn.FlushTimeout(rig.Timeout))
 	return conn
 }
 
 func pong(message.Command) []byte { return []byte(`{"output":"pong"}`) }
 
 func ask[T any](conn *nats.Conn, subject string, body []byte) (reply T) {
-	rig.Check(json.Unmarshal(rig.Must(conn.Request(subject, body, rig.Patience)).Data, &reply))
+	rig.Check(json.Unmarshal(rig.Must(conn.Request(subject, body, rig.Timeout)).Data, &reply))
 	return reply
 }
 
@@ -157,11 +157,11 @@ func beat(conn *nats.Conn, as credential, heartbeat message.Heartbeat) message.H
 	return ask[message.HeartbeatReply](conn, as.Heartbeat(), rig.Must(json.Marshal(heartbeat)))
 }
 
-func alive(conn *nats.Conn) bool { return conn.FlushTimeout(rig.Patience) == nil }
+func alive(conn *nats.Conn) bool { return conn.FlushTimeout(rig.Timeout) == nil }
 
 // pending counts what a subscription has got, once all that the server has sent is in.
 func pending(conn *nats.Conn, subscription *nats.Subscription) int {
-	rig.Check(conn.FlushTimeout(rig.Patience))
+	rig.Check(conn.FlushTimeout(rig.Timeout))
 	count, _, err := subscription.Pending()
 	return rig.Must(count, err)
 }

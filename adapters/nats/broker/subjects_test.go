@@ -24,7 +24,7 @@ func (h *natsHub) viewer(name string) *nats.Conn {
 
 // refused reports whether the server's latest complaint to a client is about a subject.
 func refused(conn *nats.Conn, subject string) bool {
-	rig.Check(conn.FlushTimeout(rig.Patience))
+	rig.Check(conn.FlushTimeout(rig.Timeout))
 	return errors.Is(conn.LastError(), nats.ErrPermissionViolation) && strings.Contains(conn.LastError().Error(), fmt.Sprintf("%q", subject))
 }
 
@@ -57,7 +57,7 @@ func TestTheHubRepliesOnlyToTheSendersInbox(t *testing.T) {
 	var traps []*nats.Subscription
 	for _, subject := range []string{b.Command(), b.Inbox() + ".x", wire.PolicyUpdates} {
 		traps = append(traps, rig.Must(victim.SubscribeSync(subject)))
-		rig.Check(victim.FlushTimeout(rig.Patience))
+		rig.Check(victim.FlushTimeout(rig.Timeout))
 		rig.Check(sender.PublishRequest(a.Heartbeat(), subject, []byte("{}")))
 		rig.Check(sender.PublishRequest(a.Report("k"), subject, []byte("{}")))
 	}
@@ -106,11 +106,11 @@ func TestAPasswordOnlyFollowsHeartbeatsAndReports(t *testing.T) {
 			t.Error("it can take reports away from the Hub")
 		}
 		beats, reports := rig.Must(conn.SubscribeSync(wire.AnyAgent.Heartbeat())), rig.Must(conn.SubscribeSync(wire.AnyAgent.Report("*")))
-		rig.Check(conn.FlushTimeout(rig.Patience))
+		rig.Check(conn.FlushTimeout(rig.Timeout))
 		beat(scout, a, message.Heartbeat{})
 		ask[message.ReportAck](scout, a.Report("k"), []byte("1"))
-		rig.Must(beats.NextMsg(rig.Patience))
-		rig.Must(reports.NextMsg(rig.Patience))
+		rig.Must(beats.NextMsg(rig.Timeout))
+		rig.Must(reports.NextMsg(rig.Timeout))
 	}
 	if _, err := h.dial(clientTLS(), nats.UserInfo("vera", "wrong")); !errors.Is(err, nats.ErrAuthorization) {
 		t.Errorf("a wrong password: %v", err)

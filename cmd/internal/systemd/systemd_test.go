@@ -18,7 +18,7 @@ func manager(t *testing.T, watchdogMicroseconds string) (expect func(string)) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { socket.Close() })
-	_ = socket.SetDeadline(time.Now().Add(rig.Patience))
+	_ = socket.SetDeadline(time.Now().Add(rig.Timeout))
 	t.Setenv("NOTIFY_SOCKET", path)
 	t.Setenv("WATCHDOG_USEC", watchdogMicroseconds)
 	return func(want string) {

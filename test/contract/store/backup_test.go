@@ -38,23 +38,23 @@ func (s store) fill() store {
 
 // contents is all that the ports show.
 type contents struct {
-	Members   []ports.Member
-	Families  []lineage.Family
+	Members   []ports.RegistryEntry
+	Families  []lineage.AgentRecord
 	History   []lineage.Certificate
-	Tokens    []lineage.Grant
+	Tokens    []lineage.TokenRecord
 	Documents []ports.Document
 	Revoked   []pki.Revocation
 	Reports   []ports.Report
 	Events    []audit.Event
-	Census    ports.Census
+	Census    ports.AgentCounts
 	Nodes     []ports.Node
 }
 
 func (s store) contents() contents {
 	ctx := s.t.Context()
 	return contents{
-		Members:  all(s.Members(ctx, ports.MemberFilter{})),
-		Families: []lineage.Family{s.family("b", pki.Serial{}), s.family("pruned", pki.Serial{})},
+		Members:  all(s.Members(ctx, ports.AgentFilter{})),
+		Families: []lineage.AgentRecord{s.family("b", pki.Serial{}), s.family("pruned", pki.Serial{})},
 		History:  rig.Must(s.Certificates(ctx, "b", 9)), Tokens: all(s.Tokens(ctx)),
 		Documents: []ports.Document{rig.Must(s.Document(ctx, "users")), rig.Must(s.Document(ctx, "empty"))},
 		Revoked:   rig.Must(s.Revoked(ctx, ourCA, epoch)), Reports: rig.Must(s.Reports(ctx, "a")), Events: s.events(audit.Filter{}),

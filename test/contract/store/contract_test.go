@@ -145,9 +145,9 @@ func (s store) enroll(id identity.AgentID, edits ...func(*lineage.Change)) linea
 	return change.Agent
 }
 
-func (s store) token(uses int, recovers identity.AgentID) lineage.Grant {
+func (s store) token(uses int, recovers identity.AgentID) lineage.TokenRecord {
 	s.t.Helper()
-	grant := lineage.Grant{
+	grant := lineage.TokenRecord{
 		CreatedAt: epoch, CreatedBy: "alice", ExpiresAt: hours(1), Uses: uses, Recovers: recovers,
 		Binding: lineage.Binding{Segment: "edge"}, RequireTPM: true, Chip: rig.Must(attest.ParseChip(fingerprint().String())),
 	}
@@ -156,7 +156,7 @@ func (s store) token(uses int, recovers identity.AgentID) lineage.Grant {
 	return grant
 }
 
-func (s store) family(id identity.AgentID, presented pki.Serial) lineage.Family {
+func (s store) family(id identity.AgentID, presented pki.Serial) lineage.AgentRecord {
 	return rig.Must(s.Family(s.t.Context(), id, presented))
 }
 

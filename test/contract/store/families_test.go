@@ -15,11 +15,11 @@ import (
 
 func anAgentComesBackAsItWasStored(t *testing.T, db *database) {
 	s, change := db.open(), enrollment("a")
-	same(t, "an unknown agent", s.family("a", pki.Serial{}), lineage.Family{Agent: lineage.Agent{ID: "a"}})
+	same(t, "an unknown agent", s.family("a", pki.Serial{}), lineage.AgentRecord{Agent: lineage.Agent{ID: "a"}})
 	ok(t, s.Commit(t.Context(), change))
 	change.Agent.Revision = 1
 	other := db.open()
-	same(t, "the family", other.family("a", pki.Serial{}), lineage.Family{Agent: change.Agent, Certificates: change.Added})
+	same(t, "the family", other.family("a", pki.Serial{}), lineage.AgentRecord{Agent: change.Agent, Certificates: change.Added})
 	same(t, "its events", other.events(audit.Filter{}), change.Events)
 
 	next := enrollment("a").Agent
@@ -97,7 +97,7 @@ func racingHubsSpendATokenOnlyAsOftenAsItAllows(t *testing.T, db *database) {
 		same(t, "winners", won, uses)
 		same(t, "uses", rig.Must(hubs[1].Token(t.Context(), grant.Digest)).Used, uses)
 	}
-	same(t, "agents", len(all(hubs[2].Members(t.Context(), ports.MemberFilter{}))), 8)
+	same(t, "agents", len(all(hubs[2].Members(t.Context(), ports.AgentFilter{}))), 8)
 }
 
 func revocationCoversRetiredCertificatesAndRecoveryTokens(t *testing.T, db *database) {
@@ -107,22 +107,22 @@ func revocationCoversRetiredCertificatesAndRecoveryTokens(t *testing.T, db *data
 	agent := s.enroll("a", func(c *lineage.Change) { c.Added = append(c.Added, retired, earlier, expired) })
 	bystander := s.enroll("b")
 	own, others := s.token(1, "a"), s.token(1, "b")
-	same(t, "a retired one's standing", rig.Must(s.Standing(t.Context(), retired.Serial)), ports.Standing{CA: newCA})
+	same(t, "a retired one's standing", rig.Must(s.Standing(t.Context(), retired.Serial)), ports.RevocationStatus{CA: newCA})
 
 	before, fresh := s.changes(), certificate(lineage.Candidate)
 	ok(t, s.Commit(t.Context(), lineage.Change{Agent: agent, RevokeAt: hours(5), VoidRecovery: true, Added: []lineage.Certificate{fresh}}))
 	same(t, "the counter", s.changes(), before+1)
 	same(t, "our CA's", rig.Must(s.Revoked(t.Context(), ourCA, hours(5))), []pki.Revocation{{Serial: earlier.Serial, At: hours(1)}, {Serial: agent.Current.Serial, At: hours(5)}})
 	same(t, "the other CA's", rig.Must(s.Revoked(t.Context(), newCA, hours(5))), []pki.Revocation{{Serial: retired.Serial, At: hours(5)}})
-	same(t, "its standing", rig.Must(s.Standing(t.Context(), retired.Serial)), ports.Standing{CA: newCA, RevokedAt: hours(5)})
+	same(t, "its standing", rig.Must(s.Standing(t.Context(), retired.Serial)), ports.RevocationStatus{CA: newCA, RevokedAt: hours(5)})
 	same(t, "what is live", s.family("a", pki.Serial{}).Certificates, []lineage.Certificate{fresh})
-	same(t, "a bystander's standing", rig.Must(s.Standing(t.Context(), bystander.Current.Serial)), ports.Standing{CA: ourCA})
+	same(t, "a bystander's standing", rig.Must(s.Standing(t.Context(), bystander.Current.Serial)), ports.RevocationStatus{CA: ourCA})
 	same(t, "revoked tokens", []bool{rig.Must(s.Token(t.Context(), own.Digest)).Revoked, rig.Must(s.Token(t.Context(), others.Digest)).Revoked}, []bool{true, false})
 }
 
 func tokensAreListedInOrderAndRevokedByID(t *testing.T, db *database) {
 	s := db.open()
-	grants := []lineage.Grant{s.token(3, ""), s.token(1, "a"), s.token(1, "")}
+	grants := []lineage.TokenRecord{s.token(3, ""), s.token(1, "a"), s.token(1, "")}
 	event := alice.Did("token.revoke", epoch, "revoked")
 	is(t, s.RevokeToken(t.Context(), "unknown", event), ports.ErrNotFound)
 	is(t, failure(s.Token(t.Context(), "unknown")), ports.ErrNotFound)
@@ -137,7 +137,7 @@ func tokensAreListedInOrderAndRevokedByID(t *testing.T, db *database) {
 		is(t, s.Commit(t.Context(), change), ports.ErrConflict)
 	}
 	together(t, 600, nil, func(int) error {
-		var grant lineage.Grant
+		var grant lineage.TokenRecord
 		grant.Mint()
 		return s.AddToken(t.Context(), grant, event)
 	})

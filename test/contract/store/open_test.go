@@ -47,7 +47,7 @@ func lookingAtAnUnusedDatabaseCreatesNothing(t *testing.T, db *database) {
 	db.open().enroll("a")
 	s := store{rig.Must(sqlstore.OpenAsIs(t.Context(), db.location)), t}
 	defer s.Close()
-	same(t, "members", s.members(ports.MemberFilter{}), ids{"a"})
+	same(t, "members", s.members(ports.AgentFilter{}), ids{"a"})
 }
 
 func aClosedStoreSaysTryAgain(t *testing.T, db *database) {
@@ -65,7 +65,7 @@ func (s store) saysTryAgain() {
 		failure(s.Document(ctx, "users")), failure(s.Changes(ctx)), failure(s.Ended(ctx, nil)), failure(s.Nodes(ctx)),
 		s.Commit(ctx, enrollment("late")), s.PutDocument(ctx, "users", ports.Document{}),
 	}
-	for _, err := range s.Members(ctx, ports.MemberFilter{}) {
+	for _, err := range s.Members(ctx, ports.AgentFilter{}) {
 		errs = append(errs, err)
 	}
 	same(s.t, "answers", len(errs), 10)
@@ -85,14 +85,14 @@ func TestWhatPostgreSQLAcknowledgedOutlivesItsCrash(t *testing.T) {
 	for round, end := range []func(){server.Crash, server.Stop} {
 		for i := range 10 { // every connection of the pools is used
 			idle.family("a", pki.Serial{})
-			idle.members(ports.MemberFilter{})
+			idle.members(ports.AgentFilter{})
 			stored = append(stored, s.enroll(identity.AgentID(fmt.Sprint(round, i))).ID)
 		}
 		end()
 		s.saysTryAgain()
 		server.Resume()
 		// One that did not notice the outage fails no call for it.
-		same(t, "members", idle.members(ports.MemberFilter{}), stored)
+		same(t, "members", idle.members(ports.AgentFilter{}), stored)
 		same(t, "an agent", idle.family(stored[0], pki.Serial{}).Agent.Revision, 1)
 		idle.token(1, "")
 	}

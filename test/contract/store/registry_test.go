@@ -18,17 +18,17 @@ import (
 
 type ids = []identity.AgentID
 
-func (s store) members(filter ports.MemberFilter) (found ids) {
+func (s store) members(filter ports.AgentFilter) (found ids) {
 	for _, member := range all(s.Members(s.t.Context(), filter)) {
 		found = append(found, member.ID)
 	}
 	return found
 }
 
-func (s store) sight(id identity.AgentID, at time.Time) ports.Sighting {
+func (s store) sight(id identity.AgentID, at time.Time) ports.LastHeartbeat {
 	s.t.Helper()
-	sighting := ports.Sighting{Agent: id, At: at, Heartbeat: message.Heartbeat{Process: "p", Version: `"1" \ <2>`, PolicyVersion: at.UnixMilli()}}
-	ok(s.t, s.Sight(s.t.Context(), []ports.Sighting{sighting}))
+	sighting := ports.LastHeartbeat{Agent: id, At: at, Heartbeat: message.Heartbeat{Process: "p", Version: `"1" \ <2>`, PolicyVersion: at.UnixMilli()}}
+	ok(s.t, s.Sight(s.t.Context(), []ports.LastHeartbeat{sighting}))
 	return sighting
 }
 
@@ -43,29 +43,29 @@ func membersAreFilteredAndPagedInByteOrder(t *testing.T, db *database) {
 	s.enroll("_c", func(c *lineage.Change) { c.Agent.Labels["zone"] = "7" })
 	s.sight("_c", hours(9))
 	for _, c := range []struct {
-		filter ports.MemberFilter
+		filter ports.AgentFilter
 		want   ids
 	}{
-		{ports.MemberFilter{}, ids{"B", "_c", "a"}},
-		{ports.MemberFilter{ID: "B"}, ids{"B"}},
-		{ports.MemberFilter{Name: "web"}, ids{"a"}},
-		{ports.MemberFilter{Name: "WEB"}, nil},
-		{ports.MemberFilter{Segment: "edge"}, ids{"_c", "a"}},
-		{ports.MemberFilter{Segment: "edge", Labels: identity.Labels{"zone": "7"}}, ids{"_c"}},
-		{ports.MemberFilter{CA: newCA}, ids{"B"}},
-		{ports.MemberFilter{UnseenSince: hours(9)}, ids{"B"}},
+		{ports.AgentFilter{}, ids{"B", "_c", "a"}},
+		{ports.AgentFilter{ID: "B"}, ids{"B"}},
+		{ports.AgentFilter{Name: "web"}, ids{"a"}},
+		{ports.AgentFilter{Name: "WEB"}, nil},
+		{ports.AgentFilter{Segment: "edge"}, ids{"_c", "a"}},
+		{ports.AgentFilter{Segment: "edge", Labels: identity.Labels{"zone": "7"}}, ids{"_c"}},
+		{ports.AgentFilter{CA: newCA}, ids{"B"}},
+		{ports.AgentFilter{UnseenSince: hours(9)}, ids{"B"}},
 	} {
 		same(t, fmt.Sprintf("%+v", c.filter), s.members(c.filter), c.want)
 	}
 
-	var sightings []ports.Sighting
+	var sightings []ports.LastHeartbeat
 	for i := range 1100 {
-		sightings = append(sightings, ports.Sighting{Agent: identity.AgentID(fmt.Sprintf("n%04d", i)), At: hours(9)})
+		sightings = append(sightings, ports.LastHeartbeat{Agent: identity.AgentID(fmt.Sprintf("n%04d", i)), At: hours(9)})
 	}
 	together(t, len(sightings), nil, func(i int) error { return s.Commit(t.Context(), enrollment(sightings[i].Agent)) })
 	ok(t, s.Sight(t.Context(), sightings))
-	var listed []ports.Sighting
-	for _, member := range all(s.Members(t.Context(), ports.MemberFilter{}))[3:] {
+	var listed []ports.LastHeartbeat
+	for _, member := range all(s.Members(t.Context(), ports.AgentFilter{}))[3:] {
 		listed = append(listed, member.Sighting)
 	}
 	same(t, "the sightings over several pages", listed, sightings)
@@ -82,7 +82,7 @@ func theCensusCountsEachSort(t *testing.T, db *database) {
 	s.enroll("flagged", func(c *lineage.Change) { c.Agent.CloneSuspected, c.Agent.Current.CA = true, newCA })
 	s.enroll("revoked", lasting(9), func(c *lineage.Change) { c.Agent.CloneSuspected, c.Agent.RevokedAt = true, epoch })
 	s.sight("well", hours(10))
-	same(t, "the census", rig.Must(s.Census(t.Context(), hours(10), hours(9))), ports.Census{
+	same(t, "the census", rig.Must(s.Census(t.Context(), hours(10), hours(9))), ports.AgentCounts{
 		ByStatus: map[lineage.Status]int{lineage.StatusActive: 3, lineage.StatusExpired: 1, lineage.StatusRevoked: 1},
 		ByCA:     map[pki.Fingerprint]int{ourCA: 3, newCA: 1},
 		Overdue:  2, Silent: 3, Flagged: 1,
@@ -103,8 +103,8 @@ func pruningLeavesOnlyWhatBlocksAdoption(t *testing.T, db *database) {
 	same(t, "the pruned", rig.Must(s.Prune(t.Context(), ids{"back", "gone", "unknown"}, hours(5), event)), ids{"gone"})
 	same(t, "pruned again", rig.Must(s.Prune(t.Context(), ids{"gone"}, hours(5), event)), nil)
 	ok(t, s.report("gone", "late", "1"))
-	same(t, "what is left", s.family("gone", gone.Current.Serial), lineage.Family{Agent: lineage.Agent{ID: "gone", Revision: 2, RevokedAt: hours(7), Pruned: true}})
-	same(t, "members", s.members(ports.MemberFilter{}), ids{"back", "unasked"})
+	same(t, "what is left", s.family("gone", gone.Current.Serial), lineage.AgentRecord{Agent: lineage.Agent{ID: "gone", Revision: 2, RevokedAt: hours(7), Pruned: true}})
+	same(t, "members", s.members(ports.AgentFilter{}), ids{"back", "unasked"})
 	same(t, "the census", rig.Must(s.Census(t.Context(), epoch, epoch)).ByStatus, map[lineage.Status]int{lineage.StatusActive: 2})
 	same(t, "the CRL", rig.Must(s.Revoked(t.Context(), ourCA, epoch)), []pki.Revocation{{Serial: gone.Current.Serial, At: hours(7)}})
 	same(t, "ended", len(rig.Must(s.Ended(t.Context(), []pki.Serial{gone.Current.Serial}))), 1)
@@ -119,8 +119,8 @@ func pruningLeavesOnlyWhatBlocksAdoption(t *testing.T, db *database) {
 func theLatestSightingWinsUnlessItsClockWasWrong(t *testing.T, db *database) {
 	s := db.open()
 	s.enroll("a")
-	stored := func() ports.Sighting { return all(s.Members(t.Context(), ports.MemberFilter{ID: "a"}))[0].Sighting }
-	same(t, "before any", stored(), ports.Sighting{})
+	stored := func() ports.LastHeartbeat { return all(s.Members(t.Context(), ports.AgentFilter{ID: "a"}))[0].Sighting }
+	same(t, "before any", stored(), ports.LastHeartbeat{})
 	latest := s.sight("a", hours(1))
 	s.sight("a", hours(1).Add(-time.Second))
 	same(t, "after another Hub's late one", stored(), latest)
@@ -129,10 +129,10 @@ func theLatestSightingWinsUnlessItsClockWasWrong(t *testing.T, db *database) {
 	same(t, "after one from the future", stored(), latest)
 
 	latest.At = hours(4)
-	ok(t, s.Sight(t.Context(), []ports.Sighting{latest, {Agent: "a", At: hours(3)}, {Agent: "b", At: hours(3)}}))
+	ok(t, s.Sight(t.Context(), []ports.LastHeartbeat{latest, {Agent: "a", At: hours(3)}, {Agent: "b", At: hours(3)}}))
 	same(t, "of two in a batch", stored(), latest)
 	s.enroll("b")
-	same(t, "one from before it was known", s.members(ports.MemberFilter{UnseenSince: hours(1)}), ids{"b"})
+	same(t, "one from before it was known", s.members(ports.AgentFilter{UnseenSince: hours(1)}), ids{"b"})
 }
 
 func reportsAreKeptByKindUpToTheLimit(t *testing.T, db *database) {
@@ -167,8 +167,8 @@ func anyTextIsStoredAsText(t *testing.T, db *database) {
 	} {
 		given, kept, id := c[0], c[1], identity.AgentID(fmt.Sprint(i))
 		s.enroll(id, func(c *lineage.Change) { c.Agent.Name, c.Events[0].Detail = given, given })
-		ok(t, s.Sight(t.Context(), []ports.Sighting{{Agent: id, At: epoch, Heartbeat: message.Heartbeat{Version: given}}}))
-		found := all(s.Members(t.Context(), ports.MemberFilter{Name: given}))
+		ok(t, s.Sight(t.Context(), []ports.LastHeartbeat{{Agent: id, At: epoch, Heartbeat: message.Heartbeat{Version: given}}}))
+		found := all(s.Members(t.Context(), ports.AgentFilter{Name: given}))
 		same(t, "found by name", len(found), 1)
 		same(t, "the name and the detail", []string{found[0].Name, s.events(audit.Filter{Agent: id})[0].Detail}, []string{kept, kept})
 		same(t, "the heartbeat is whole", slices.Contains([]string{given, kept}, found[0].Sighting.Heartbeat.Version), true)

@@ -91,8 +91,8 @@ func hubCertificatesAreRevokedOnce(t *testing.T, db *database) {
 		ok(t, s.RevokeHubCertificate(t.Context(), serial, alice.Did("cert.revoke", hours(1+n), "")))
 	}
 	same(t, "changes and events", []int{int(s.changes()), len(s.events(audit.Filter{Action: "cert.revoke"}))}, []int{2, 2})
-	same(t, "its standing", rig.Must(s.Standing(t.Context(), serial)), ports.Standing{CA: ourCA, RevokedAt: hours(1), IsHub: true})
-	same(t, "another's", rig.Must(s.Standing(t.Context(), spared)), ports.Standing{CA: ourCA, IsHub: true})
+	same(t, "its standing", rig.Must(s.Standing(t.Context(), serial)), ports.RevocationStatus{CA: ourCA, RevokedAt: hours(1), IsHub: true})
+	same(t, "another's", rig.Must(s.Standing(t.Context(), spared)), ports.RevocationStatus{CA: ourCA, IsHub: true})
 	same(t, "the CRL", rig.Must(s.Revoked(t.Context(), ourCA, hours(100))), []pki.Revocation{{Serial: serial, At: hours(1)}})
 	same(t, "once it has expired", rig.Must(s.Revoked(t.Context(), ourCA, hours(101))), nil)
 	same(t, "another CA's", rig.Must(s.Revoked(t.Context(), newCA, epoch)), nil)
