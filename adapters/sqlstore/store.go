@@ -31,10 +31,10 @@ type Store struct {
 	// Each kind of work has its own connections, so that a long listing or a backup delays no enrollment.
 	lookups, scans, writer, backups *sql.DB
 	// prepared maps the text of each lookup and each write to its *sql.Stmt.
-	prepared sync.Map
+	prepared *sync.Map
 
 	writes  chan *write
-	stop    context.CancelFunc
+	stop    *context.CancelFunc // a pointer, since a released Store is comparable
 	stopped chan struct{}
 }
 
@@ -74,10 +74,10 @@ func open(ctx context.Context, location string, ready func(*transaction) error) 
 	}
 	s := &Store{
 		database: db, lookups: db.pool(4), scans: db.pool(2), writer: db.pool(1), backups: db.pool(0),
-		writes: make(chan *write, maxBatch), stopped: make(chan struct{}),
+		prepared: new(sync.Map), writes: make(chan *write, maxBatch), stopped: make(chan struct{}),
 	}
 	running, stop := context.WithCancel(context.Background())
-	s.stop = stop
+	s.stop = &stop
 	go s.commitWrites(running)
 	if err := s.migrate(ctx, ready); err != nil {
 		_ = s.Close()
@@ -123,7 +123,7 @@ func openDatabase(location string) (database, error) {
 
 // Close waits for the commit in progress, and closes the connections. Later reads and writes fail.
 func (s *Store) Close() error {
-	s.stop()
+	(*s.stop)()
 	<-s.stopped
 	return errors.Join(s.lookups.Close(), s.scans.Close(), s.backups.Close(), s.writer.Close())
 }

@@ -35,7 +35,7 @@ type Dir struct {
 	root  *os.Root
 	lock  *os.File
 	files Files
-	undo  func()
+	undo  *func() // a pointer, since a released Dir is comparable
 }
 
 var _ ports.DataDir = (*Dir)(nil)
@@ -71,7 +71,7 @@ func Open(path string) (*Dir, error) {
 		datadir.Unlock(lock)
 		return nil, durable.Explain("open", path, err)
 	}
-	return &Dir{root: root, lock: lock, files: disk{root}, undo: undo}, nil
+	return &Dir{root: root, lock: lock, files: disk{root}, undo: &undo}, nil
 }
 
 // Intercept passes every later change through a wrapper of the real steps.
@@ -86,7 +86,7 @@ func (d *Dir) Close() {
 // Abandon is Close after a refusal. If nothing was stored, it undoes what Open did to the directory.
 func (d *Dir) Abandon() {
 	d.Close()
-	d.undo()
+	(*d.undo)()
 }
 
 // Peek reads the identity without the lock, and changes nothing. A directory that does not

@@ -8,7 +8,6 @@ import (
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
-	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/domain/span"

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"cyphers.example/scout/domain/identity"
-	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
