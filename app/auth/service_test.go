@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"cyphers.example/scout/adapters/sqlstore"
-
 	"cyphers.example/scout/app/auditlog"
 	"cyphers.example/scout/app/upkeep"
 	"cyphers.example/scout/domain/account"

@@ -23,7 +23,7 @@ import (
 func TestOfFiftyRacingRequestsExactlyTheTokensUsesWin(t *testing.T) {
 	h := newHub(t)
 	for _, uses := range []int{1, 7} {
-		token := h.hub.Token(enrollment.TokenOrder{Uses: uses})
+		token := h.hub.Token(enrollment.TokenRequest{Uses: uses})
 		codes := make([]fault.Code, 50)
 		var racers sync.WaitGroup
 		start := make(chan struct{})
@@ -51,7 +51,7 @@ func TestOfFiftyRacingRequestsExactlyTheTokensUsesWin(t *testing.T) {
 func TestRacingRepeatsGetOneAnswerForOneUse(t *testing.T) {
 	h := newHub(t)
 	for _, uses := range []int{1, 2} {
-		token := h.hub.Token(enrollment.TokenOrder{Uses: uses})
+		token := h.hub.Token(enrollment.TokenRequest{Uses: uses})
 		asked := request(token, forge.Key(t))
 		answers, errs := make([]credential, 10), make([]error, 10)
 		var racers sync.WaitGroup
@@ -72,7 +72,7 @@ func TestRacingRepeatsGetOneAnswerForOneUse(t *testing.T) {
 
 func TestARepeatGetsTheSameAnswerUntilTheCertificateIsUsed(t *testing.T) {
 	h := newHub(t)
-	token, key := h.hub.Token(enrollment.TokenOrder{Uses: 2}), forge.Key(t)
+	token, key := h.hub.Token(enrollment.TokenRequest{Uses: 2}), forge.Key(t)
 	first := rig.Must(h.redeem(token, key))
 	if again := rig.Must(h.redeem(" "+token+"\r\n", key)); again.EnrollReply != first.EnrollReply {
 		t.Error("the repeat got another answer")
@@ -83,7 +83,7 @@ func TestARepeatGetsTheSameAnswerUntilTheCertificateIsUsed(t *testing.T) {
 
 func TestARepeatOutlivesTheTokenAndReplacesACertificateThatIsDue(t *testing.T) {
 	h := newHub(t)
-	token, key := h.hub.Token(enrollment.TokenOrder{}), forge.Key(t)
+	token, key := h.hub.Token(enrollment.TokenRequest{}), forge.Key(t)
 	first := rig.Must(h.redeem(token, key))
 	h.now = h.now.Add(span.Day)
 	if again := rig.Must(h.redeem(token, key)); again.EnrollReply != first.EnrollReply {
@@ -98,23 +98,23 @@ func TestARepeatOutlivesTheTokenAndReplacesACertificateThatIsDue(t *testing.T) {
 
 func TestRevocationEndsRepeats(t *testing.T) {
 	h := newHub(t)
-	invitation, key := rig.Must(h.Invite(t.Context(), operator, enrollment.TokenOrder{})), forge.Key(t)
+	invitation, key := rig.Must(h.CreateToken(t.Context(), operator, enrollment.TokenRequest{})), forge.Key(t)
 	enrolled := rig.Must(h.redeem(invitation.Token, key))
 	h.expect(h.RevokeToken(t.Context(), operator, invitation.ID), "")
 	h.expect(errorOf(h.redeem(invitation.Token, key)), fault.TokenRevoked)
 	h.expect(h.use(enrolled), "")
 
-	token := h.hub.Token(enrollment.TokenOrder{})
+	token := h.hub.Token(enrollment.TokenRequest{})
 	h.hub.RevokeAgent(rig.Must(h.redeem(token, key)).AgentID)
 	h.expect(errorOf(h.redeem(token, key)), fault.AgentRevoked)
 }
 
 func TestBadTokensAreToldApartAndAudited(t *testing.T) {
 	h := newHub(t)
-	expired := h.hub.Token(enrollment.TokenOrder{})
+	expired := h.hub.Token(enrollment.TokenRequest{})
 	h.now = h.now.Add(time.Hour)
 	h.expect(errorOf(h.redeem(expired, forge.Key(t))), fault.TokenExpired)
-	for _, unknown := range []lineage.Token{"x", new(lineage.Grant).Mint(), "x"} {
+	for _, unknown := range []lineage.Token{"x", new(lineage.TokenRecord).Mint(), "x"} {
 		h.expect(errorOf(h.redeem(unknown, forge.Key(t))), fault.TokenUnknown)
 	}
 	h.expect(h.Refusals.Flush(t.Context()), "")
@@ -129,7 +129,7 @@ func TestBadTokensAreToldApartAndAudited(t *testing.T) {
 
 func TestARefusedRequestDoesNotSpendTheToken(t *testing.T) {
 	h := newHub(t)
-	token := h.hub.Token(enrollment.TokenOrder{})
+	token := h.hub.Token(enrollment.TokenRequest{})
 	badSegment, badCSR := request(token, forge.Key(t)), request(token, forge.Key(t))
 	badSegment.Segment, badCSR.CSR = "a.b", "junk"
 	h.expect(errorOf(h.ask(credential{}, badSegment)), fault.Malformed)
@@ -140,7 +140,7 @@ func TestARefusedRequestDoesNotSpendTheToken(t *testing.T) {
 func TestWhatATokenBindsOutlastsRotation(t *testing.T) {
 	h := newHub(t)
 	bound := lineage.Binding{Name: "bound", Segment: "edge", Labels: identity.Labels{"tier": "low"}}
-	asked := request(h.hub.Token(enrollment.TokenOrder{Binding: bound}), forge.Key(t))
+	asked := request(h.hub.Token(enrollment.TokenRequest{Binding: bound}), forge.Key(t))
 	asked.Segment, asked.Labels = "core", identity.Labels{"tier": "high", "rack": "1"}
 	first := rig.Must(h.ask(credential{}, asked))
 
@@ -166,14 +166,14 @@ func TestAHostKeepsTheSegmentThatItChose(t *testing.T) {
 
 func TestImpossibleTokensAreRefused(t *testing.T) {
 	h := newHub(t)
-	for _, order := range []enrollment.TokenOrder{{Uses: -1}, {RequireTPM: new(true)}, {Binding: lineage.Binding{Segment: "a b"}}} {
-		h.expect(errorOf(h.Invite(t.Context(), operator, order)), fault.Malformed)
+	for _, order := range []enrollment.TokenRequest{{Uses: -1}, {RequireTPM: new(true)}, {Binding: lineage.Binding{Segment: "a b"}}} {
+		h.expect(errorOf(h.CreateToken(t.Context(), operator, order)), fault.Malformed)
 	}
 	id := h.enroll().AgentID
-	h.expect(errorOf(h.InviteBack(t.Context(), operator, id, enrollment.TokenOrder{Uses: 2})), fault.Malformed)
-	h.expect(errorOf(h.InviteBack(t.Context(), operator, "nobody", enrollment.TokenOrder{})), fault.NotFound)
+	h.expect(errorOf(h.CreateRecoveryToken(t.Context(), operator, id, enrollment.TokenRequest{Uses: 2})), fault.Malformed)
+	h.expect(errorOf(h.CreateRecoveryToken(t.Context(), operator, "nobody", enrollment.TokenRequest{})), fault.NotFound)
 	h.hub.RevokeAgent(id)
-	h.expect(errorOf(h.InviteBack(t.Context(), operator, id, enrollment.TokenOrder{})), fault.Conflict)
+	h.expect(errorOf(h.CreateRecoveryToken(t.Context(), operator, id, enrollment.TokenRequest{})), fault.Conflict)
 }
 
 func TestOnlyALiveTokenStartsAnAttestationAndNoProofIsSkipped(t *testing.T) {
@@ -182,7 +182,7 @@ func TestOnlyALiveTokenStartsAnAttestationAndNoProofIsSkipped(t *testing.T) {
 	challenge := func(token lineage.Token) error {
 		return errorOf(h.Challenge(t.Context(), enrollment.Peer{}, message.AttestRequest{Token: token}))
 	}
-	token := h.hub.Token(enrollment.TokenOrder{RequireTPM: new(true)})
+	token := h.hub.Token(enrollment.TokenRequest{RequireTPM: new(true)})
 	asked := request(token, forge.Key(t))
 	h.expect(errorOf(h.ask(credential{}, asked)), fault.AttestationRequired)
 	asked.Proof = "junk"
@@ -191,7 +191,7 @@ func TestOnlyALiveTokenStartsAnAttestationAndNoProofIsSkipped(t *testing.T) {
 			t.Errorf("with no evidence: %v", err)
 		}
 	}
-	h.expect(challenge(new(lineage.Grant).Mint()), fault.TokenUnknown)
+	h.expect(challenge(new(lineage.TokenRecord).Mint()), fault.TokenUnknown)
 	h.expect(challenge(h.enroll().ReEnrollmentToken), fault.CertificateRequired)
 	h.now = h.now.Add(time.Hour)
 	h.expect(challenge(token), fault.TokenExpired)
@@ -200,8 +200,8 @@ func TestOnlyALiveTokenStartsAnAttestationAndNoProofIsSkipped(t *testing.T) {
 func TestATokenForOneChipCannotWaiveTheProof(t *testing.T) {
 	h := newHub(t)
 	h.TPMRoots = x509.NewCertPool()
-	order := enrollment.TokenOrder{Chip: attest.ChipOf(forge.Key(t).Public())}
+	order := enrollment.TokenRequest{Chip: attest.ChipOf(forge.Key(t).Public())}
 	h.expect(errorOf(h.redeem(h.hub.Token(order), forge.Key(t))), fault.AttestationRequired)
 	order.RequireTPM = new(false)
-	h.expect(errorOf(h.Invite(t.Context(), operator, order)), fault.Malformed)
+	h.expect(errorOf(h.CreateToken(t.Context(), operator, order)), fault.Malformed)
 }

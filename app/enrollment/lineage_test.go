@@ -226,7 +226,7 @@ func TestAKnownChipIsExcusedOnlyInItsOwnRotationAndRecoveryNeedsATPM(t *testing.
 	}, h.now))}
 	for token, stopsAt := range map[lineage.Token]string{
 		lineage.ReEnrollmentToken(h.Authority.Secret(), pki.SerialOf(host.Cert)): "public area",
-		h.hub.Token(enrollment.TokenOrder{RequireTPM: new(true)}):                "trusted manufacturer",
+		h.hub.Token(enrollment.TokenRequest{RequireTPM: new(true)}):              "trusted manufacturer",
 	} {
 		asked := message.AttestRequest{Token: token, Evidence: attest.Evidence{EKCertificates: [][]byte{endorsement.Raw}}}
 		if _, err := h.Challenge(t.Context(), host.peer(), asked); err == nil || !strings.Contains(err.Error(), stopsAt) {

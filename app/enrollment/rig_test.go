@@ -73,7 +73,7 @@ func (h *service) redeem(token lineage.Token, key *ecdsa.PrivateKey) (credential
 
 // enroll gives a new host its first certificate, unused.
 func (h *service) enroll() credential {
-	return rig.Must(h.redeem(h.hub.Token(enrollment.TokenOrder{}), forge.Key(h.t)))
+	return rig.Must(h.redeem(h.hub.Token(enrollment.TokenRequest{}), forge.Key(h.t)))
 }
 
 // next asks for a candidate, and leaves it unused.
@@ -89,7 +89,7 @@ func (h *service) rotate(c credential) credential {
 }
 
 func (h *service) recovery(id identity.AgentID) lineage.Token {
-	return rig.Must(h.InviteBack(h.t.Context(), operator, id, enrollment.TokenOrder{})).Token
+	return rig.Must(h.CreateRecoveryToken(h.t.Context(), operator, id, enrollment.TokenRequest{})).Token
 }
 
 func (h *service) use(c credential) error {

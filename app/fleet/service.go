@@ -15,7 +15,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"cyphers.example/scout/app/enrollment"
-
 	"cyphers.example/scout/app/periodic"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/lineage"

@@ -14,7 +14,6 @@ import (
 	adminapi "cyphers.example/scout/adapters/adminapi/server"
 	enrollapi "cyphers.example/scout/adapters/enrollapi/server"
 	pkiapi "cyphers.example/scout/adapters/pkiapi/server"
-
 	"cyphers.example/scout/app/periodic"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/cmd/internal/systemd"

@@ -15,11 +15,11 @@ import (
 	"cyphers.example/scout/adapters/hubdir"
 	"cyphers.example/scout/adapters/keystore"
 	"cyphers.example/scout/adapters/sqlstore"
+	"cyphers.example/scout/app/auditlog"
 	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/fleet"
-	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/app/upkeep"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/audit"
@@ -46,17 +46,17 @@ type testHub struct {
 	t         *testing.T
 	store     *sqlstore.Store
 	authority *ca.Authority
-	refusals  *state.Refusals
+	refusals  *auditlog.Refusals
 }
 
 func newTestHub(t *testing.T) *testHub {
 	ctx, dir, keys := t.Context(), rig.Must(hubdir.Open(t.TempDir())), keystore.New()
 	store, ring := rig.Must(sqlstore.Open(ctx, dir.Database())), rig.Must(dir.Ring())
 	t.Cleanup(func() { _ = store.Close() })
-	h := &testHub{t: t, store: store, refusals: state.NewRefusals(store)}
+	h := &testHub{t: t, store: store, refusals: auditlog.NewRefusals(store)}
 
 	founding := rig.Must(ca.Generate(ctx, keys, ring, ca.Plan{Hosts: []string{"127.0.0.1"}, CAStore: "file", SignerStore: "file"}, time.Now()))
-	rig.Must(ca.Found(ctx, store, founding, time.Now()))
+	rig.Must(ca.Bootstrap(ctx, store, founding, time.Now()))
 	h.authority = rig.Must(ca.Open(ctx, ca.Config{
 		Store: store, Keys: keys, Ring: ring, Node: ports.Node{ID: "test"}, Now: time.Now,
 		PKIURL: func(host string) string { return "http://" + host },
@@ -114,7 +114,7 @@ func (h *testHub) answer(method, target, user, password, body string, edits ...f
 
 func (h *testHub) enroll(name string) identity.AgentID {
 	ctx := h.t.Context()
-	invitation := rig.Must(h.Enrollment.Invite(ctx, audit.Origin{Actor: audit.Hub}, enrollment.TokenOrder{}))
+	invitation := rig.Must(h.Enrollment.CreateToken(ctx, audit.Origin{Actor: audit.Hub}, enrollment.TokenRequest{}))
 	request := message.EnrollRequest{CSR: string(rig.Must(pki.NewRequest(name, forge.Key(h.t)))), Token: invitation.Token}
 	return rig.Must(h.Enrollment.Enroll(ctx, enrollment.Peer{Addr: netip.IPv6Loopback()}, request)).AgentID
 }

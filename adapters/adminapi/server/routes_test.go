@@ -34,14 +34,14 @@ func TestAnEnrollerHasNothingToDoWithRecoveryTokens(t *testing.T) {
 			t.Errorf("an order with %s: %d %s", field, reply.Code, reply.Body)
 		}
 	}
-	own := rig.Must(client.Call(ctx, enroller, wire.CreateToken, enrollment.TokenOrder{}))
+	own := rig.Must(client.Call(ctx, enroller, wire.CreateToken, enrollment.TokenRequest{}))
 	if seen := fmt.Sprint(rig.Must(client.Collect(ctx, enroller, wire.ListTokens, wire.None{}))); strings.Contains(seen, string(recovery.ID)) || !strings.Contains(seen, string(own.ID)) {
 		t.Errorf("it sees %s", seen)
 	}
 	if _, err := client.Call(ctx, enroller, wire.RevokeToken, wire.TokenID{ID: recovery.ID}); fault.CodeOf(err) != fault.NotFound {
 		t.Errorf("it revokes a recovery token: %v", err)
 	}
-	revoked := func(invitation enrollment.Invitation) bool {
+	revoked := func(invitation enrollment.CreatedToken) bool {
 		return rig.Must(hub.store.Token(ctx, invitation.Token.Digest())).Revoked
 	}
 	rig.Must(client.Call(ctx, enroller, wire.RevokeToken, wire.TokenID{ID: own.ID}))
@@ -57,7 +57,7 @@ func TestASettingAppliesToTheNextToken(t *testing.T) {
 	hub := newTestHub(t)
 	admin := hub.client(hub.serve(), "admin", password)
 	rig.Must(client.Call(t.Context(), admin, wire.SetSettings, upkeep.Values{"token_ttl": span.Span(time.Minute)}))
-	token := rig.Must(client.Call(t.Context(), admin, wire.CreateToken, enrollment.TokenOrder{}))
+	token := rig.Must(client.Call(t.Context(), admin, wire.CreateToken, enrollment.TokenRequest{}))
 	if life := token.ExpiresAt.Sub(token.CreatedAt); life != time.Minute {
 		t.Errorf("it lives %s", life)
 	}
@@ -104,7 +104,7 @@ func TestNoReplyOrLogHoldsAPasswordAHashOrAnOldToken(t *testing.T) {
 	defer slog.SetDefault(slog.Default())
 	slog.SetDefault(slog.New(slog.NewTextHandler(&said, &slog.HandlerOptions{Level: slog.LevelDebug})))
 	hub := newTestHub(t)
-	token := rig.Must(hub.Enrollment.Invite(t.Context(), audit.Origin{Actor: audit.Hub}, enrollment.TokenOrder{})).Token
+	token := rig.Must(hub.Enrollment.CreateToken(t.Context(), audit.Origin{Actor: audit.Hub}, enrollment.TokenRequest{})).Token
 
 	for _, post := range []struct {
 		path, body string

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/adapters/adminapi/wire"
-	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/app/periodic"
 	"cyphers.example/scout/domain/fault"
 )
 
@@ -67,7 +67,7 @@ func (t *table) streamReply(w http.ResponseWriter, r *http.Request, who caller, 
 	out := &streamWriter{ctx: ctx, w: w, control: http.NewResponseController(w), media: media, opened: time.Now()}
 	var flusher sync.WaitGroup
 	flusher.Go(func() {
-		state.Every(ctx, flushInterval, func() {
+		periodic.Every(ctx, flushInterval, func() {
 			if !t.auth.Holds(who.Login) {
 				stop(errLoggedOut)
 			}

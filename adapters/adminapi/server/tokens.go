@@ -11,15 +11,15 @@ import (
 )
 
 func (s Services) tokenRoutes(t *table) {
-	call(t, wire.CreateToken, func(ctx context.Context, who caller, in enrollment.TokenOrder) (enrollment.Invitation, error) {
-		return s.Enrollment.Invite(ctx, who.Origin, in)
+	call(t, wire.CreateToken, func(ctx context.Context, who caller, in enrollment.TokenRequest) (enrollment.CreatedToken, error) {
+		return s.Enrollment.CreateToken(ctx, who.Origin, in)
 	})
-	call(t, wire.RecoveryToken, func(ctx context.Context, who caller, in wire.RecoveryRequest) (enrollment.Invitation, error) {
+	call(t, wire.RecoveryToken, func(ctx context.Context, who caller, in wire.RecoveryRequest) (enrollment.CreatedToken, error) {
 		agent, err := s.Fleet.Resolve(ctx, in.Agent)
 		if err != nil {
-			return enrollment.Invitation{}, err
+			return enrollment.CreatedToken{}, err
 		}
-		return s.Enrollment.InviteBack(ctx, who.Origin, agent.ID, in.TokenOrder)
+		return s.Enrollment.CreateRecoveryToken(ctx, who.Origin, agent.ID, in.TokenOrder)
 	})
 	stream(t, wire.ListTokens, s.visibleTokens)
 	call(t, wire.RevokeToken, s.revokeToken)
@@ -28,11 +28,11 @@ func (s Services) tokenRoutes(t *table) {
 	})
 }
 
-func (s Services) visibleTokens(ctx context.Context, who caller, _ wire.None) iter.Seq2[lineage.Grant, error] {
+func (s Services) visibleTokens(ctx context.Context, who caller, _ wire.None) iter.Seq2[lineage.TokenRecord, error] {
 	return auth.VisibleTokens(who.Role, s.Enrollment.Tokens(ctx))
 }
 
-func (s Services) revokeToken(ctx context.Context, who caller, in wire.TokenID) (found lineage.Grant, err error) {
+func (s Services) revokeToken(ctx context.Context, who caller, in wire.TokenID) (found lineage.TokenRecord, err error) {
 	for token, err := range s.visibleTokens(ctx, who, wire.None{}) {
 		if err != nil {
 			return found, err

@@ -11,12 +11,12 @@ import (
 	"cyphers.example/scout/adapters/hubdir"
 	"cyphers.example/scout/adapters/keystore"
 	"cyphers.example/scout/adapters/sqlstore"
+	"cyphers.example/scout/app/auditlog"
 	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/app/setup"
-	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/policy"
@@ -104,7 +104,7 @@ func (h *Hub) Bootstrap(choice setup.Choice) *Hub {
 	if len(choice.Hosts) == 0 {
 		choice.Hosts = []string{HostName}
 	}
-	outcome, err := h.Site().Found(h.t.Context(), choice)
+	outcome, err := h.Site().Bootstrap(h.t.Context(), choice)
 	rig.OK(h.t, err)
 	if outcome.RootKey != "" {
 		h.RootKey = rig.Must(os.ReadFile(outcome.RootKey))
@@ -116,7 +116,7 @@ func (h *Hub) Bootstrap(choice setup.Choice) *Hub {
 // Restart joins new services as `scout-hub serve` does. What they send to hosts is lost, until
 // the test sets Fleet.Bus.
 func (h *Hub) Restart() (err error) {
-	ctx, refusals := h.t.Context(), state.NewRefusals(h.Store)
+	ctx, refusals := h.t.Context(), auditlog.NewRefusals(h.Store)
 	current := func() settings.Settings { return h.Settings }
 	h.Authority, err = ca.Open(ctx, ca.Config{
 		Store: h.Store, Keys: h.Keys, Ring: h.Ring, Node: ports.Node{ID: ports.NodeID(h.Name), Name: h.Name}, Now: h.Now,

@@ -6,8 +6,8 @@ import (
 
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/enrollment"
+	"cyphers.example/scout/app/records"
 	"cyphers.example/scout/app/setup"
-	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
@@ -36,8 +36,8 @@ func (h *Hub) Ask(from enrollment.Peer, request message.EnrollRequest) (Credenti
 }
 
 // Token makes an enrollment token.
-func (h *Hub) Token(order enrollment.TokenOrder) lineage.Token {
-	return rig.Must(h.Enrollment.Invite(h.t.Context(), setup.Operator, order)).Token
+func (h *Hub) Token(request enrollment.TokenRequest) lineage.Token {
+	return rig.Must(h.Enrollment.CreateToken(h.t.Context(), setup.Operator, request)).Token
 }
 
 // Agent reads an agent from the database.
@@ -47,7 +47,7 @@ func (h *Hub) Agent(id identity.AgentID) lineage.Agent {
 
 // RevokeAgent changes only the database, as a revocation on another Hub does.
 func (h *Hub) RevokeAgent(id identity.AgentID) {
-	rig.Check(state.Decide(h.t.Context(), h.Store, id, pki.Serial{}, func(record *lineage.Family) error {
+	rig.Check(records.Decide(h.t.Context(), h.Store, id, pki.Serial{}, func(record *lineage.AgentRecord) error {
 		record.Revoke(setup.Operator, h.Now())
 		return nil
 	}))
@@ -56,7 +56,7 @@ func (h *Hub) RevokeAgent(id identity.AgentID) {
 // NoteBackup records that a backup holds every key, which a switch waits for.
 func (h *Hub) NoteBackup() {
 	h.t.Helper()
-	rig.OK(h.t, ca.NoteBackup(h.t.Context(), h.Store, rig.Must(h.Ring.Held()), setup.Operator.Did("backup.store", h.Now(), "")))
+	rig.OK(h.t, ca.RecordBackup(h.t.Context(), h.Store, rig.Must(h.Ring.Held()), setup.Operator.Did("backup.store", h.Now(), "")))
 }
 
 // Chain is the current CA's.

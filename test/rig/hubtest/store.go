@@ -35,9 +35,9 @@ func load(p *atomic.Pointer[error]) error {
 }
 
 // Family is a read.
-func (s *Store) Family(ctx context.Context, id identity.AgentID, presented pki.Serial) (lineage.Family, error) {
+func (s *Store) Family(ctx context.Context, id identity.AgentID, presented pki.Serial) (lineage.AgentRecord, error) {
 	if err := load(&s.readErr); err != nil {
-		return lineage.Family{}, err
+		return lineage.AgentRecord{}, err
 	}
 	record, err := s.Store.Family(ctx, id, presented)
 	if hook := s.AfterFamily.Swap(nil); hook != nil {

@@ -1,8 +1,0 @@
-package rig
-
-// Patience is the former name of Timeout.
-//
-// Deprecated: Use Timeout.
-//
-//go:fix inline
-const Patience = Timeout
