@@ -6,9 +6,9 @@ import (
 	"net/netip"
 	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"cyphers.example/scout/app/gate"
 	"cyphers.example/scout/domain/fault"
 )
 
@@ -65,31 +65,19 @@ func (t *throttle) fail(from netip.Addr, now time.Time) {
 	}
 }
 
-// hashQueue limits concurrent hashing, which takes a core and tens of megabytes each time.
-type hashQueue struct {
-	running chan struct{}
-	present atomic.Int64
-}
-
 var errBusy = fault.Unreachable.Errorf("the Hub has too many logins to check").Code(fault.Unavailable).Hint("try again shortly")
 
-// newHashQueue leaves at least half of the cores to enrollment, where there are two or more.
-func newHashQueue() *hashQueue {
-	return &hashQueue{running: make(chan struct{}, min(max(runtime.GOMAXPROCS(0)/2, 1), 2))}
+// newHashQueue limits hashing, which takes a core and tens of megabytes each time.
+// It leaves at least half of the cores to enrollment, where there are two or more.
+func newHashQueue() *gate.Gate {
+	return gate.New(gate.Capacity{Running: min(max(runtime.GOMAXPROCS(0)/2, 1), 2), Queued: maxQueue, Wait: maxWait})
 }
 
 // queued runs work once a slot is free, or refuses if the queue is full or too slow.
-func queued[T any](ctx context.Context, t *hashQueue, work func() (T, error)) (none T, err error) {
-	defer t.present.Add(-1)
-	if t.present.Add(1) > int64(cap(t.running)+maxQueue) {
+func queued[T any](ctx context.Context, queue *gate.Gate, work func() (T, error)) (none T, err error) {
+	if !queue.TryEnter(ctx.Done()) {
 		return none, errBusy
 	}
-	select {
-	case t.running <- struct{}{}:
-		defer func() { <-t.running }()
-		return work()
-	case <-time.After(maxWait):
-	case <-ctx.Done():
-	}
-	return none, errBusy
+	defer queue.Exit()
+	return work()
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/app/auditlog"
+	"cyphers.example/scout/app/gate"
 	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/audit"
@@ -32,7 +33,7 @@ type Service struct {
 	nodePassword string
 	users        *state.Document[usersDocument]
 	throttle     throttle
-	hashing      *hashQueue
+	hashing      *gate.Gate
 }
 
 // Open reads the users.

@@ -12,6 +12,7 @@ import (
 
 	"cyphers.example/scout/adapters/sqlstore"
 	"cyphers.example/scout/app/auditlog"
+	"cyphers.example/scout/app/gate"
 	"cyphers.example/scout/app/upkeep"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/audit"
@@ -90,7 +91,7 @@ func TestGuessingAllAtOnceGainsNoGuesses(t *testing.T) {
 
 func TestTheNodeNeedsNoTurn(t *testing.T) {
 	s := open(t, newStore(t))
-	s.hashing.present.Add(1000)
+	s.hashing = gate.New(gate.Capacity{})
 	if _, err := s.Login(t.Context(), "alice", "guess", here); fault.CodeOf(err) != fault.Unavailable {
 		t.Errorf("a user behind a full queue: %v", err)
 	}

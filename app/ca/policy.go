@@ -81,7 +81,7 @@ func (p *PolicyPublisher) checkHubAccepted(ctx context.Context, rules policy.Rul
 		if err != nil {
 			return err
 		}
-		if agent.Agent.IsRevoked() {
+		if agent.IsRevoked() {
 			continue
 		}
 		if agents++; !rules.For(identity.AgentURI(domain, agent.Segment, agent.ID)).Accepts(hub) {

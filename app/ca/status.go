@@ -98,7 +98,7 @@ func (a *Authority) stragglers(ctx context.Context, ca pki.Fingerprint) ([]Strag
 		if err != nil || len(found) == maxStragglers {
 			return found, err
 		}
-		if !agent.Agent.IsRevoked() {
+		if !agent.IsRevoked() {
 			found = append(found, Straggler{ID: agent.ID, Name: agent.Name, LastSeen: agent.LastSeen().UTC()})
 		}
 	}

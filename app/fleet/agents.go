@@ -124,7 +124,11 @@ func (s *Service) change(ctx context.Context, idOrName string, edit func(*lineag
 	if err != nil {
 		return Agent{}, err
 	}
-	err = records.Decide(ctx, s.Store, entry.ID, pki.Serial{}, func(record *lineage.AgentRecord) error { edit(record); entry.Agent = record.Agent; return nil })
+	err = records.Decide(ctx, s.Store, entry.ID, pki.Serial{}, func(record *lineage.AgentRecord) error {
+		edit(record)
+		entry.Agent = record.Agent
+		return nil
+	})
 	if err != nil {
 		return Agent{}, err
 	}

@@ -33,6 +33,15 @@ func adminCommand(cmd *cobra.Command, run func(cmd *cobra.Command, args []string
 	return adminFlags(cmd).runs(cmd, run)
 }
 
+// callCommand is adminCommand for a command that is one call, whose input comes from its arguments.
+func callCommand[In, Out any](cmd *cobra.Command, route wire.Call[In, Out], in func(args []string) In, describe func(Out) fmt.Stringer) *cobra.Command {
+	return adminCommand(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
+		return callAndPrint(cmd, hub, route, in(args), describe)
+	})
+}
+
+func noInput([]string) wire.None { return wire.None{} }
+
 // callAndPrint calls a route, and prints its reply: as it is under --json, and otherwise described.
 func callAndPrint[In, Out any](cmd *cobra.Command, hub *client.Client, route wire.Call[In, Out], in In, describe func(Out) fmt.Stringer) error {
 	out, err := client.Call(cmd.Context(), hub, route, in)

@@ -12,7 +12,6 @@ import (
 	"cyphers.example/scout/adapters/adminapi/client"
 	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/app/fleet"
-	"cyphers.example/scout/cmd/internal/checkup"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/message"
@@ -85,7 +84,7 @@ func outcomeText(request fleet.CommandRequest, outcome fleet.Outcome, done int) 
 	}
 	var diagnosis message.Diagnosis
 	if request.Name == message.Doctor && json.Unmarshal(outcome.Output, &diagnosis) == nil {
-		return cli.Line("%s: %s\n\n%s", agentLabel(outcome), verdict, strings.TrimSuffix(checkup.Table(diagnosis).String(), "\n"))
+		return cli.Line("%s: %s\n\n%s", agentLabel(outcome), verdict, strings.TrimSuffix(cli.Findings(diagnosis).String(), "\n"))
 	}
 	if outcome.Hint != "" {
 		verdict += "\nthe host's hint: " + text.Printable(outcome.Hint)

@@ -55,8 +55,8 @@ func caPrepare() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return changeAuthority(cmd, hub, wire.PrepareCA, next,
-			"Prepared the next CA. Give its key file to any other Hub, run `scout-hub backup FILE`, then `scout-hub ca switch`.")
+		return callAndPrint(cmd, hub, wire.PrepareCA, next,
+			authorityThen("Prepared the next CA. Give its key file to any other Hub, run `scout-hub backup FILE`, then `scout-hub ca switch`."))
 	})
 }
 
@@ -122,16 +122,13 @@ func openRoot(ctx context.Context, hub *client.Client, rootKey string) (pki.Issu
 }
 
 func caSwitch() *cobra.Command {
-	return adminCommand(&cobra.Command{
+	return callCommand(&cobra.Command{
 		Use:   "switch",
 		Short: "Make the prepared CA current, and move the hosts onto it",
 		Long: "Publish the succession and make the prepared CA current. It refuses until every live Hub can sign with the new " +
 			"key and a backup holds it. Hosts move by themselves, and the old CA serves them until `ca retire`. There is no way back.",
 		Example: "  scout-hub ca switch",
-	}, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		return changeAuthority(cmd, hub, wire.SwitchCA, wire.None{},
-			"Switched. Take another backup now. When `scout-hub ca status` shows nobody on the former CA, run `scout-hub ca retire`.")
-	})
+	}, wire.SwitchCA, noInput, authorityThen("Switched. Take another backup now. When `scout-hub ca status` shows nobody on the former CA, run `scout-hub ca retire`."))
 }
 
 func caRetire() *cobra.Command {
@@ -151,6 +148,6 @@ func caRetire() *cobra.Command {
 	cmd.Flags().BoolVar(&retirement.Force, "force", false, "retire it although agents are on it; each will need a new token")
 	cli.PerInvocation(cmd.Flags(), "force")
 	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		return changeAuthority(cmd, hub, wire.RetireCA, retirement, "Retired. New hosts need an installer or a config with a pin that is still served.")
+		return callAndPrint(cmd, hub, wire.RetireCA, retirement, authorityThen("Retired. New hosts need an installer or a config with a pin that is still served."))
 	})
 }

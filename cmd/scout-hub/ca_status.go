@@ -8,36 +8,32 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"cyphers.example/scout/adapters/adminapi/client"
 	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/pki"
 )
 
 func caStatus() *cobra.Command {
-	return adminCommand(&cobra.Command{
+	return callCommand(&cobra.Command{
 		Use:     "status",
 		Short:   "Show the CAs, the signers and the Hubs, and who is still on an old CA",
 		Example: "  scout-hub ca status",
-	}, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		status, err := client.Call(cmd.Context(), hub, wire.ShowAuthority, wire.None{})
-		if err != nil {
-			return err
+	}, wire.ShowAuthority, noInput, authorityThen(""))
+}
+
+// authorityThen describes the status, followed by the operator's next step, if there is one.
+func authorityThen(next string) func(ca.Status) fmt.Stringer {
+	return func(status ca.Status) fmt.Stringer {
+		parts := describeAuthority(status, time.Now())
+		if next != "" {
+			parts = append(parts, cli.Line("%s", next))
 		}
-		return cli.Print(cmd, status, describeAuthority(status, time.Now())...)
-	})
-}
-
-// changeAuthority makes a change, and prints the new status and the next step.
-func changeAuthority[In any](cmd *cobra.Command, hub *client.Client, route wire.Call[In, ca.Status], in In, next string) error {
-	status, err := client.Call(cmd.Context(), hub, route, in)
-	if err != nil {
-		return err
+		return parts
 	}
-	return cli.Print(cmd, status, append(describeAuthority(status, time.Now()), cli.Line("%s", next))...)
 }
 
-func describeAuthority(status ca.Status, now time.Time) []fmt.Stringer {
+func describeAuthority(status ca.Status, now time.Time) cli.Parts {
 	cas, signers := cli.Table{{"CA", "STAGE", "AGENTS", "EXPIRES"}}, cli.Table{{"POLICY SIGNER", "STAGE"}}
 	var notes []fmt.Stringer
 	for _, key := range status.CAs {
@@ -68,13 +64,9 @@ func readiness(kind string, key ca.KeyStatus) cli.Fields {
 	if key.Stage != ca.Prepared && len(key.Lacking) == 0 {
 		return nil
 	}
-	backedUp := "no"
-	if key.BackedUp {
-		backedUp = "yes"
-	}
 	return cli.Fields{
 		{fmt.Sprintf("Key of the %s %s", key.Stage, kind), key.KeyFile},
-		{"In a backup", backedUp},
+		{"In a backup", yesOrNo(key.BackedUp)},
 		{"Hubs that cannot sign with it", strings.Join(key.Lacking, ", ")},
 	}
 }
@@ -92,4 +84,26 @@ func stragglers(key ca.IssuerStatus, now time.Time) []fmt.Stringer {
 		parts = append(parts, cli.Line("And %d more. `scout-hub agent list --json` gives each agent's CA.", more))
 	}
 	return parts
+}
+
+func certCommand() *cobra.Command {
+	return group("cert", "Manage the Hubs' own certificates", certRevoke())
+}
+
+func certRevoke() *cobra.Command {
+	var target wire.Serial
+	return callCommand(&cobra.Command{
+		Use:     "revoke SERIAL",
+		Short:   "Revoke a Hub's certificate, which that Hub then replaces",
+		Long:    "Revoke a Hub's certificate. `scout-hub ca status` shows the serials. For a Scout's, use `scout-hub agent revoke`.",
+		Example: "  scout-hub cert revoke 40000000000000b225d50fb7f756338c",
+		Args: func(cmd *cobra.Command, args []string) (err error) {
+			if err = cobra.ExactArgs(1)(cmd, args); err == nil {
+				target.Serial, err = pki.ParseSerial(args[0])
+			}
+			return err
+		},
+	}, wire.RevokeCertificate, func([]string) wire.Serial { return target }, func(revoked wire.Serial) fmt.Stringer {
+		return cli.Line("Revoked %s. If a running Hub was serving it, that Hub makes a new one.", revoked.Serial)
+	})
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -51,7 +50,7 @@ func policyApply() *cobra.Command {
 	force := cmd.Flags().Bool("force", false, "apply rules although they cut Scouts off from the Hub")
 	cli.PerInvocation(cmd.Flags(), "force")
 	return adminCommand(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
-		rules, err := readRules(args[0], cmd.InOrStdin())
+		rules, err := readRules(cmd, args[0])
 		if err != nil {
 			return fault.Usage.Errorf("cannot read rules from %s: %w", args[0], err).Hint("start from what `scout-hub policy show` prints")
 		}
@@ -61,16 +60,8 @@ func policyApply() *cobra.Command {
 	})
 }
 
-func readRules(path string, from io.Reader) (policy.Rules, error) {
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		from = file
-	}
-	content, err := io.ReadAll(io.LimitReader(from, maxRulesFile+1))
+func readRules(cmd *cobra.Command, path string) (policy.Rules, error) {
+	content, err := cli.ReadFile(cmd, path, maxRulesFile+1)
 	if err != nil {
 		return nil, err
 	} else if len(content) > maxRulesFile {
@@ -86,4 +77,44 @@ func readRules(path string, from io.Reader) (policy.Rules, error) {
 		return nil, errors.New("something follows the closing brace")
 	}
 	return file.Rules, nil
+}
+
+func signerCommand() *cobra.Command {
+	return group("signer", "Replace the policy signer", signerPrepare(), signerSwitch())
+}
+
+func signerPrepare() *cobra.Command {
+	var next wire.NextSigner
+	cmd := &cobra.Command{
+		Use:     "prepare",
+		Short:   "Get the next policy signer ready",
+		Long:    "Make the next policy signer's key, or take one that you supply. No host moves until `signer switch`.",
+		Example: "  scout-hub signer prepare",
+	}
+	keyFile := cmd.Flags().String("signer-key", "", "`file` or pkcs11: URI of a P-384 key to use, instead of making one")
+	cli.PerInvocation(cmd.Flags(), "signer-key")
+	nextStoreFlag(cmd, &next.Store, "signer-key-store")
+	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) (err error) {
+		if next.Key, err = readKeyText("--signer-key", *keyFile); err != nil {
+			return err
+		}
+		return callAndPrint(cmd, hub, wire.PrepareSigner, next,
+			authorityThen("Prepared the next signer. Give its key file to any other Hub, run `scout-hub backup FILE`, then `scout-hub signer switch`."))
+	})
+}
+
+func signerSwitch() *cobra.Command {
+	return callCommand(&cobra.Command{
+		Use:   "switch",
+		Short: "Make the prepared policy signer current",
+		Long: "Publish the succession and sign the policy with the prepared signer. It refuses until every live Hub can sign " +
+			"with the new key and a backup holds it. Hosts follow by themselves. There is no way back.",
+		Example: "  scout-hub signer switch",
+	}, wire.SwitchSigner, noInput, authorityThen("Switched. Take another backup now."))
+}
+
+// readKeyText is readKeyRef for a key that is sent as JSON, which holds only UTF-8.
+func readKeyText(flag, pathOrURI string) (string, error) {
+	ref, err := readKeyRef(flag, pathOrURI)
+	return string(text.Decode(ref)), err
 }

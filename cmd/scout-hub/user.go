@@ -1,7 +1,11 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,6 +15,10 @@ import (
 	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/account"
+	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/text"
+	"cyphers.example/scout/ports"
 )
 
 const newPasswordHelp = `The new password is asked for on a terminal, or read from --new-password-file.
@@ -82,26 +90,22 @@ func withNewPassword(cmd *cobra.Command, run func(cmd *cobra.Command, hub *clien
 }
 
 func userRemove() *cobra.Command {
-	return adminCommand(&cobra.Command{
+	return callCommand(&cobra.Command{
 		Use:     "remove NAME",
 		Short:   "Remove a user, and end its connections",
 		Example: "  scout-hub user remove alice",
 		Args:    cobra.ExactArgs(1),
-	}, func(cmd *cobra.Command, args []string, hub *client.Client) error {
-		return callAndPrint(cmd, hub, wire.RemoveUser, wire.UserName{Name: args[0]}, func(user account.User) fmt.Stringer {
-			return cli.Line("Removed %s. Tokens that this user made still work: see `scout-hub token list`.", user.Name)
-		})
+	}, wire.RemoveUser, func(args []string) wire.UserName { return wire.UserName{Name: args[0]} }, func(user account.User) fmt.Stringer {
+		return cli.Line("Removed %s. Tokens that this user made still work: see `scout-hub token list`.", user.Name)
 	})
 }
 
 func userList() *cobra.Command {
-	return adminCommand(&cobra.Command{
+	return callCommand(&cobra.Command{
 		Use:     "list",
 		Short:   "List the stored users",
 		Example: "  scout-hub user list --json",
-	}, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		return callAndPrint(cmd, hub, wire.ListUsers, wire.None{}, userTable)
-	})
+	}, wire.ListUsers, noInput, userTable)
 }
 
 func userTable(users []account.User) fmt.Stringer {
@@ -113,4 +117,42 @@ func userTable(users []account.User) fmt.Stringer {
 		table.Row(string(user.Name), string(user.Role), cli.Relative(user.PasswordSetAt, time.Now()))
 	}
 	return table
+}
+
+// configUsers are the config file's [[users]].
+type configUsers []struct {
+	Name         string `toml:"name"`
+	Role         string `toml:"role"`
+	PasswordFile string `toml:"password_file"`
+	PasswordHash string `toml:"password_hash"`
+}
+
+// seed stores the users if none were ever written. After that it reads no password file,
+// so the files can be deleted.
+func (c configUsers) seed(ctx context.Context, store ports.Documents) error {
+	if written, err := auth.UsersWritten(ctx, store); written || err != nil {
+		return err
+	}
+	users := make([]auth.NewUser, len(c))
+	for i, given := range c {
+		users[i] = auth.NewUser{Name: given.Name, Role: given.Role, Hash: given.PasswordHash}
+		if (given.PasswordFile == "") == (given.PasswordHash == "") {
+			return fault.Usage.Errorf("user %d in the config file needs either password_file or password_hash", i+1).Hint("give exactly one")
+		}
+		if given.PasswordFile == "" {
+			continue
+		}
+		content, err := os.ReadFile(given.PasswordFile)
+		if err != nil {
+			// The path is left out: it may be the password itself.
+			return fault.Usage.Errorf("cannot read the password_file of user %d in the config file: %w", i+1, errors.Unwrap(err)).
+				Hint("check the path and who may read it")
+		}
+		users[i].Password = strings.TrimSpace(string(text.Decode(content)))
+	}
+	_, err := auth.SeedUsers(ctx, store, audit.Origin{Actor: audit.Hub}, users, time.Now())
+	if fault.KindOf(err) == fault.Usage {
+		return fault.Usage.Errorf("in the config file, %w", err)
+	}
+	return err
 }

@@ -12,7 +12,6 @@ import (
 	"cyphers.example/scout/adapters/keystore"
 	"cyphers.example/scout/adapters/statedir"
 	"cyphers.example/scout/app/agent"
-	"cyphers.example/scout/cmd/internal/checkup"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/message"
 )
@@ -38,7 +37,7 @@ It changes nothing. A running Scout does the tests itself, as its own user and w
 			}
 			diagnosis = h.diagnose(cmd.Context(), agent.Status{}, err)
 		}
-		return cmp.Or(cli.Print(cmd, diagnosis, checkup.Table(diagnosis)), diagnosis.Err())
+		return cmp.Or(cli.Print(cmd, diagnosis, cli.Findings(diagnosis)), diagnosis.Err())
 	}
 	return cmd
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"io"
 	"os"
 	"time"
 
@@ -70,20 +69,11 @@ The Hub keeps the latest report of each kind, and "scout-hub agent show" prints 
 }
 
 func readReport(cmd *cobra.Command, file []string) ([]byte, error) {
-	source := cmd.InOrStdin()
-	if stdin, ok := source.(*os.File); ok && len(file) == 0 && term.IsTerminal(int(stdin.Fd())) {
+	if stdin, ok := cmd.InOrStdin().(*os.File); ok && len(file) == 0 && term.IsTerminal(int(stdin.Fd())) {
 		return nil, fault.Usage.Errorf("there is no report to send").Hint(reportSources)
 	}
-	if len(file) > 0 && file[0] != "-" {
-		opened, err := os.Open(file[0])
-		if err != nil {
-			return nil, fault.Usage.Errorf("cannot read the report: %w", err).Hint(reportSources)
-		}
-		defer opened.Close()
-		source = opened
-	}
 	// Enough to exceed the limit even if it is UTF-16, which shrinks by half.
-	content, err := io.ReadAll(io.LimitReader(source, 2*message.MaxSize+4))
+	content, err := cli.ReadFile(cmd, append(file, "-")[0], 2*message.MaxSize+4)
 	if err != nil {
 		return nil, fault.Usage.Errorf("cannot read the report: %w", err).Hint(reportSources)
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"net/netip"
+	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
 
@@ -121,4 +122,15 @@ func (a Attempt) denial() error {
 		return denied("wrong user name or password").
 			Hint("check both; on the Hub's host, `scout-hub user passwd NAME` sets a new password")
 	}
+}
+
+const minClusterSecret = 32
+
+// CheckClusterSecret refuses a secret so short that it could be guessed.
+func CheckClusterSecret(secret string) error {
+	if length := utf8.RuneCountInString(secret); length < minClusterSecret {
+		return malformed("a cluster needs a secret of at least %d characters, and this one has %d", minClusterSecret, length).
+			Hint("make one with `openssl rand -hex 32`, and give it to every Hub with --cluster-secret-file")
+	}
+	return nil
 }

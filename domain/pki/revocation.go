@@ -1,14 +1,21 @@
 package pki
 
 import (
+	"bytes"
+	"crypto"
+	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
+	"encoding/asn1"
+	"fmt"
+	"math/big"
 	"slices"
 	"time"
 
 	"golang.org/x/crypto/ocsp"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/span"
 )
 
 // Verdict is what a staple or a CRL says of a certificate.
@@ -84,4 +91,103 @@ func (c CRL) Verdict(leaf, ca *x509.Certificate, now time.Time) Verdict {
 
 func current(thisUpdate, nextUpdate, now time.Time) bool {
 	return !now.Before(thisUpdate) && now.Before(nextUpdate)
+}
+
+const statusLife = span.Day
+
+// Status is a signed OCSP response or CRL.
+type Status struct {
+	DER []byte
+	// SignedAt has no monotonic reading, so that its age shows a jump of the clock.
+	SignedAt time.Time
+}
+
+// Current reports whether the status may be served. The zero Status may not.
+func (s Status) Current(now time.Time) bool {
+	thisUpdate, nextUpdate := s.times()
+	return current(thisUpdate, nextUpdate, now)
+}
+
+func (s Status) times() (thisUpdate, nextUpdate time.Time) {
+	thisUpdate = Backdate(s.SignedAt, statusLife)
+	return thisUpdate, thisUpdate.Add(statusLife)
+}
+
+// revocationTime backdates a revocation as the status itself is: one dated after thisUpdate is malformed,
+// and a client with a slow clock may take it as not yet in force.
+func (s Status) revocationTime(revokedAt time.Time) time.Time {
+	if revokedAt.After(s.SignedAt) { // by another Hub's clock, or before this one was set back
+		revokedAt = s.SignedAt
+	}
+	return Backdate(revokedAt, statusLife)
+}
+
+// OCSPRequest is the content of an OCSP request to one CA.
+type OCSPRequest struct {
+	Serial Serial
+	// Hash names the CA in the request. The response must use the same; zero means SHA-1.
+	Hash crypto.Hash
+}
+
+// ParseOCSPRequest reads a DER OCSP request. One that is about another CA's certificate fails
+// with the code fault.NotFound.
+func ParseOCSPRequest(der []byte, ca *x509.Certificate) (OCSPRequest, error) {
+	request, err := ocsp.ParseRequest(der)
+	if err != nil {
+		return OCSPRequest{}, fault.Usage.Errorf("the OCSP request is damaged: %w", err).Code(fault.Malformed)
+	}
+	var key struct {
+		Algorithm pkix.AlgorithmIdentifier
+		Bits      asn1.BitString
+	}
+	if _, err := asn1.Unmarshal(ca.RawSubjectPublicKeyInfo, &key); err != nil {
+		return OCSPRequest{}, err
+	}
+	sum := func(content []byte) []byte {
+		hash := request.HashAlgorithm.New()
+		hash.Write(content)
+		return hash.Sum(nil)
+	}
+	if !bytes.Equal(request.IssuerNameHash, sum(ca.RawSubject)) || !bytes.Equal(request.IssuerKeyHash, sum(key.Bits.RightAlign())) {
+		return OCSPRequest{}, fault.Usage.Errorf("the OCSP request is for another CA").Code(fault.NotFound)
+	}
+	return OCSPRequest{Serial: serialFromInt(request.SerialNumber), Hash: request.HashAlgorithm}, nil
+}
+
+// SignOCSP signs an OCSP response with the CA's own key. A zero revokedAt means good.
+func (i Issuer) SignOCSP(request OCSPRequest, revokedAt, now time.Time) (Status, error) {
+	status := Status{SignedAt: now.Round(0)}
+	response := ocsp.Response{SerialNumber: request.Serial.Int(), IssuerHash: request.Hash, Status: ocsp.Good}
+	response.ThisUpdate, response.NextUpdate = status.times()
+	if !revokedAt.IsZero() {
+		response.Status, response.RevokedAt = ocsp.Revoked, status.revocationTime(revokedAt)
+	}
+	ca := i.Chain.CA()
+	der, err := ocsp.CreateResponse(ca, ca, response, i.Key)
+	if err != nil {
+		return Status{}, err
+	}
+	// Unlike package x509, package ocsp does not catch a faulty device's signature.
+	if _, err := ocsp.ParseResponse(der, ca); err != nil {
+		return Status{}, fmt.Errorf("the CA's key made a bad signature: %w", err)
+	}
+	status.DER = der
+	return status, nil
+}
+
+// SignCRL signs the complete list of a CA's revoked certificates.
+func (i Issuer) SignCRL(revoked []Revocation, number int64, now time.Time) (Status, error) {
+	status := Status{SignedAt: now.Round(0)}
+	list := &x509.RevocationList{Number: big.NewInt(number)}
+	list.ThisUpdate, list.NextUpdate = status.times()
+	for _, entry := range revoked {
+		list.RevokedCertificateEntries = append(list.RevokedCertificateEntries,
+			x509.RevocationListEntry{SerialNumber: entry.Serial.Int(), RevocationTime: status.revocationTime(entry.At)})
+	}
+	der, err := x509.CreateRevocationList(rand.Reader, list, i.Chain.CA(), i.Key)
+	if err != nil {
+		return Status{}, err
+	}
+	status.DER = der
+	return status, nil
 }

@@ -5,7 +5,10 @@ import (
 	"iter"
 
 	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/app/auth"
+	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/fleet"
+	"cyphers.example/scout/domain/lineage"
 )
 
 func (s Services) agentRoutes(t *table) {
@@ -27,4 +30,43 @@ func (s Services) agentRoutes(t *table) {
 	stream(t, wire.CommandAgents, func(ctx context.Context, who caller, in fleet.CommandRequest) iter.Seq2[fleet.Outcome, error] {
 		return s.Fleet.Command(ctx, who.Origin, in)
 	})
+}
+
+func (s Services) tokenRoutes(t *table) {
+	call(t, wire.CreateToken, func(ctx context.Context, who caller, in enrollment.TokenRequest) (enrollment.CreatedToken, error) {
+		return s.Enrollment.CreateToken(ctx, who.Origin, in)
+	})
+	call(t, wire.RecoveryToken, func(ctx context.Context, who caller, in wire.RecoveryRequest) (enrollment.CreatedToken, error) {
+		agent, err := s.Fleet.Resolve(ctx, in.Agent)
+		if err != nil {
+			return enrollment.CreatedToken{}, err
+		}
+		return s.Enrollment.CreateRecoveryToken(ctx, who.Origin, agent.ID, in.TokenOrder)
+	})
+	stream(t, wire.ListTokens, s.visibleTokens)
+	call(t, wire.RevokeToken, s.revokeToken)
+	call(t, wire.ShowEnrollInfo, func(context.Context, caller, wire.None) (wire.EnrollInfo, error) {
+		return wire.EnrollInfo{HubURL: s.Enrollment.URL, Pins: s.Enrollment.Authority.Pins()}, nil
+	})
+}
+
+func (s Services) visibleTokens(ctx context.Context, who caller, _ wire.None) iter.Seq2[lineage.TokenRecord, error] {
+	return auth.VisibleTokens(who.Role, s.Enrollment.Tokens(ctx))
+}
+
+func (s Services) revokeToken(ctx context.Context, who caller, in wire.TokenID) (found lineage.TokenRecord, err error) {
+	for token, err := range s.visibleTokens(ctx, who, wire.None{}) {
+		if err != nil {
+			return found, err
+		}
+		if token.ID == in.ID {
+			found = token
+			break
+		}
+	}
+	if found.ID == "" {
+		return found, enrollment.ErrNoSuchToken
+	}
+	found.Revoked = true
+	return found, s.Enrollment.RevokeToken(ctx, who.Origin, found.ID)
 }

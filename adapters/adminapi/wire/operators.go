@@ -7,6 +7,7 @@ import (
 	"cyphers.example/scout/app/upkeep"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/settings"
 )
 
@@ -42,4 +43,16 @@ type EventFilter struct {
 	Since  time.Time    `json:"since"`
 	Until  time.Time    `json:"until"`
 	Limit  int          `json:"limit"`
+}
+
+// The routes for backups. Taking one is a POST since it is audited, and hands out keys.
+var (
+	TakeBackup = Download[None](post("/v1/backup", auth.Administer))
+	// BackupStored says that the backup is checked and on disk.
+	BackupStored = Call[BackupKeys, None](post("/v1/backup/stored", auth.Administer))
+)
+
+// BackupKeys are the keys that a backup holds.
+type BackupKeys struct {
+	Keys []pki.Fingerprint `json:"keys"`
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"cyphers.example/scout/app/gate"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/test/rig"
 )
@@ -39,7 +40,7 @@ func (f *fixture) connectOpenSSL() (send, await func(string)) {
 func TestAKeyUpdateDoesNotFreeARunningRequestsTurn(t *testing.T) {
 	hold, held, _ := holdFirst(t)
 	f := newFixture(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { hold() }))
-	f.limits.handlers = capacity{running: 1}
+	f.limits.handlers = gate.Capacity{Running: 1}
 	send, await := f.start().connectOpenSSL()
 	send(aRequest)
 	<-held

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"cyphers.example/scout/app/gate"
 )
 
 // Server serves one handler over HTTP/1.1.
@@ -33,7 +35,7 @@ type limits struct {
 	// These limit the pending connections, and the bytes that they have sent.
 	waiting, waitingBytes int
 
-	handshakes, handlers capacity
+	handshakes, handlers gate.Capacity
 }
 
 func defaultLimits() limits {
@@ -42,9 +44,9 @@ func defaultLimits() limits {
 		header: 10 * time.Second, request: 30 * time.Second, reply: time.Minute,
 		idle: 30 * time.Second, shutdown: 5 * time.Second,
 		waiting: 4096, waitingBytes: 16 << 20,
-		handshakes: capacity{running: cores, queued: min(512*cores, 2048), wait: 5 * time.Second},
+		handshakes: gate.Capacity{Running: cores, Queued: min(512*cores, 2048), Wait: 5 * time.Second},
 		// Handlers also wait for the database, which commits many together.
-		handlers: capacity{running: 256, queued: 1024, wait: 5 * time.Second},
+		handlers: gate.Capacity{Running: 256, Queued: 1024, Wait: 5 * time.Second},
 	}
 }
 
@@ -66,7 +68,7 @@ func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Co
 		Listener: listener, open: open, config: config, limits: limits,
 		handler: s.Handler, maxBody: cmp.Or(s.MaxBody, 1<<20),
 		pending:    &pendingConns{maxSockets: limits.waiting, maxBytes: limits.waitingBytes},
-		handshakes: limits.handshakes.newGate(), handlers: limits.handlers.newGate(),
+		handshakes: gate.New(limits.handshakes), handlers: gate.New(limits.handlers),
 	}
 	server := &http.Server{
 		Handler:           port,
@@ -118,7 +120,7 @@ type port struct {
 	maxBody int64
 
 	pending              *pendingConns
-	handshakes, handlers *Gate
+	handshakes, handlers *gate.Gate
 	spareBytes           *rate.Limiter // only under Guard
 }
 

@@ -35,7 +35,7 @@ type fixture struct {
 func newFixture(t testing.TB, handler http.Handler) *fixture {
 	f := &fixture{t: t, Server: Server{Handler: handler, limits: defaultLimits()}}
 	l, long := &f.limits, 2*rig.Timeout
-	l.header, l.request, l.reply, l.idle, l.shutdown, l.handshakes.wait, l.handlers.wait = long, long, long, long, long, long, long
+	l.header, l.request, l.reply, l.idle, l.shutdown, l.handshakes.Wait, l.handlers.Wait = long, long, long, long, long, long, long
 	f.server, f.client = rig.SelfSignedTLS(t)
 	return f
 }

@@ -15,6 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"cyphers.example/scout/app/gate"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/test/rig"
 )
@@ -44,7 +45,7 @@ func memoryInUse() int64 {
 func TestTwoThousandStalledConnectionsKeepNobodyOut(t *testing.T) {
 	f := newFixture(t, echo)
 	// One turn of each kind, so that a single stalled connection that held one would show.
-	f.limits.handshakes.running, f.limits.handlers.running = 1, 1
+	f.limits.handshakes.Running, f.limits.handlers.Running = 1, 1
 	f.start()
 	hello, before := clientHello(), memoryInUse()
 	for range 100 {
@@ -165,9 +166,9 @@ func TestAFullPortSparesARunningRequest(t *testing.T) {
 }
 
 func TestExcessRequestsAreToldWhenToReturn(t *testing.T) {
-	for name, full := range map[string]capacity{
-		"no room in the queue": {running: 1, wait: time.Hour},
-		"too long a wait":      {running: 1, queued: 1, wait: time.Millisecond},
+	for name, full := range map[string]gate.Capacity{
+		"no room in the queue": {Running: 1, Wait: time.Hour},
+		"too long a wait":      {Running: 1, Queued: 1, Wait: time.Millisecond},
 	} {
 		t.Run(name, func(t *testing.T) {
 			hold, held, release := holdFirst(t)
@@ -208,7 +209,7 @@ func TestADroppedConnectionStopsWaiting(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				full := NewGate(1, 1, time.Hour)
+				full := gate.New(gate.Capacity{Running: 1, Queued: 1, Wait: time.Hour})
 				full.TryEnter(nil)
 				defer full.Exit()
 				p := &port{pending: &pendingConns{maxSockets: 1, maxBytes: 1 << 10}, handlers: full, handshakes: full, maxBody: 1 << 20}
@@ -280,7 +281,7 @@ func TestExcessHandshakesAreShedAsTryAgain(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			hold, held, release := holdFirst(t)
 			f := newFixture(t, echo)
-			f.limits.handshakes = capacity{running: 1}
+			f.limits.handshakes = gate.Capacity{Running: 1}
 			slow(f.server, hold)
 			f.start()
 			var first sync.WaitGroup
@@ -308,7 +309,7 @@ func TestNoTurnIsLostToAClientOrAHandlerThatGoesWrong(t *testing.T) {
 		}
 		echo(w, r)
 	}))
-	f.limits.handshakes.running, f.limits.handlers.running = 1, 1
+	f.limits.handshakes.Running, f.limits.handlers.Running = 1, 1
 	var once sync.Once
 	f.server.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		once.Do(func() { panic(http.ErrAbortHandler) })

@@ -6,6 +6,8 @@ import (
 	"io"
 	"net"
 	"sync/atomic"
+
+	"cyphers.example/scout/app/gate"
 )
 
 // socket is a connection beneath TLS. It ends its turn before anything that the peer can delay, so turns are spent
@@ -17,7 +19,7 @@ type socket struct {
 	peeked    []byte
 	budget    *readBudget // nil for no limit; used only by whoever reads
 	computing atomic.Bool // set from the ClientHello to the end of the handshake
-	turn      atomic.Pointer[Gate]
+	turn      atomic.Pointer[gate.Gate]
 	served    atomic.Bool
 	evicted   chan struct{} // closed by pendingConns
 	detach    func() bool   // undoes the closing by port.open
@@ -55,7 +57,7 @@ func (s *socket) Read(p []byte) (int, error) {
 	s.port.pending.charge(s, n)
 	if s.computing.Load() && err == nil {
 		// A handshake that has begun is never refused, since half its cost is already paid.
-		if !s.port.handshakes.enter(s.evicted, nil) {
+		if !s.port.handshakes.Enter(s.evicted, nil) {
 			return 0, net.ErrClosed
 		}
 		s.turn.Store(s.port.handshakes)
@@ -77,7 +79,7 @@ func (s *socket) Close() error {
 	return s.Conn.Close()
 }
 
-func (s *socket) takeTurn(g *Gate) bool {
+func (s *socket) takeTurn(g *gate.Gate) bool {
 	if !g.TryEnter(s.evicted) {
 		return false
 	}

@@ -3,13 +3,18 @@
 package pkcs11
 
 import (
+	"crypto/sha256"
 	"errors"
+	"fmt"
+	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	p11 "github.com/miekg/pkcs11"
 
+	"cyphers.example/scout/adapters/internal/durable"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/text"
 )
@@ -72,4 +77,30 @@ func errRejected(p location) error {
 
 func pinFault(format string, args ...any) *fault.Error {
 	return fault.KeyStore.Errorf(format, args...).Code(fault.PINRejected)
+}
+
+// rejectionFile names the file that records a rejected PIN across restarts. It holds only the PIN
+// file's modification time, since even a hash would reveal a short PIN.
+func (s Store) rejectionFile(p location, try attempt) (path, content string) {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", try.label, try.serial, p.pinFile))
+	return filepath.Join(s.DataDir, fmt.Sprintf(".pin-rejected-%x", sum[:8])), fmt.Sprintln(try.pin.saved)
+}
+
+func (s Store) wasRejected(p location, try attempt) bool {
+	if s.DataDir == "" {
+		return false
+	}
+	path, content := s.rejectionFile(p, try)
+	recorded, _ := os.ReadFile(path) // an unreadable record must not block a correct PIN
+	return string(recorded) == content
+}
+
+func (s Store) recordRejection(p location, try attempt) {
+	if s.DataDir == "" || s.ReadOnly {
+		return
+	}
+	path, content := s.rejectionFile(p, try)
+	if err := durable.WriteFile(path, []byte(content), 0o600); err != nil {
+		slog.Warn("a restart will send the rejected PIN again", "error", err)
+	}
 }

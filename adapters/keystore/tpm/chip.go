@@ -14,6 +14,7 @@ import (
 	"github.com/google/go-tpm/tpm2"
 	"github.com/google/go-tpm/tpm2/transport"
 	"github.com/google/go-tpm/tpm2/transport/linuxtpm"
+	"golang.org/x/sync/semaphore"
 
 	"cyphers.example/scout/adapters/keystore/internal/device"
 )
@@ -37,14 +38,12 @@ var deviceLocks sync.Map
 // use runs one operation on the TPM. Whatever the operation loads is flushed after it.
 func use[T any](ctx context.Context, c config, timeout time.Duration, operation func(chip) (T, error)) (T, error) {
 	return device.Within(ctx, timeout, "the TPM at "+c.device, func(ctx context.Context) (result T, err error) {
-		entry, _ := deviceLocks.LoadOrStore(c.device, make(chan struct{}, 1))
-		lock := entry.(chan struct{})
-		select {
-		case lock <- struct{}{}:
-			defer func() { <-lock }()
-		case <-ctx.Done():
-			return result, ctx.Err()
+		entry, _ := deviceLocks.LoadOrStore(c.device, semaphore.NewWeighted(1))
+		lock := entry.(*semaphore.Weighted)
+		if err := lock.Acquire(ctx, 1); err != nil {
+			return result, err
 		}
+		defer lock.Release(1)
 		conn, err := connect(ctx, c.device)
 		if err != nil {
 			return result, c.unreachable(err)

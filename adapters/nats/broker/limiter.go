@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"cyphers.example/scout/adapters/internal/listen"
+	"cyphers.example/scout/app/gate"
 )
 
 // These are in milliseconds of CPU: the rough cost of a handshake's two halves, and how much of
@@ -22,7 +22,7 @@ const (
 // handshake runs, so one that stalls blocks nobody, and costs only its ClientHello.
 type handshakeLimiter struct {
 	budget *rate.Limiter
-	queue  *listen.Gate
+	queue  *gate.Gate
 }
 
 func newHandshakeLimiter() *handshakeLimiter {
@@ -30,7 +30,7 @@ func newHandshakeLimiter() *handshakeLimiter {
 	return &handshakeLimiter{
 		budget: rate.NewLimiter(rate.Limit(perSecond), perSecond/10),
 		// The queue holds four seconds of work. A client that waited longer would time out after its turn.
-		queue: listen.NewGate(1, 4*perSecond/(helloCost+finishCost), timeout/2),
+		queue: gate.New(gate.Capacity{Running: 1, Queued: 4 * perSecond / (helloCost + finishCost), Wait: timeout / 2}),
 	}
 }
 

@@ -5,11 +5,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log/slog"
 	"reflect"
 	"strings"
 	"unicode"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"cyphers.example/scout/domain/fault"
 )
@@ -26,13 +28,20 @@ func Print[T any](cmd *cobra.Command, data T, parts ...fmt.Stringer) error {
 	if JSON(cmd) {
 		return PrintJSON(cmd, data)
 	}
+	return write(cmd, Parts(parts).String())
+}
+
+// Parts are blocks of output, with a blank line between them.
+type Parts []fmt.Stringer
+
+func (p Parts) String() string {
 	var blocks []string
-	for _, part := range parts {
+	for _, part := range p {
 		if block := part.String(); block != "" {
 			blocks = append(blocks, block)
 		}
 	}
-	return write(cmd, strings.Join(blocks, "\n"))
+	return strings.Join(blocks, "\n")
 }
 
 // PrintJSON writes data as indented JSON, and a nil slice as [].
@@ -84,3 +93,23 @@ func Line(format string, args ...any) fmt.Stringer {
 type line string
 
 func (l line) String() string { return string(l) }
+
+type logging struct{ format, level string }
+
+func (l *logging) addFlags(flags *pflag.FlagSet) {
+	l.format, l.level = "text", "info"
+	flags.Var(Choice(&l.format, "text", "json"), "log-format", "`format` of the log: text or json")
+	flags.Var(Choice(&l.level, "debug", "info", "warn", "error"), "log-level", "lowest `level` logged: debug, info, warn or error")
+}
+
+// start sets up slog's default logger.
+func (l *logging) start(w io.Writer) {
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(l.level)) // the flag takes only names that slog knows
+	options := &slog.HandlerOptions{Level: level}
+	var handler slog.Handler = slog.NewTextHandler(w, options)
+	if l.format == "json" {
+		handler = slog.NewJSONHandler(w, options)
+	}
+	slog.SetDefault(slog.New(handler))
+}

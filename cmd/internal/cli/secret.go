@@ -112,6 +112,19 @@ func (s Secret) readAll(from io.Reader, where string) (string, error) {
 	return secret, nil
 }
 
+// ReadFile reads at most limit bytes of the file that an argument names, or of standard input for "-".
+func ReadFile(cmd *cobra.Command, path string, limit int64) ([]byte, error) {
+	if path == standardInput {
+		return io.ReadAll(io.LimitReader(cmd.InOrStdin(), limit))
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, limit))
+}
+
 func terminal(cmd *cobra.Command) (fd int, ok bool) {
 	file, ok := cmd.InOrStdin().(*os.File)
 	if !ok {

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/text/width"
 
+	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/domain/text"
 )
@@ -112,4 +113,23 @@ func roundDown(d time.Duration) string {
 		}
 	}
 	return fmt.Sprintf("%d s", d/time.Second)
+}
+
+// Findings shows the doctor's findings. It has a row for each, with further lines and the fix beneath it.
+func Findings(diagnosis message.Diagnosis) (table Table) {
+	for _, f := range diagnosis.Findings {
+		outcome, check := string(f.Outcome), f.Link.Title()
+		if f.Outcome == message.Failed {
+			outcome = "FAILED"
+		}
+		lines := strings.Split(f.Detail, "\n")
+		if f.Fix != "" {
+			lines = append(lines, "fix: "+f.Fix)
+		}
+		for _, line := range lines {
+			table.Row(outcome, check, line)
+			outcome, check = " ", " "
+		}
+	}
+	return table
 }

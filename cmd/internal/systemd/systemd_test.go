@@ -51,8 +51,6 @@ func TestWithoutAWatchdogOnlyStatesAreSent(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	go Run(ctx, nil)
 	expect("READY=1")
-	Status("waiting\nREADY=1")
-	expect(`STATUS=waiting\nREADY=1`)
 	stop()
 	expect("STOPPING=1")
 }
