@@ -20,6 +20,7 @@ chromium chromium
 ip iproute2
 initdb postgresql
 haproxy haproxy
+pgbouncer pgbouncer
 dash dash
 shellcheck shellcheck
 systemd-analyze systemd
@@ -48,7 +49,7 @@ apt-get update -qq
 apt-get install -qq -y --no-install-recommends "$@" >/dev/null
 for package; do
 	case $package in
-	postgresql | haproxy | nginx-light | prometheus) systemctl disable "${package%-light}" 2>/dev/null || true ;;
+	postgresql | pgbouncer | haproxy | nginx-light | prometheus) systemctl disable "${package%-light}" 2>/dev/null || true ;;
 	esac
 done'
 

@@ -30,6 +30,7 @@ var postgresDialect = strings.NewReplacer(
 	" TEXT", ` TEXT COLLATE "C"`, // by bytes, as SQLite and Go order text
 	" BLOB", " BYTEA",
 	" json_each(", " json_array_elements(",
+	"unixepoch('subsec')", "extract(epoch FROM clock_timestamp())",
 )
 
 // openPostgres takes a URL without its scheme.

@@ -72,7 +72,7 @@ func backUpOffline(cmd *cobra.Command, file string, s *storage) error {
 	if err != nil {
 		return err
 	}
-	backups := setup.Backups{Store: s.store, Ring: ring, Now: time.Now}
+	backups := setup.Backups{Store: s.store, Ring: ring, Now: systemNow}
 	return backUp(cmd, file,
 		func(w io.Writer) error { return backups.Write(cmd.Context(), setup.Operator, w) },
 		func(keys []pki.Fingerprint) error { return backups.Stored(cmd.Context(), setup.Operator, keys) })

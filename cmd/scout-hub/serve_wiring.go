@@ -5,7 +5,6 @@ import (
 	"context"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -90,7 +89,7 @@ func (h *hub) openAuthority(ctx context.Context) error {
 	name, _ := os.Hostname() // only for people to tell Hubs apart
 	h.Authority, err = ca.Open(ctx, ca.Config{
 		Store: h.storage.store, Keys: h.storage.keys, Ring: h.storage.ring, Node: ports.Node{ID: id, Name: name}, Hosts: h.storage.hosts,
-		Now: time.Now,
+		Now: h.now,
 		PKIURL: func(host string) string {
 			return cmp.Or(h.options.publicPKIURL, endpoint.PKI.URL(host, portOf(h.listeners.pki.Addr().String())))
 		},
@@ -104,19 +103,19 @@ func (h *hub) openServices(ctx context.Context, nodeSecret string) error {
 	if err != nil {
 		return err
 	}
-	h.Backups = setup.Backups{Store: store, Ring: h.storage.ring, Now: time.Now}
+	h.Backups = setup.Backups{Store: store, Ring: h.storage.ring, Now: h.now}
 	h.refusals = auditlog.NewRefusals(store)
 	h.Auth, err = auth.Open(ctx, auth.Config{
-		Store: store, Refusals: h.refusals, NodeSecret: []byte(nodeSecret), Builtin: h.options.builtinUser, Now: time.Now,
+		Store: store, Refusals: h.refusals, NodeSecret: []byte(nodeSecret), Builtin: h.options.builtinUser, Now: h.now,
 	})
 	if err != nil {
 		return err
 	}
-	if h.Upkeep, err = upkeep.Open(ctx, upkeep.Config{Store: store, Given: h.options.given, Now: time.Now}); err != nil {
+	if h.Upkeep, err = upkeep.Open(ctx, upkeep.Config{Store: store, Given: h.options.given, Now: h.now}); err != nil {
 		return err
 	}
 	h.Enrollment = &enrollment.Service{
-		Store: store, Authority: h.Authority, Settings: h.Upkeep.Settings, Refusals: h.refusals, TPMRoots: roots, Now: time.Now,
+		Store: store, Authority: h.Authority, Settings: h.Upkeep.Settings, Refusals: h.refusals, TPMRoots: roots, Now: h.now,
 		URL:     h.options.hubURL(host, h.listeners.enroll.Addr().String()),
 		Brokers: h.options.publicNATSURLs,
 	}
@@ -124,7 +123,7 @@ func (h *hub) openServices(ctx context.Context, nodeSecret string) error {
 		h.Enrollment.Brokers = []string{endpoint.NATS.URL(host, portOf(h.broker.Addr().String()))}
 	}
 	h.Fleet = fleet.New(fleet.Config{
-		Store: store, Bus: h.broker, Authority: h.Authority, Scouts: h.Enrollment, Users: h.Auth, Settings: h.Upkeep.Settings, Now: time.Now,
+		Store: store, Bus: h.broker, Authority: h.Authority, Scouts: h.Enrollment, Users: h.Auth, Settings: h.Upkeep.Settings, Now: h.now,
 	})
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -105,7 +104,7 @@ func (s *storage) inspect(cmd *cobra.Command) (pins policy.Pins, err error) {
 }
 
 func (s *storage) setup() setup.Site {
-	return setup.Site{Home: s.dir, Ring: s.ring, Keys: s.keys, Store: s.store, Database: s.database, Now: time.Now}
+	return setup.Site{Home: s.dir, Ring: s.ring, Keys: s.keys, Store: s.store, Database: s.database, Now: systemNow}
 }
 
 func (s *storage) closeStore() {

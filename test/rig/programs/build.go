@@ -40,14 +40,18 @@ var findRoot = sync.OnceValues(func() (string, error) {
 	return filepath.Dir(strings.TrimSpace(string(module))), err
 })
 
-// build shares one folder between test packages, so that only the first of them links.
 var build = sync.OnceValues(func() (string, error) {
+	return buildInto("", func(_, _ string) ([]string, error) { return []string{"./cmd/scout", "./cmd/scout-hub"}, nil })
+})
+
+// buildInto shares one folder between test packages, so that only the first of them links.
+func buildInto(suffix string, arguments func(root, dir string) ([]string, error)) (string, error) {
 	root, err := findRoot()
 	if err != nil {
 		return "", err
 	}
 	race := fmt.Sprint("-race=", os.Getenv("TEST_RACE_PROGRAMS") != "")
-	dir := filepath.Join(os.TempDir(), fmt.Sprintf("scout-programs-%d-%.6x", os.Getuid(), sha256.Sum256([]byte(root+race))))
+	dir := filepath.Join(os.TempDir(), fmt.Sprintf("scout-programs-%d-%.6x%s", os.Getuid(), sha256.Sum256([]byte(root+race)), suffix))
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return "", err
 	}
@@ -56,10 +60,14 @@ var build = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	defer lock.Close()
-	cmd := exec.Command("go", "build", race, "-ldflags=-s -w", "-o", dir+"/", "./cmd/scout", "./cmd/scout-hub")
+	args, err := arguments(root, dir)
+	if err != nil {
+		return "", err
+	}
+	cmd := exec.Command("go", append([]string{"build", race, "-ldflags=-s -w", "-o", dir + "/"}, args...)...)
 	cmd.Dir = root
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building the programs: %w\n%s", err, output)
 	}
 	return dir, nil
-})
+}
