@@ -49,6 +49,11 @@ func (d Dir) Check() error {
 	if inside, err := filepath.Rel(data, path); err == nil && filepath.IsLocal(inside) {
 		return fault.Usage.Errorf("--export-dir lies in the data directory, which is closed to other users").Hint("choose one outside %s", d.DataDir)
 	}
+	return d.checkPlace(linkNames)
+}
+
+// checkPlace refuses a directory that others can change, or in which one of the names is taken.
+func (d Dir) checkPlace(names []string) error {
 	info, err := os.Stat(d.Path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -58,7 +63,7 @@ func (d Dir) Check() error {
 	case !info.IsDir() || info.Mode().Perm()&0o002 != 0:
 		return fault.Usage.Errorf("%s is not a directory, or any user may write there", d.Path).Hint("give --export-dir a directory of its own")
 	}
-	return d.checkNamesAreOurs()
+	return d.checkNamesAreOurs(names)
 }
 
 // Write makes the directory hold this identity. If it already does, nothing is switched.
@@ -68,18 +73,21 @@ func (d Dir) Write(id ports.HostIdentity) error {
 
 // Install is Write, and then the reload command, unless that has already succeeded for this set.
 func (d Dir) Install(ctx context.Context, id ports.HostIdentity) error {
-	return d.writeThen(id, func(root *os.Root) error {
-		if !reloaded(root) {
-			if err := d.Reload.run(ctx, d.Path); err != nil {
-				return err
-			}
-			// If this is lost in a crash, the command runs once more.
-			if err := d.writeFile(root, current, file{name: reloadedMark, mode: 0o644, group: noGroup}); err != nil {
-				return d.explain("write to", err)
-			}
+	return d.writeThen(id, func(root *os.Root) error { return d.reloadOnce(ctx, root) })
+}
+
+// reloadOnce runs the reload command unless it has succeeded for the current set, and then removes the old sets.
+func (d Dir) reloadOnce(ctx context.Context, root *os.Root) error {
+	if !reloaded(root) {
+		if err := d.Reload.run(ctx, d.Path); err != nil {
+			return err
 		}
-		return d.explain("clean", d.removeOldSets(root))
-	})
+		// If this is lost in a crash, the command runs once more.
+		if err := d.writeFile(root, current, file{name: reloadedMark, mode: 0o644, group: noGroup}); err != nil {
+			return d.explain("write to", err)
+		}
+	}
+	return d.explain("clean", d.removeOldSets(root))
 }
 
 func (d Dir) writeThen(id ports.HostIdentity, then func(*os.Root) error) error {
@@ -130,12 +138,17 @@ func (d Dir) Erase() error {
 		return d.explain("open", err)
 	}
 	defer root.Close()
-	for _, name := range linkNames {
+	return d.explain("clean", errors.Join(d.unlink(root, linkNames...), d.removeOldSets(root)))
+}
+
+// unlink removes those of the names that are our links.
+func (d Dir) unlink(root *os.Root, names ...string) (err error) {
+	for _, name := range names {
 		if d.isOurs(name) {
 			err = errors.Join(err, root.Remove(name))
 		}
 	}
-	return d.explain("clean", errors.Join(err, d.removeOldSets(root)))
+	return err
 }
 
 func (d Dir) groupID() (int, error) {

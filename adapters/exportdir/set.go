@@ -74,8 +74,8 @@ func (d Dir) isOurs(name string) bool {
 }
 
 // checkNamesAreOurs keeps a mistyped --export-dir from overwriting another program's files.
-func (d Dir) checkNamesAreOurs() error {
-	for _, name := range linkNames {
+func (d Dir) checkNamesAreOurs(names []string) error {
+	for _, name := range names {
 		if _, err := os.Lstat(filepath.Join(d.Path, name)); err == nil && !d.isOurs(name) {
 			return fault.Usage.Errorf("%s is not Scout's, and would be overwritten", filepath.Join(d.Path, name)).
 				Hint("move it away, or give --export-dir a directory of its own")
