@@ -81,7 +81,7 @@ define lay_out
 	$(if $(filter scout-hub,$(1)),install -D -m 644 $$from/alerts.yml "$$to/share/$$p/alerts.yml";) \
 	mkdir -p "$$to/lib/systemd/system" "$$to/share/man/man1" "$$to/share/zsh/$(4)" \
 		"$$to/share/bash-completion/completions" "$$to/share/fish/vendor_completions.d"; \
-	sed "s|^ExecStart=/usr/|ExecStart=$(3)/|" $$from/$$p.service >"$$to/lib/systemd/system/$$p.service"; \
+	for unit in $$from/*.service; do sed "s|^ExecStart=/usr/|ExecStart=$(3)/|" $$unit >"$$to/lib/systemd/system/$${unit##*/}"; done; \
 	bin/$$p completion bash >"$$to/share/bash-completion/completions/$$p"; \
 	bin/$$p completion zsh >"$$to/share/zsh/$(4)/_$$p"; \
 	bin/$$p completion fish >"$$to/share/fish/vendor_completions.d/$$p.fish"; \

@@ -24,6 +24,7 @@ pgbouncer pgbouncer
 dash dash
 shellcheck shellcheck
 systemd-analyze systemd
+dbus-daemon dbus-daemon
 nginx nginx-light
 promtool prometheus
 rpm rpm

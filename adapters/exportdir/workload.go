@@ -26,8 +26,8 @@ var workloadNames = []string{current, certFile, keyFile, combinedFile, anchorsFi
 type WorkloadFiles struct {
 	Chain, Key, Bundle, CRLs []byte
 	Token                    []byte
-	// KeepToken keeps the token that the directory has, if Token is empty.
-	KeepToken bool
+	// KeepToken, if set, decides whether the directory's token stays when Token is empty.
+	KeepToken func(old []byte) bool
 }
 
 // WorkloadDir is a directory that holds one workload's files, which it switches as Dir does.
@@ -56,8 +56,10 @@ func (w WorkloadDir) Write(files WorkloadFiles) error {
 			{revokedFile, files.CRLs, 0o644, noGroup},
 		}
 		token := files.Token
-		if len(token) == 0 && files.KeepToken {
-			token, _ = root.ReadFile(path.Join(current, tokenFile)) // there may be none
+		if len(token) == 0 && files.KeepToken != nil {
+			if old, err := root.ReadFile(path.Join(current, tokenFile)); err == nil && files.KeepToken(old) {
+				token = old
+			}
 		}
 		if len(token) > 0 {
 			return d.explain("write to", d.switchTo(root, append(set, file{tokenFile, token, 0o600, noGroup})))

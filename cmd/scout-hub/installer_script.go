@@ -45,6 +45,11 @@ func (installer) Unit() string {
 	return strings.Replace(packaging.Unit, "ExecStart=/usr/", "ExecStart=/usr/local/", 1)
 }
 
+// FilesUnit is changed likewise.
+func (installer) FilesUnit() string {
+	return strings.Replace(packaging.FilesUnit, "ExecStart=/usr/", "ExecStart=/usr/local/", 1)
+}
+
 func (installer) Users() string       { return packaging.Users }
 func (installer) Directories() string { return packaging.Directories }
 

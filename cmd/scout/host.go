@@ -31,7 +31,8 @@ import (
 // host holds the settings, and wires an Agent to its adapters.
 type host struct {
 	agent.Settings
-	export exportdir.Dir
+	export         exportdir.Dir
+	workloadSocket string
 }
 
 // hubFlags say which Hub this is, and how to reach it.

@@ -33,7 +33,7 @@ Settings come from flags, then the environment (SCOUT_DATA_DIR for --data-dir), 
 	h := &host{}
 	h.DataDir = defaultDataDir
 	root.PersistentFlags().Var(cli.Value(&h.DataDir, parseDataDir), "data-dir", "`directory` that holds the identity")
-	root.AddCommand(enrollCommand(h), runCommand(h), statusCommand(h), doctorCommand(h), rotateCommand(h), reportCommand(h), resetCommand(h), tpmInfoCommand())
+	root.AddCommand(enrollCommand(h), runCommand(h), statusCommand(h), doctorCommand(h), rotateCommand(h), reportCommand(h), resetCommand(h), tpmInfoCommand(), workloadCommand())
 	return root
 }
 

@@ -29,6 +29,7 @@ Given the flags of "scout enroll", it enrolls first, and waits for a Hub that is
 	token := h.enrollFlags(cmd.Flags())
 	var metricsAddr string
 	cmd.Flags().Var(cli.Value(&metricsAddr, parseMetricsAddr), "metrics-addr", "`address` on which to serve /metrics, /livez and /readyz (default: off)")
+	cmd.Flags().Var(cli.Value(&h.workloadSocket, parseOptionalSocket), "workload-socket", "`path` at which to serve the SPIFFE Workload API (default: off)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := h.prepare(cmd, token, false); err != nil {
 			return err
@@ -47,6 +48,9 @@ func (h *host) run(ctx context.Context, scout *agent.Agent, metricsAddr string) 
 	defer stop()
 	if metricsAddr != "" {
 		background.Go(func() { serveMetrics(ctx, metricsAddr, scout) })
+	}
+	if h.workloadSocket != "" {
+		background.Go(openWorkloadSocket(ctx, h.workloadSocket, scout))
 	}
 	closeSocket := func() {}
 	defer func() { closeSocket() }()

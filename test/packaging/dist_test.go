@@ -60,6 +60,7 @@ func TestARelease(t *testing.T) {
 		wantWorkingPrograms(t, prefix)
 		wantManuals(t, prefix, "site-functions")
 		wantAll(t, read(prefix, "lib/systemd/system/scout.service"), "ExecStart=/opt/scout/bin/scout run")
+		wantAll(t, read(prefix, "lib/systemd/system/scout-files@.service"), "ExecStart=/opt/scout/bin/scout workload files ")
 	})
 	t.Run("installs from the Debian packages", func(t *testing.T) { testDebs(t, dist) })
 	t.Run("has RPMs", func(t *testing.T) { testRPMs(t, dist) })

@@ -31,6 +31,8 @@ func TestTheInstallerLeavesAnEnrolledHostAndASecondRunChangesNothing(t *testing.
 		t.Errorf("the unit is not the packages':\n%s", diff)
 	}
 
+	wantAll(t, read(h.path("etc/systemd/system/scout-files@.service")), "ExecStart=/usr/local/bin/scout workload files /var/lib/scout-files/%i --watch $FLAGS\n")
+
 	before := h.files()
 	h.install(script, "").Fails(0, "Nothing was changed")
 	if diff := cmp.Diff(before, h.files()); diff != "" {

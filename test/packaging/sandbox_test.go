@@ -11,6 +11,7 @@ import (
 	"cyphers.example/scout/test/rig/programs"
 	"cyphers.example/scout/test/rig/softhsm"
 	"cyphers.example/scout/test/rig/swtpm"
+	"cyphers.example/scout/test/rig/workloadtest"
 )
 
 // allowedCalls works a unit's SystemCallFilter= lines out, from systemd's own lists.
@@ -75,8 +76,13 @@ func TestTheProgramsMakeOnlySystemCallsThatTheirUnitsAllow(t *testing.T) {
 	hub.Process, stopHub = traced(t, hub.Command(serveOn(hub)...))
 	hub.AwaitReady()
 
+	socket := filepath.Join(rig.ShortTempDir(t), "workload.sock")
+	scout.Env = append(scout.Env, "SCOUT_WORKLOAD_SOCKET="+socket, "DBUS_SYSTEM_BUS_ADDRESS="+workloadtest.StartSystemd(t).Address)
 	_, stopScout := traced(t, scout.Command(append([]string{"run", "--key-store", string(token.Store())}, hub.Invite().Flags()...)...))
 	rig.Eventually(t, "Scout to connect", func() bool { agents := hub.Agents(); return len(agents) == 1 && agents[0].Connected })
+	rig.Eventually(t, "the workload socket to answer", func() bool {
+		return strings.Contains(scout.Do("workload", "whoami", "--workload-socket", socket).Stdout, "in no unit")
+	})
 	scout.Do("rotate", "--key-store", string(tpm.Store())).OK()
 
 	wantWithinSandbox(t, "scout", stopScout())

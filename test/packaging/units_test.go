@@ -89,9 +89,11 @@ func TestBothProgramsReportReadinessAndFeedTheWatchdog(t *testing.T) {
 
 	// With the Hub unreachable, so that an outage neither holds up a boot nor gets Scout killed.
 	env, scoutSays := manager(t)
-	scout.Env = env
+	socket := filepath.Join(rig.ShortTempDir(t), "workload.sock")
+	scout.Env = append(env, "SCOUT_WORKLOAD_SOCKET="+socket)
 	scout.Run()
 	scoutSays("READY=1")
+	rig.Must(net.Dial("unix", socket)).Close()
 	if !scout.Status().Running {
 		t.Error("Scout was ready before its socket was")
 	}
@@ -100,4 +102,8 @@ func TestBothProgramsReportReadinessAndFeedTheWatchdog(t *testing.T) {
 	go scout.Stop()
 	scoutSays("STOPPING=1")
 	scout.Wait().OK()
+}
+
+func TestTheUnitOpensTheWorkloadSocketInADirectoryOfItsOwn(t *testing.T) {
+	wantAll(t, read(unitPath(t, "scout")), "\nEnvironment=SCOUT_WORKLOAD_SOCKET=/run/scout/workload.sock\n", "\nRuntimeDirectory=scout\n")
 }

@@ -20,6 +20,9 @@ const (
 	concealedMark     = "cli_concealed"
 	fromEnvMark       = "cli_from_env"
 	fromFileMark      = "cli_from_file"
+
+	// An annotation on a command.
+	flagsOnlyMark = "cli_flags_only"
 )
 
 // Confirmations and the output format never come from a file or the environment.
@@ -31,6 +34,16 @@ func PerInvocation(flags *pflag.FlagSet, names ...string) {
 	for _, name := range names {
 		mark(flags.Lookup(name), perInvocationMark)
 	}
+}
+
+// FlagsOnly makes a command take nothing from the environment or the config file, which it does not even open.
+// Call it after the command has all its flags.
+func FlagsOnly(cmd *cobra.Command) {
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { mark(flag, perInvocationMark) })
+	if cmd.Annotations == nil {
+		cmd.Annotations = map[string]string{}
+	}
+	cmd.Annotations[flagsOnlyMark] = "true"
 }
 
 // Given reports whether a flag, the environment or the config file gave this setting.
@@ -52,6 +65,9 @@ func Overlay(cmd *cobra.Command, source string, values map[string][]string) erro
 // loadSettings fills in what the command line left out. A repeatable flag takes all its
 // values from one source: the first that has any.
 func (p *program) loadSettings(cmd *cobra.Command) error {
+	if cmd.Annotations[flagsOnlyMark] != "" {
+		return nil
+	}
 	var open []*pflag.Flag
 	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
 		if !flag.Changed && !perInvocation(flag) {

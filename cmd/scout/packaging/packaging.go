@@ -9,6 +9,11 @@ import _ "embed" // for the files below
 //go:embed scout.service
 var Unit string
 
+// FilesUnit is the template of the service that keeps a user's identity in files.
+//
+//go:embed scout-files@.service
+var FilesUnit string
+
 // Users declares the service's user, for systemd-sysusers.
 //
 //go:embed sysusers.conf

@@ -4,5 +4,5 @@ set -e
 systemd-sysusers scout.conf
 systemd-tmpfiles --create scout.conf
 if systemctl daemon-reload 2>/dev/null; then
-	systemctl try-restart --no-block scout.service
+	systemctl try-restart --no-block scout.service 'scout-files@*.service'
 fi
