@@ -46,7 +46,7 @@ type AgentFilter struct {
 	UnseenSince time.Time
 }
 
-// AgentCounts counts agents. Overdue, Silent, Flagged and ByCA leave out the revoked.
+// AgentCounts counts agents. All but ByStatus leave out the revoked.
 type AgentCounts struct {
 	ByStatus map[lineage.Status]int
 	// ByCA counts by the issuer of the current certificate.
@@ -54,7 +54,9 @@ type AgentCounts struct {
 	// Overdue agents should have tried to rotate by now.
 	Overdue int
 	Silent  int
+	// Flagged agents have the clone flag. ByFlag counts the other flags.
 	Flagged int
+	ByFlag  map[lineage.Flag]int
 }
 
 // Registry answers queries about many agents. It leaves out pruned ones.

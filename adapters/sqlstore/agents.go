@@ -22,8 +22,8 @@ var (
 		WHERE a.id = $1 AND NOT a.pruned AND c.serial = $2 AND c.state NOT IN ('active', 'candidate')
 		ORDER BY part, seq`
 
-	insertAgent = `INSERT INTO agents (` + agentColumns + `) VALUES (` + placeholders(1, 21) + `) ON CONFLICT DO NOTHING`
-	updateAgent = `UPDATE agents SET (` + strings.TrimPrefix(agentColumns, "id, ") + `) = (` + placeholders(2, 21) + `)
+	insertAgent = `INSERT INTO agents (` + agentColumns + `) VALUES (` + placeholders(1, 22) + `) ON CONFLICT DO NOTHING`
+	updateAgent = `UPDATE agents SET (` + strings.TrimPrefix(agentColumns, "id, ") + `) = (` + placeholders(2, 22) + `)
 		WHERE id = $1 AND revision + 1 = $2`
 )
 

@@ -35,7 +35,7 @@ func forget(ids []identity.AgentID, event audit.Event) []statement {
 		do(`UPDATE agents SET pruned = TRUE, revision = revision + 1, revoked_at = COALESCE(revoked_at, $2),
 			name = '', hostname = '', segment = '', location = '', labels = 'null', binding = '{}', chip = '',
 			serial = '', ca = '', not_before = NULL, not_after = NULL, rotate_by = NULL, highest_generation = 0, floor_generation = 0,
-			enrolled_at = NULL, seen_at = NULL, clone_suspected = FALSE WHERE id IN `+listed, agents, now),
+			enrolled_at = NULL, seen_at = NULL, clone_suspected = FALSE, flags = 'null' WHERE id IN `+listed, agents, now),
 		do(`DELETE FROM certificates WHERE agent_id IN `+listed+` AND not_after < $2`, agents, now),
 		do(`UPDATE certificates SET state = 'revoked', ended_at = CASE WHEN state = 'revoked' THEN ended_at ELSE $2 END,
 			public_key = '', token_digest = '', der = NULL WHERE agent_id IN `+listed, agents, now),

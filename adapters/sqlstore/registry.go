@@ -60,27 +60,28 @@ func (s *Store) Ended(ctx context.Context, serials []pki.Serial) ([]lineage.Cert
 		WHERE serial IN `+listed+` AND state IN ('retired', 'revoked')`, list(serials, pki.Serial.String))
 }
 
-// countsRow counts either the revoked or the unrevoked agents of one CA.
+// countsRow counts either the revoked or the unrevoked agents that have one CA and one set of flags.
 type countsRow struct {
 	ca                                     pki.Fingerprint
 	revoked                                bool
+	otherFlags                             []lineage.Flag
 	all, expired, overdue, silent, flagged int
 }
 
 func (r *countsRow) fields() []any {
-	return []any{asParsed(&r.ca), &r.revoked, &r.all, &r.expired, &r.overdue, &r.silent, &r.flagged}
+	return []any{asParsed(&r.ca), &r.revoked, asJSON(&r.otherFlags), &r.all, &r.expired, &r.overdue, &r.silent, &r.flagged}
 }
 
 // Census implements ports.Registry.
 func (s *Store) Census(ctx context.Context, now, silentSince time.Time) (ports.AgentCounts, error) {
-	rows, err := scan(ctx, s, (*countsRow).fields, `SELECT a.ca, a.revoked_at IS NOT NULL, COUNT(*),
+	rows, err := scan(ctx, s, (*countsRow).fields, `SELECT a.ca, a.revoked_at IS NOT NULL, a.flags, COUNT(*),
 		COUNT(*) FILTER (WHERE a.not_after IS NULL OR a.not_after < $1), COUNT(*) FILTER (WHERE a.rotate_by < $1),
 		COUNT(*) FILTER (WHERE `+unseen("$2")+`), COUNT(*) FILTER (WHERE a.clone_suspected)`+
-		agentsWithHeartbeats+` WHERE NOT a.pruned GROUP BY 1, 2`, now.UnixMilli(), silentSince.UnixMilli())
+		agentsWithHeartbeats+` WHERE NOT a.pruned GROUP BY 1, 2, 3`, now.UnixMilli(), silentSince.UnixMilli())
 	if err != nil {
 		return ports.AgentCounts{}, err
 	}
-	counts := ports.AgentCounts{ByStatus: map[lineage.Status]int{}, ByCA: map[pki.Fingerprint]int{}}
+	counts := ports.AgentCounts{ByStatus: map[lineage.Status]int{}, ByCA: map[pki.Fingerprint]int{}, ByFlag: map[lineage.Flag]int{}}
 	for _, row := range rows {
 		if row.revoked {
 			counts.ByStatus[lineage.StatusRevoked] += row.all
@@ -88,10 +89,13 @@ func (s *Store) Census(ctx context.Context, now, silentSince time.Time) (ports.A
 		}
 		counts.ByStatus[lineage.StatusActive] += row.all - row.expired
 		counts.ByStatus[lineage.StatusExpired] += row.expired
-		counts.ByCA[row.ca] = row.all
+		counts.ByCA[row.ca] += row.all
 		counts.Overdue += row.overdue
 		counts.Silent += row.silent
 		counts.Flagged += row.flagged
+		for _, flag := range row.otherFlags {
+			counts.ByFlag[flag] += row.all
+		}
 	}
 	maps.DeleteFunc(counts.ByStatus, func(_ lineage.Status, agents int) bool { return agents == 0 })
 	return counts, nil

@@ -114,7 +114,7 @@ func (s *Service) Revoke(ctx context.Context, by audit.Origin, idOrName string) 
 	return revoked, err
 }
 
-// Unflag clears an agent's clone flag, and returns the updated agent.
+// Unflag clears an agent's flags, and returns the updated agent.
 func (s *Service) Unflag(ctx context.Context, by audit.Origin, idOrName string) (Agent, error) {
 	return s.change(ctx, idOrName, func(record *lineage.AgentRecord) { record.Unflag(by, s.Now()) })
 }

@@ -93,8 +93,8 @@ func (s *Service) describe(entry ports.RegistryEntry) Agent {
 	}
 	agent.Labels = identity.Labels{} // never null in JSON
 	maps.Copy(agent.Labels, entry.Labels)
-	if entry.CloneSuspected {
-		agent.Flags = append(agent.Flags, CloneSuspected)
+	for _, flag := range entry.Flags() {
+		agent.Flags = append(agent.Flags, Flag(flag))
 	}
 	if !entry.Chip.IsZero() {
 		agent.KeyStore, agent.Evidence = "tpm", Attested

@@ -109,9 +109,12 @@ in the CRL and OCSP, and its recovery tokens are void.
 func agentUnflag() *cobra.Command {
 	return changeAgent(&cobra.Command{
 		Use:   "unflag AGENT",
-		Short: "Clear an agent's clone flag",
-		Long: `Clear an agent's clone flag. First give the copy its own identity, with a new token
-and "scout enroll --replace", or the flag comes back.
+		Short: "Clear an agent's flags",
+		Long: `Clear an agent's flags. First remove the cause, or the flag comes back:
+
+  clone_suspected        give the copy its own identity, with a new token and "scout enroll --replace"
+  too_many_certificates  stop what rotates in a loop on the host, and let its certificates expire
+  flooding               stop what floods NATS from the host
 
 ` + agentArgHelp,
 		Example: "  scout-hub agent unflag web-01",

@@ -68,8 +68,8 @@ func agentFields(agent fleet.Agent, now time.Time) cli.Fields {
 		{"agent", string(agent.ID)}, {"name", agent.Name}, {"SPIFFE ID", agent.SPIFFEID},
 		{"status", string(agent.Status)}, {"connected", yesOrNo(agent.Connected)},
 	}
-	if slices.Contains(agent.Flags, fleet.CloneSuspected) {
-		fields.Add("flag", string(fleet.CloneSuspected)+": see `scout-hub agent unflag --help`")
+	for _, flag := range agent.Flags {
+		fields.Add("flag", string(flag)+": see `scout-hub agent unflag --help`")
 	}
 	fields.Add("last seen", cli.Moment(agent.LastSeen, now))
 	fields.Add("enrolled", cli.Moment(agent.EnrolledAt, now))

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -22,6 +23,12 @@ func (h *hub) serveMetrics(ctx context.Context) error {
 	metrics.Gauge(r, "scout_hub_agents_overdue", "Agents that should have rotated by now.", func() int { return counts().Overdue })
 	metrics.Gauge(r, "scout_hub_agents_silent", "Agents whose heartbeats have stopped.", func() int { return counts().Silent })
 	metrics.Gauge(r, "scout_hub_agents_clone_suspected", "Agents with the clone flag.", func() int { return counts().Flagged })
+	metrics.GaugeBy(r, "scout_hub_agents_flagged", "Agents with each flag.", "flag", func() map[lineage.Flag]int {
+		now := counts()
+		byFlag := map[lineage.Flag]int{lineage.CloneSuspected: now.Flagged, lineage.TooManyCertificates: 0, lineage.Flooding: 0}
+		maps.Copy(byFlag, now.ByFlag)
+		return byFlag
+	})
 	metrics.Gauge(r, "scout_hub_connected_scouts", "Scouts connected to this Hub.", func() int { return h.Fleet.Snapshot(ctx).Scouts })
 	metrics.Gauge(r, "scout_hub_cluster_peers", "Other Hubs that this one is joined with.", h.broker.Peers)
 

@@ -44,22 +44,6 @@ func (r *AgentRecord) Revoke(by audit.Origin, now time.Time) {
 	r.audit(by.Did("agent.revoke", now, "revoked with all its certificates"))
 }
 
-// Flag marks the agent as probably cloned. The live copy keeps working.
-func (r *AgentRecord) Flag(by audit.Origin, why string, now time.Time) {
-	if r.Agent.Revision > 0 && !r.Agent.CloneSuspected && !r.Agent.IsRevoked() {
-		r.Agent.CloneSuspected = true
-		r.audit(by.Did("agent.flag", now, "clone suspected: %s", why))
-	}
-}
-
-// Unflag clears the clone flag.
-func (r *AgentRecord) Unflag(by audit.Origin, now time.Time) {
-	if r.Agent.CloneSuspected {
-		r.Agent.CloneSuspected = false
-		r.audit(by.Did("agent.unflag", now, "clone flag cleared"))
-	}
-}
-
 func (r *AgentRecord) checkNotRevoked() error {
 	if r.Agent.IsRevoked() {
 		return fault.Denied.Errorf("the agent %s was revoked", r.Agent.ID).Code(fault.AgentRevoked).

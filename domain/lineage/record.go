@@ -31,6 +31,8 @@ type Agent struct {
 	SeenAt         time.Time
 	RevokedAt      time.Time
 	CloneSuspected bool
+	// OtherFlags are its flags beside CloneSuspected, in order.
+	OtherFlags []Flag
 	// Pruned is set once only the agent's id is kept, which blocks adoption.
 	Pruned bool
 }

@@ -26,6 +26,13 @@ groups:
           summary: "{{ $value }} identities seem to be in use on more than one host"
           fix: See `scout-hub agent show AGENT`. Revoke the agent, or give the copy its own identity and unflag it.
 
+      - alert: ScoutAgentFlagged
+        expr: max without (instance) (scout_hub_agents_flagged{flag!="clone_suspected"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} agents are flagged {{ $labels.flag }}"
+          fix: See `scout-hub agent show AGENT`. Revoke the agent, or repair the host and unflag it.
+
       - alert: ScoutHubSigningFails
         expr: increase(scout_hub_signing_failures_total[15m]) > 0
         labels: {severity: critical}

@@ -37,6 +37,7 @@ var contract = []func(*testing.T, *database){
 	ofRacingEditsOneWinsEachVersion, eventsAreFilteredPagedAndForgotten, repeatedRefusalsShareARow,
 	membersAreFilteredAndPagedInByteOrder, theCensusCountsEachSort, pruningLeavesOnlyWhatBlocksAdoption,
 	theLatestSightingWinsUnlessItsClockWasWrong, reportsAreKeptByKindUpToTheLimit, anyTextIsStoredAsText,
+	flagsAreRaisedOnceCountedAndCleared,
 	hubCertificatesAreRevokedOnce, aNodeIsListedAsItAnnouncedItself,
 	hubsThatStartAtOnceMigrateOnce, aSchemaFromANewerReleaseIsRefused, lookingAtAnUnusedDatabaseCreatesNothing, aClosedStoreSaysTryAgain,
 	anImportThatFailsLeavesTheDatabaseEmpty, anImportNeedsAnEmptyDatabase, anExportIsOfOneMomentAndHoldsUpNoWriter,

@@ -47,6 +47,22 @@ tests:
               summary: 2 identities seem to be in use on more than one host
               fix: See `scout-hub agent show AGENT`. Revoke the agent, or give the copy its own identity and unflag it.
 
+  - name: each other flag has its own alert
+    interval: 1m
+    input_series:
+      - {series: 'scout_hub_agents_flagged{instance="a",flag="clone_suspected"}', values: 1 1 1}
+      - {series: 'scout_hub_agents_flagged{instance="a",flag="flooding"}', values: 0 0 2}
+      - {series: 'scout_hub_agents_flagged{instance="b",flag="flooding"}', values: 0 0 2}
+    alert_rule_test:
+      - {alertname: ScoutAgentFlagged, eval_time: 1m}
+      - alertname: ScoutAgentFlagged
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, flag: flooding}
+            exp_annotations:
+              summary: 2 agents are flagged flooding
+              fix: See `scout-hub agent show AGENT`. Revoke the agent, or repair the host and unflag it.
+
   - name: only new signing failures count
     interval: 1m
     input_series:
