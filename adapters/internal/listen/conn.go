@@ -25,6 +25,9 @@ type conn struct {
 
 	opening sync.Once
 	failure error
+
+	sinceRenewal int // bytes written since the write deadline was renewed
+	limiting     sync.Once
 }
 
 func (c *conn) Read(p []byte) (int, error) {
@@ -35,14 +38,15 @@ func (c *conn) Read(p []byte) (int, error) {
 	return c.stream().Read(p)
 }
 
-// Write writes in parts, so that a client that reads a large reply is not evicted as idle.
+// Write writes in parts, so that a client that reads a large reply is neither evicted as idle nor timed out.
 func (c *conn) Write(p []byte) (written int, err error) {
-	for part := range slices.Chunk(p, 64<<10) {
+	for part := range slices.Chunk(p, replyStep) {
 		c.awaitPeer()
 		n, err := c.stream().Write(part)
 		if written += n; err != nil {
 			return written, err
 		}
+		c.sent(n)
 	}
 	return written, nil
 }

@@ -20,8 +20,8 @@ import (
 
 // Server serves one handler over HTTP/1.1.
 type Server struct {
-	// Handler is called once a request has arrived whole. To stream a reply for longer
-	// than a minute, it lifts the write deadline with http.ResponseController.
+	// Handler is called once a request has arrived whole. The write deadline follows the reply's
+	// progress. A handler that may pause for a minute moves the deadline with http.ResponseController.
 	Handler http.Handler
 	// MaxBody is the largest request body in bytes. Zero means 1 MiB.
 	MaxBody int64

@@ -257,7 +257,7 @@ func (q queuedListener) Accept() (net.Conn, error) {
 
 func TestReadingALargeReplyKeepsAClientItsPlace(t *testing.T) {
 	const parts, part = 8, 128 << 10
-	p := &port{pending: &pendingConns{maxSockets: 2}}
+	p := &port{limits: limits{reply: rig.Timeout}, pending: &pendingConns{maxSockets: 2}}
 	s, reader := pipedSocket(t, p)
 	go func() { _, _ = (&conn{socket: s}).Write(make([]byte, parts*part)) }()
 	for i := range parts {

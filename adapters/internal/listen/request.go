@@ -45,7 +45,7 @@ func (p *port) prepare(w http.ResponseWriter, r *http.Request, c *conn) error {
 		return fault.Transport.Errorf("this port speaks TLS, and the request was plain HTTP").
 			Code(fault.TLSRequired).Hint("use https://%s", cmp.Or(r.Host, c.LocalAddr().String()))
 	}
-	if err := p.receiveBody(w, r); err != nil {
+	if err := p.receiveBody(w, r, c); err != nil {
 		return err
 	}
 	c.served.Store(true)
@@ -60,7 +60,7 @@ func (p *port) prepare(w http.ResponseWriter, r *http.Request, c *conn) error {
 }
 
 // receiveBody reads the body ahead of the handler, so that a slow sender holds no turn.
-func (p *port) receiveBody(w http.ResponseWriter, r *http.Request) error {
+func (p *port) receiveBody(w http.ResponseWriter, r *http.Request, c *conn) error {
 	if r.ContentLength == 0 {
 		return nil
 	}
@@ -68,7 +68,7 @@ func (p *port) receiveBody(w http.ResponseWriter, r *http.Request) error {
 		leaveBodyUnread(w, r)
 		return problem.TooLarge(p.maxBody)
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, p.maxBody))
+	body, err := io.ReadAll(http.MaxBytesReader(w, &progressBody{ReadCloser: r.Body, conn: c}, p.maxBody))
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return problem.TooLarge(p.maxBody)
 	}

@@ -1,0 +1,7 @@
+//go:build !linux && !darwin
+
+package listen
+
+import "net"
+
+func limitUnsent(net.Conn) {}
