@@ -85,7 +85,7 @@ type Report struct {
 // MaxReportKinds is how many kinds of report an agent may have.
 const MaxReportKinds = 32
 
-// HostMessages keeps what hosts send over NATS. It drops what comes from an agent that is unknown or pruned.
+// HostMessages keeps what hosts send over NATS. It drops what comes from an agent that is unknown or revoked.
 type HostMessages interface {
 	// Sight stores each agent's latest heartbeat.
 	Sight(ctx context.Context, heartbeats []LastHeartbeat) error

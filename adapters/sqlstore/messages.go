@@ -35,7 +35,7 @@ func (s *Store) Sight(ctx context.Context, heartbeats []ports.LastHeartbeat) err
 		}
 		err := s.writeAll(ctx, do(`INSERT INTO sightings (agent_id, seen_at, heartbeat)
 			SELECT value ->> 0, CAST(value ->> 1 AS BIGINT), value ->> 2 FROM json_each($1) AS received
-			WHERE EXISTS (SELECT 1 FROM agents WHERE agents.id = received.value ->> 0 AND NOT pruned)
+			WHERE EXISTS (SELECT 1 FROM agents WHERE agents.id = received.value ->> 0 AND NOT pruned AND revoked_at IS NULL)
 			ON CONFLICT (agent_id) DO UPDATE SET seen_at = excluded.seen_at, heartbeat = excluded.heartbeat
 			WHERE sightings.seen_at - excluded.seen_at NOT BETWEEN 1 AND $2`, jsonText(rows), maxReorder.Milliseconds()))
 		if err != nil {
@@ -58,7 +58,7 @@ func (s *Store) PutReport(ctx context.Context, agent identity.AgentID, report po
 				Code(fault.TooLarge).Hint("send it under one of the kinds that it already has")}
 		}
 		return tx.exec(`INSERT INTO reports (agent_id, kind, received_at, body)
-			SELECT id, $2, $3, $4 FROM agents WHERE id = $1 AND NOT pruned
+			SELECT id, $2, $3, $4 FROM agents WHERE id = $1 AND NOT pruned AND revoked_at IS NULL
 			ON CONFLICT (agent_id, kind) DO UPDATE SET received_at = excluded.received_at, body = excluded.body`,
 			id, kind, report.At.UnixMilli(), body)
 	})
@@ -68,4 +68,9 @@ func (s *Store) PutReport(ctx context.Context, agent identity.AgentID, report po
 func (s *Store) Reports(ctx context.Context, agent identity.AgentID) ([]ports.Report, error) {
 	return scan(ctx, s, func(r *ports.Report) []any { return []any{asText(&r.Kind), asTime(&r.At), (*[]byte)(&r.Body)} },
 		`SELECT kind, received_at, body FROM reports WHERE agent_id = $1 ORDER BY kind`, text(agent))
+}
+
+// RevokedAmong implements ports.RevokedAgents.
+func (s *Store) RevokedAmong(ctx context.Context, ids []identity.AgentID) ([]identity.AgentID, error) {
+	return scan(ctx, s, itself[identity.AgentID], `SELECT id FROM agents WHERE id IN `+listed+` AND (pruned OR revoked_at IS NOT NULL)`, list(ids, text))
 }

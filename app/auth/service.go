@@ -4,6 +4,7 @@ package auth
 import (
 	"context"
 	"net/netip"
+	"sync"
 	"time"
 
 	"cyphers.example/scout/app/auditlog"
@@ -34,6 +35,7 @@ type Service struct {
 	users        *state.Document[usersDocument]
 	throttle     throttle
 	hashing      *gate.Gate
+	ended        sync.Map // of account.LoginID; see End
 }
 
 // Open reads the users.
@@ -50,7 +52,13 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 }
 
 // Refresh loads changes to the users that another Hub made.
-func (s *Service) Refresh(ctx context.Context) error { return s.users.Refresh(ctx) }
+func (s *Service) Refresh(ctx context.Context) error {
+	err := s.users.Refresh(ctx)
+	if err == nil {
+		s.ended.Clear()
+	}
+	return err
+}
 
 func (s *Service) directory() account.Directory {
 	return account.Directory{NodePassword: s.nodePassword, Users: s.users.Get().Users, Builtin: s.config.Builtin}
@@ -86,6 +94,9 @@ func (s *Service) decideQueued(ctx context.Context, attempt account.Attempt) (ac
 			return account.Login{}, err
 		}
 		login, err := s.directory().Decide(attempt)
+		if err == nil && s.hasEnded(login) {
+			login, err = account.Directory{}.Decide(attempt) // refused as an unknown user is
+		}
 		if err != nil {
 			s.throttle.fail(attempt.From, s.config.Now())
 		}
@@ -94,7 +105,9 @@ func (s *Service) decideQueued(ctx context.Context, attempt account.Attempt) (ac
 }
 
 // Holds reports whether a login is still good: not after its user was removed or got a new password.
-func (s *Service) Holds(login account.Login) bool { return s.directory().Holds(login) }
+func (s *Service) Holds(login account.Login) bool {
+	return s.directory().Holds(login) && !s.hasEnded(login)
+}
 
 // Warnings warns while the built-in login works.
 func (s *Service) Warnings() []message.Warning {

@@ -19,6 +19,9 @@ import (
 // maxListedIDs is how many ids the error about an ambiguous name lists.
 const maxListedIDs = 20
 
+// cutTimeout is how long Revoke waits for the other Hubs to cut the agent.
+const cutTimeout = 2 * time.Second
+
 // Filter selects agents. A zero field matches all.
 type Filter struct {
 	Segment identity.Segment `json:"segment,omitempty"`
@@ -105,13 +108,19 @@ func ambiguous(matches []ports.RegistryEntry, now time.Time) error {
 		Code(fault.Conflict).Hint("give one of the ids")
 }
 
-// Revoke revokes an agent and all its certificates, and returns the updated agent.
+// Revoke revokes an agent and all its certificates, and returns the updated agent. It waits a moment for the
+// agent's connections to end, so Connected is true only if some Hub has yet to learn of it.
 func (s *Service) Revoke(ctx context.Context, by audit.Origin, idOrName string) (Agent, error) {
 	revoked, err := s.change(ctx, idOrName, func(record *lineage.AgentRecord) { record.Revoke(by, s.Now()) })
-	for _, conn := range s.connections.of(revoked.ID) { // other Hubs learn of it from their watch
-		s.disconnect(conn, "the agent was revoked")
+	if err != nil {
+		return revoked, err
 	}
-	return revoked, err
+	s.announceRevoked(revoked.ID)
+	for end := time.Now().Add(cutTimeout); s.Bus.Connected(revoked.ID) && time.Now().Before(end); {
+		time.Sleep(cutTimeout / 100)
+	}
+	revoked.Connected = s.Bus.Connected(revoked.ID)
+	return revoked, nil
 }
 
 // Unflag clears an agent's flags, and returns the updated agent.

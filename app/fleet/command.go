@@ -50,12 +50,24 @@ func (s *Service) sendCommand(ctx context.Context, agent identity.AgentID, name 
 		}
 		select {
 		case body := <-result:
+			if s.revokedMeanwhile(ctx, agent) {
+				return message.Result{Error: errRevoked.Error()}, false
+			}
 			return parseResult(body), true
 		case <-ctx.Done():
 		case <-time.After(pause):
 		}
 	}
 	return message.Result{}, false
+}
+
+// revokedMeanwhile is false if the database does not answer at once, since the agent was not revoked when its
+// command began.
+func (s *Service) revokedMeanwhile(ctx context.Context, agent identity.AgentID) bool {
+	ctx, cancel := context.WithTimeout(ctx, maxResend)
+	defer cancel()
+	revoked, _ := s.revokedAmong(ctx, agent)
+	return len(revoked) > 0
 }
 
 func parseResult(body []byte) (result message.Result) {

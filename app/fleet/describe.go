@@ -85,7 +85,7 @@ func (s *Service) describe(entry ports.RegistryEntry) Agent {
 	agent := Agent{
 		ID: entry.ID, Profile: entry.Profile, Status: entry.Status(s.Now()), Flags: []Flag{},
 		SPIFFEID:  identity.AgentURI(s.Authority.TrustDomain(), entry.Segment, entry.ID).String(),
-		Connected: !entry.IsRevoked() && s.Bus.Connected(entry.ID),
+		Connected: s.Bus.Connected(entry.ID),
 		Serial:    entry.Current.Serial, NotAfter: entry.Current.NotAfter.UTC(), CA: entry.Current.CA,
 		EnrolledAt: entry.EnrolledAt.UTC(), LastSeen: entry.LastSeen().UTC(), RevokedAt: entry.RevokedAt.UTC(),
 		KeyStore: beat.KeyStore, Evidence: Reported, Chip: entry.Chip,

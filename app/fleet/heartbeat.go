@@ -32,6 +32,9 @@ func (s *Service) Heartbeat(agent identity.AgentID, body []byte) (message.Heartb
 		return message.HeartbeatReply{}, false
 	}
 	s.heartbeats.keep(ports.LastHeartbeat{Agent: agent, At: s.Now(), Heartbeat: beat})
+	if from.isRevoked() { // storeHeartbeats drops the heartbeat, and announces the revocation again
+		return message.HeartbeatReply{}, false
+	}
 	reply := message.HeartbeatReply{Interval: s.Settings().HeartbeatInterval}
 	if s.needsPolicy(beat.PolicyVersion) {
 		reply.Policy = s.Authority.Policy().Policy
@@ -107,7 +110,14 @@ func (s *Service) storeHeartbeats(ctx context.Context) {
 	if len(taken) == 0 {
 		return
 	}
-	if err := s.Store.Sight(ctx, slices.Collect(maps.Values(taken))); err != nil {
+	revoked, err := s.revokedAmong(ctx, slices.Collect(maps.Keys(taken))...)
+	for _, agent := range revoked {
+		delete(taken, agent)
+	}
+	if err == nil {
+		err = s.Store.Sight(ctx, slices.Collect(maps.Values(taken)))
+	}
+	if err != nil {
 		slog.Debug("cannot store heartbeats yet", "error", err)
 		s.heartbeats.putBack(taken)
 	}

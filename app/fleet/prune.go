@@ -53,6 +53,7 @@ func (s *Service) prune(ctx context.Context, batch []ports.RegistryEntry, since 
 		ids = append(ids, entry.ID)
 	}
 	pruned, err := s.Store.Prune(ctx, ids, since, event)
+	s.announceRevoked(pruned...)
 	return slices.DeleteFunc(batch, func(entry ports.RegistryEntry) bool { return !slices.Contains(pruned, entry.ID) }), err
 }
 

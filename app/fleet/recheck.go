@@ -16,11 +16,7 @@ import (
 func (s *Service) Recheck(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	accepted := map[pki.Fingerprint]bool{}
-	for _, ca := range s.Authority.Accepted() {
-		accepted[pki.CertificateFingerprint(ca)] = true
-	}
-	byConn, now := s.connections.open(), s.Now()
+	accepted, byConn, now := s.acceptedCAs(), s.connections.open(), s.Now()
 	for conn, info := range byConn {
 		switch {
 		case info.login != nil && !s.Users.Holds(*info.login):
@@ -32,6 +28,14 @@ func (s *Service) Recheck(ctx context.Context) error {
 		}
 	}
 	return errors.Join(s.closeIfEnded(ctx, byConn), s.closeIfHubCertificateInvalid(ctx, byConn, accepted))
+}
+
+func (s *Service) acceptedCAs() map[pki.Fingerprint]bool {
+	accepted := map[pki.Fingerprint]bool{}
+	for _, ca := range s.Authority.Accepted() {
+		accepted[pki.CertificateFingerprint(ca)] = true
+	}
+	return accepted
 }
 
 func (s *Service) closeIfEnded(ctx context.Context, byConn map[ports.Connection]connInfo) error {
@@ -64,11 +68,10 @@ func (s *Service) closeIfHubCertificateInvalid(ctx context.Context, byConn map[p
 	invalid := map[pki.Serial]bool{}
 	for conn, info := range byConn {
 		if _, checked := invalid[info.served]; !checked {
-			status, err := s.Store.Standing(ctx, info.served)
-			if err != nil && !errors.Is(err, ports.ErrNotFound) {
+			var err error
+			if invalid[info.served], err = s.hubCertificateInvalid(ctx, info.served, accepted); err != nil {
 				return err
 			}
-			invalid[info.served] = err == nil && (!status.RevokedAt.IsZero() || !accepted[status.CA])
 			if invalid[info.served] {
 				slog.Info("closing the connections made with a Hub certificate that is revoked or from a retired CA", "serial", info.served)
 			}
@@ -78,6 +81,14 @@ func (s *Service) closeIfHubCertificateInvalid(ctx context.Context, byConn map[p
 		}
 	}
 	return nil
+}
+
+func (s *Service) hubCertificateInvalid(ctx context.Context, serial pki.Serial, accepted map[pki.Fingerprint]bool) (bool, error) {
+	status, err := s.Store.Standing(ctx, serial)
+	if errors.Is(err, ports.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil && (!status.RevokedAt.IsZero() || !accepted[status.CA]), err
 }
 
 func (s *Service) disconnect(conn ports.Connection, why string) {

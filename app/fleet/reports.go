@@ -2,8 +2,10 @@ package fleet
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"unicode/utf8"
 
@@ -20,6 +22,8 @@ const (
 	maxBacklog = 32 << 20 / unitSize
 	maxWriters = 16
 )
+
+var errRevoked = errors.New("the agent was revoked")
 
 // Report stores a report and then acknowledges it. After a transient failure it does not reply, and
 // the host sends the report again. It does not block.
@@ -71,6 +75,9 @@ func (s *Service) storeReport(ctx context.Context, agent identity.AgentID, kindT
 		return err
 	}
 	defer s.reportWriters.Release(1)
+	if revoked, err := s.revokedAmong(ctx, agent); err != nil || len(revoked) > 0 {
+		return cmp.Or(err, errRevoked)
+	}
 	kind, err := identity.ParseReportKind(kindText)
 	if err != nil {
 		return err

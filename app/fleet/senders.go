@@ -16,6 +16,10 @@ const unitSize = 8 << 10
 
 func units(size int) int { return 1 + size/unitSize }
 
+// revokedFor is how long an agent counts as revoked without the database saying so again. It ends, since a failover
+// to a lagging standby can undo a revocation.
+const revokedFor = 2 * time.Minute
+
 // sender is what this Hub remembers of an agent's recent messages.
 type sender struct {
 	// Messages over readLimit are dropped unread, and the host sends them again. A host that exceeds floodLimit is
@@ -27,6 +31,8 @@ type sender struct {
 
 	mu        sync.Mutex
 	processes processes
+	// revoked is when a Hub last found the agent revoked.
+	revoked time.Time
 	// stored is closed once its latest report has been handled.
 	stored chan struct{}
 }
@@ -49,6 +55,23 @@ func (s *senders) get(agent identity.AgentID) *sender {
 	}
 	from.lastMessage = time.Now()
 	return from
+}
+
+// markRevoked notes that an agent is revoked, if it has sent anything lately.
+func (s *senders) markRevoked(agent identity.AgentID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if from := s.byID[agent]; from != nil {
+		from.mu.Lock()
+		defer from.mu.Unlock()
+		from.revoked = time.Now()
+	}
+}
+
+func (s *sender) isRevoked() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.revoked.IsZero() && time.Since(s.revoked) < revokedFor
 }
 
 func (s *senders) forgetIdle(idle time.Duration) {

@@ -62,7 +62,7 @@ type Users interface {
 	Holds(login account.Login) bool
 }
 
-// Config holds a Service's dependencies. All are required.
+// Config holds a Service's dependencies. All but Cluster are required.
 type Config struct {
 	Store     Store
 	Bus       ports.Bus
@@ -71,6 +71,7 @@ type Config struct {
 	Users     Users
 	Settings  func() settings.Settings
 	Now       func() time.Time
+	Cluster   Cluster
 }
 
 // Service manages the Scouts of one Hub, and can reach those of the other Hubs.
@@ -103,6 +104,10 @@ func (s *Service) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	loops.Go(func() { s.flagClones(ctx) })
+	if s.inCluster() {
+		loops.Go(func() { s.standBy(ctx) })
+		loops.Go(func() { s.paced(ctx, askInterval, s.askOthers) })
+	}
 	loops.Go(func() {
 		s.paced(ctx, time.Second, func() { s.storeHeartbeats(ctx) })
 		s.storeHeartbeats(context.WithoutCancel(ctx))

@@ -126,6 +126,9 @@ func changeAgent(cmd *cobra.Command, route wire.Call[wire.AgentName, fleet.Agent
 	cmd.Args = cobra.ExactArgs(1)
 	return adminCommand(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
 		return callAndPrint(cmd, hub, route, wire.AgentName{Agent: args[0]}, func(agent fleet.Agent) fmt.Stringer {
+			if agent.Connected && !agent.RevokedAt.IsZero() {
+				return cli.Line(done+" A Hub still has it connected: stop any Hub that has lost the database.", agent.ID, agent.Name)
+			}
 			return cli.Line(done, agent.ID, agent.Name)
 		})
 	})

@@ -4,7 +4,9 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
+	"fmt"
 	"net/netip"
+	"slices"
 	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
@@ -52,6 +54,23 @@ var (
 
 func (r Record) login() Login {
 	return Login{Name: r.Name, Role: r.Role, stamp: sha256.Sum256([]byte(r.Hash))}
+}
+
+// LoginID tells one user and password from any other. It cannot be used to log in, or to test a guess.
+type LoginID string
+
+// ID identifies the login.
+func (l Login) ID() LoginID {
+	return LoginID(fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%x %s %s", l.stamp, l.Role, l.Name))))
+}
+
+// LoginIDs returns the ID of each user's login, sorted.
+func (u Users) LoginIDs() (ids []LoginID) {
+	for _, record := range u {
+		ids = append(ids, record.login().ID())
+	}
+	slices.Sort(ids)
+	return ids
 }
 
 // Directory is everyone who can log in.

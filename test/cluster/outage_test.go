@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"net/http"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/relay"
 )
@@ -72,16 +74,17 @@ func TestWhileTheDatabaseIsAwayConnectionsStayAndEnrollmentWaits(t *testing.T) {
 	})
 }
 
-func TestAHubThatWasCutOffFromTheDatabaseChecksItsConnectionsAgain(t *testing.T) {
+func TestAHubThatIsCutOffFromTheDatabaseLearnsOfRevocationsOverTheMesh(t *testing.T) {
 	t.Parallel()
 	c := plan(t).bootstrap()
 	first, apart, network := c.hubs[0], c.hubs[2], relay.New(t, c.postgres.Addr)
 	apart.Env = append(apart.Env, "SCOUT_HUB_DATABASE="+strings.Replace(c.database, c.postgres.Addr, network.Addr, 1))
 	c.serve()
 	first.addUser("vera").Wait().OK()
-	token := first.Invite("--uses", "9").Token
+	token := first.Invite("--uses", "10").Token
 	good, doomed := apply(token).granted(t, first.EnrollAddr), apply(token).granted(t, first.EnrollAddr)
-	goodLink, doomedLink := good.link(t, apart), doomed.link(t, apart)
+	recovered := apply(token).granted(t, first.EnrollAddr)
+	goodLink, doomedLink, recoveredLink := good.link(t, apart), doomed.link(t, apart), recovered.link(t, apart)
 	c.everywhere("the user", func(i int) bool { return len(c.hubs[i].users()) == 1 })
 	login := rig.Must(logInAsVera(t, apart.NATSAddr))
 
@@ -95,13 +98,55 @@ func TestAHubThatWasCutOffFromTheDatabaseChecksItsConnectionsAgain(t *testing.T)
 	for range 6 { // the balancer has left it out by now
 		apply(token).granted(t, c.front("7443"))
 	}
+	rig.Eventually(t, "the Scout and the user to be cut", func() bool { return doomedLink.Alive().Err() != nil && login.IsClosed() })
+	if _, err := logInAsVera(t, apart.NATSAddr); err == nil {
+		t.Error("the removed user logged in again")
+	}
+	for range 20 {
+		ctx, cancel := context.WithTimeout(t.Context(), rig.Timeout)
+		ack, err := goodLink.Report(ctx, "disk", []byte("1"))
+		if cancel(); !ack.Stored {
+			t.Fatalf("a good Scout's report was not stored: %v", err)
+		}
+	}
+	apply(first.Invite("--recover", string(recovered.id)).Token).granted(t, first.EnrollAddr)
+	rig.Eventually(t, "the recovered agent's old certificate to be cut", func() bool { return recoveredLink.Alive().Err() != nil })
+
+	network.Heal()
+	rig.Must(apply(token).insist(t.Context(), apart.EnrollAddr))
+	if goodLink.Alive().Err() != nil {
+		t.Error("it cut a good Scout")
+	}
+
+	leaf, _ := served(apart.EnrollAddr)
+	network.Block()
+	apart.awaitProbe(http.StatusServiceUnavailable)
+	first.Do("cert", "revoke", pki.SerialOf(leaf).String()).OK()
+	rig.Eventually(t, "the cut of what was served a revoked certificate", func() bool { return goodLink.Alive().Err() != nil })
+}
+
+func TestAHubThatWasCutOffFromTheDatabaseAndTheMeshChecksItsConnectionsAgain(t *testing.T) {
+	t.Parallel()
+	c := plan(t).bootstrap()
+	first, apart, network := c.hubs[0], c.hubs[2], relay.New(t, c.postgres.Addr)
+	apart.Env = append(apart.Env, "SCOUT_HUB_DATABASE="+strings.Replace(c.database, c.postgres.Addr, network.Addr, 1))
+	first.Serve()
+	first.addUser("vera").Wait().OK()
+	apart.Serve("--cluster-secret-file", write(t, strings.Repeat("another secret", 3)))
+	token := first.Invite("--uses", "2").Token
+	good, doomed := apply(token).granted(t, first.EnrollAddr), apply(token).granted(t, first.EnrollAddr)
+	goodLink, doomedLink, login := good.link(t, apart), doomed.link(t, apart), rig.Must(logInAsVera(t, apart.NATSAddr))
+
+	network.Block()
+	apart.awaitProbe(http.StatusServiceUnavailable)
+	first.Do("agent", "revoke", string(doomed.id)).OK()
+	first.Do("user", "remove", "vera").OK()
 	if doomedLink.Alive().Err() != nil || login.IsClosed() {
 		t.Fatal("it cut a connection while it could not know")
 	}
 
 	network.Heal()
 	rig.Eventually(t, "the Scout and the user to be cut", func() bool { return doomedLink.Alive().Err() != nil && login.IsClosed() })
-	rig.Must(apply(token).insist(t.Context(), apart.EnrollAddr))
 	if goodLink.Alive().Err() != nil {
 		t.Error("it cut a good Scout")
 	}

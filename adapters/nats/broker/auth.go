@@ -130,8 +130,8 @@ func viewerPermissions() *server.Permissions {
 		Publish: &server.SubjectPermission{Deny: []string{">"}},
 		Subscribe: &server.SubjectPermission{
 			Allow: []string{wire.AnyAgent.Heartbeat(), wire.AnyAgent.Report("*")},
-			// In the Hubs' queue group a viewer would take messages away from them.
-			Deny: []string{"> " + hubs},
+			// In the Hubs' queue groups a viewer would take messages away from them.
+			Deny: []string{"> " + hubs, "> " + standby},
 		},
 	}
 }

@@ -42,11 +42,12 @@ type Config struct {
 	Cluster Cluster
 }
 
-// Broker is a running NATS server with the Hub's own connection to it. It is a ports.Bus.
+// Broker is a running NATS server with the Hub's own connection to it. It is a ports.Bus and a ports.Mesh.
 type Broker struct {
 	server *server.Server
 	own    *nats.Conn
 	auth   *authenticator
+	member *queueMember
 	// closeSockets closes every client's socket beneath TLS.
 	closeSockets context.CancelFunc
 	close        func()
@@ -69,7 +70,7 @@ func Listen(config Config) (*Broker, error) {
 		return nil, cannotStart(err.Error())
 	}
 	sockets, closeSockets := context.WithCancel(context.Background())
-	b := &Broker{server: auth.server, auth: auth, closeSockets: closeSockets}
+	b := &Broker{server: auth.server, auth: auth, member: &queueMember{}, closeSockets: closeSockets}
 	b.close = sync.OnceFunc(b.shutDown)
 	if err := setListener(listen.Guard(sockets, listener), b.server); err != nil {
 		return nil, errors.Join(err, listener.Close())

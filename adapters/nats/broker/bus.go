@@ -14,6 +14,7 @@ import (
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/ports"
 )
 
 // hubs is the queue group through which one Hub of a cluster gets a message.
@@ -48,31 +49,49 @@ type scoutMessage struct {
 }
 
 func (b *Broker) subscribe(ctx context.Context, service *fleet.Service) error {
-	return cmp.Or(
-		b.receive(wire.AnyAgent.Heartbeat(), "", func(m scoutMessage) { service.DetectClones(m.from, m.Data) }),
-		b.receive(wire.AnyAgent.Heartbeat(), hubs, func(m scoutMessage) {
+	everyHub := map[string]nats.MsgHandler{
+		wire.AnyAgent.Heartbeat(): fromScout(func(m scoutMessage) { service.DetectClones(m.from, m.Data) }),
+		wire.AnyAgent.Result("*"): fromScout(func(m scoutMessage) { service.Result(m.from, message.CommandID(m.topic), m.Data) }),
+	}
+	oneHub := map[string]nats.MsgHandler{
+		wire.AnyAgent.Heartbeat(): fromScout(func(m scoutMessage) {
 			if reply, ok := service.Heartbeat(m.from, m.Data); ok {
 				answer(m, reply)
 			}
 		}),
-		b.receive(wire.AnyAgent.Report("*"), hubs, func(m scoutMessage) {
+		wire.AnyAgent.Report("*"): fromScout(func(m scoutMessage) {
 			service.Report(ctx, m.from, m.topic, m.Data, func(ack message.ReportAck) { answer(m, ack) })
 		}),
-		b.receive(wire.AnyAgent.Result("*"), "", func(m scoutMessage) { service.Result(m.from, message.CommandID(m.topic), m.Data) }),
-		b.own.FlushTimeout(timeout),
-	)
+	}
+	if service.Cluster.Mesh != nil {
+		everyHub[endedSubject] = credentialsTo(service.CredentialsEnded)
+		oneHub[checkSubject] = credentialsTo(func(held ports.Credentials) { service.CheckCredentials(ctx, held) })
+	}
+	for subject, handle := range everyHub {
+		if _, err := b.listen(subject, "", handle); err != nil {
+			return err
+		}
+	}
+	b.member.mu.Lock()
+	b.member.handlers = oneHub
+	b.member.mu.Unlock()
+	return cmp.Or(b.join(hubs), b.own.FlushTimeout(timeout))
 }
 
-func (b *Broker) receive(subject, queue string, handle func(scoutMessage)) error {
-	subscription, err := b.own.QueueSubscribe(subject, queue, func(msg *nats.Msg) {
+func (b *Broker) listen(subject, queue string, handle nats.MsgHandler) (*nats.Subscription, error) {
+	subscription, err := b.own.QueueSubscribe(subject, queue, handle)
+	if err != nil {
+		return nil, err
+	}
+	return subscription, subscription.SetPendingLimits(32<<10, 32<<20)
+}
+
+func fromScout(handle func(scoutMessage)) nats.MsgHandler {
+	return func(msg *nats.Msg) {
 		if tokens := strings.Split(msg.Subject, "."); len(tokens) > 2 {
 			handle(scoutMessage{Msg: msg, from: identity.AgentID(strings.Clone(tokens[1])), topic: tokens[len(tokens)-1]})
 		}
-	})
-	if err != nil {
-		return err
 	}
-	return subscription.SetPendingLimits(32<<10, 32<<20)
 }
 
 // inboxSuffix is what may follow an inbox's prefix. The server closes a connection that uses too long a subject.

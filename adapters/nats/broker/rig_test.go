@@ -1,11 +1,13 @@
 package broker_test
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"iter"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -40,6 +42,8 @@ type natsHub struct {
 	*fleet.Service
 	t      testing.TB
 	broker *broker.Broker
+	// failing tells the fleet service that the database is unavailable.
+	failing atomic.Bool
 }
 
 func newHub(t testing.TB) *natsHub { return newClusterHub(t, broker.Cluster{}) }
@@ -62,7 +66,15 @@ func serve(t testing.TB, hub *hubtest.Hub, cluster broker.Cluster) *natsHub {
 	h.broker = rig.Must(broker.Listen(broker.Config{Addr: "127.0.0.1:0", Certificate: hub.Certificate, Cluster: cluster}))
 	hub.Fleet.Bus = h.broker
 	watch := state.NewWatch(hub.Store)
-	watch.Follow(hub.Users.Refresh, hub.Fleet.Recheck)
+	if cluster.Addr != "" {
+		hub.Fleet.Cluster = fleet.Cluster{Mesh: h.broker, Revoked: hub.Store, Logins: hub.Users, StoreFailing: h.failing.Load}
+	}
+	watch.Follow(func(ctx context.Context) error {
+		if h.failing.Load() {
+			return errOutage
+		}
+		return hub.Users.Refresh(ctx)
+	}, hub.Fleet.Recheck)
 	var running sync.WaitGroup
 	running.Go(func() { watch.Run(ctx) })
 	running.Go(func() { hub.Fleet.Run(ctx) })
