@@ -18,6 +18,9 @@ type RevocationStatus struct {
 	IsHub     bool
 }
 
+// MaxRevocations is the length at which a CRL is full. It is then about 9 MB, and a Scout takes 32 MiB.
+const MaxRevocations = 250_000
+
 // Revocations keeps the Hubs' own certificates, and says what is revoked.
 type Revocations interface {
 	AddHubCertificate(ctx context.Context, cert *x509.Certificate, ca pki.Fingerprint) error
@@ -26,6 +29,7 @@ type Revocations interface {
 	// Standing fails with ErrNotFound.
 	Standing(ctx context.Context, serial pki.Serial) (RevocationStatus, error)
 	// Revoked lists a CA's revoked certificates, Scouts' and Hubs', that have not expired by a time.
+	// Past MaxRevocations it may leave out older certificates of the agents that have very many.
 	Revoked(ctx context.Context, ca pki.Fingerprint, now time.Time) ([]pki.Revocation, error)
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
@@ -13,7 +14,7 @@ import (
 )
 
 var (
-	recordColumns = of("a", agentColumns) + ", " + of("c", certificateColumns) + ", c.seq"
+	recordColumns = of("a", agentColumns) + ", " + selectedCertificate + ", c.seq"
 	// selectRecord reads the live certificates and then the presented one. The two are separate
 	// searches, so that no other retired certificate is read.
 	selectRecord = `SELECT ` + recordColumns + `, 1 AS part FROM agents a
@@ -68,8 +69,7 @@ func (s *Store) Commit(ctx context.Context, change lineage.Change) error {
 	}
 	steps = append(steps, do(storeAgent, agentValues(change.Agent)...).orRefuse(ports.ErrConflict))
 	if !change.RevokeAt.IsZero() {
-		steps = append(steps, countChange,
-			do(`UPDATE certificates SET state = 'revoked', ended_at = $2 WHERE agent_id = $1 AND state <> 'revoked'`, text(id), change.RevokeAt.UnixMilli()))
+		steps = append(append(steps, countChange), revokeCertificates(id, revokedBelow(change), change.RevokeAt, revokeBatch)...)
 	}
 	if change.VoidRecovery {
 		steps = append(steps, do(`UPDATE tokens SET revoked = TRUE WHERE recovers = $1`, text(id)))
@@ -84,4 +84,11 @@ func (s *Store) Commit(ctx context.Context, change lineage.Change) error {
 		steps = append(steps, insertCertificate(id, cert))
 	}
 	return s.writeAll(ctx, append(steps, insertEvents(change.Events...)...)...)
+}
+
+// CountUnexpired implements ports.CertificateCounts. The order makes PostgreSQL use the index, even if nearly all
+// rows are one agent's.
+func (s *Store) CountUnexpired(ctx context.Context, id identity.AgentID, now time.Time, limit int) (int, error) {
+	return lookupOne(ctx, s, itself[int], `SELECT COUNT(*) FROM (SELECT 1 FROM certificates WHERE agent_id = $1 AND not_after >= $2
+		ORDER BY state LIMIT $3) unexpired`, text(id), now.UnixMilli(), int64(limit))
 }

@@ -15,7 +15,7 @@ import (
 
 const (
 	eventColumns = `at, action, actor, address, agent_id, detail, count`
-	// forgetBatch limits how long ForgetEvents keeps other writers waiting.
+	// forgetBatch limits how long a deletion keeps other writers waiting.
 	forgetBatch = 2000
 )
 
@@ -42,12 +42,16 @@ func (s *Store) Record(ctx context.Context, events ...audit.Event) error {
 func (s *Store) Tally(ctx context.Context, events ...audit.Event) error {
 	tallies := make([]statement, len(events))
 	for i, event := range events {
-		tallies[i] = do(`INSERT INTO events (`+eventColumns+`, tally) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-			ON CONFLICT (tally) WHERE tally IS NOT NULL DO UPDATE SET count = events.count + excluded.count,
-			at = CASE WHEN excluded.at > events.at THEN excluded.at ELSE events.at END`,
-			append(insertEvent(event).args, tallyKey(event))...)
+		tallies[i] = tally(event)
 	}
 	return s.writeAll(ctx, tallies...)
+}
+
+func tally(event audit.Event) statement {
+	return do(`INSERT INTO events (`+eventColumns+`, tally) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+		ON CONFLICT (tally) WHERE tally IS NOT NULL DO UPDATE SET count = events.count + excluded.count,
+		at = CASE WHEN excluded.at > events.at THEN excluded.at ELSE events.at END`,
+		append(insertEvent(event).args, tallyKey(event))...)
 }
 
 func tallyKey(e audit.Event) string {

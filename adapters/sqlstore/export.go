@@ -16,6 +16,8 @@ type (
 	exportHeader struct {
 		Schema int64 `json:"schema"`
 		Tables int   `json:"tables"`
+		// RetentionClock is in milliseconds.
+		RetentionClock *int64 `json:"retention_clock,omitempty"`
 	}
 	tableHeader struct {
 		Table   string   `json:"table"`
@@ -81,7 +83,13 @@ func (tx *transaction) export(out *json.Encoder) error {
 	if err != nil {
 		return err
 	}
-	if err := out.Encode(exportHeader{schema, len(exported)}); err != nil {
+	header := exportHeader{Schema: schema, Tables: len(exported)}
+	if schema >= retentionSchema {
+		if err := tx.sql.QueryRowContext(tx.ctx, `SELECT retention_clock FROM changes`).Scan(&header.RetentionClock); err != nil {
+			return err
+		}
+	}
+	if err := out.Encode(header); err != nil {
 		return err
 	}
 	for _, table := range exported {

@@ -67,7 +67,7 @@ func (tx *transaction) load(in *json.Decoder) error {
 	if _, err := in.Token(); !errors.Is(err, io.EOF) {
 		return badBackup(cmp.Or(err, errors.New("something follows its last table")))
 	}
-	return nil
+	return tx.execAll(restoreRetentionClock(header.RetentionClock))
 }
 
 // loadTable checks the names of the table and its columns against the schema, since they go into SQL.

@@ -49,15 +49,14 @@ func (s *Store) Members(ctx context.Context, filter ports.AgentFilter) iter.Seq2
 
 // Certificates implements ports.Registry.
 func (s *Store) Certificates(ctx context.Context, id identity.AgentID, limit int) ([]lineage.Certificate, error) {
-	return scan(ctx, s, certificateFields, `SELECT `+certificateColumns+` FROM certificates
-		WHERE agent_id = $1 AND EXISTS (SELECT 1 FROM agents WHERE id = $1 AND NOT pruned)
-		ORDER BY seq DESC LIMIT $2`, text(id), int64(max(limit, 0)))
+	return scan(ctx, s, certificateFields, `SELECT `+selectedCertificate+certificatesWithAgents+` WHERE NOT a.pruned
+		AND c.seq IN (SELECT seq FROM certificates WHERE agent_id = $1 ORDER BY seq DESC LIMIT $2) ORDER BY c.seq DESC`, text(id), int64(max(limit, 0)))
 }
 
 // Ended implements ports.Registry. It includes what is left of a pruned agent's certificates.
 func (s *Store) Ended(ctx context.Context, serials []pki.Serial) ([]lineage.Certificate, error) {
-	return scan(ctx, s, certificateFields, `SELECT `+certificateColumns+` FROM certificates
-		WHERE serial IN `+listed+` AND state IN ('retired', 'revoked')`, list(serials, pki.Serial.String))
+	return scan(ctx, s, certificateFields, `SELECT `+selectedCertificate+certificatesWithAgents+`
+		WHERE c.serial IN `+listed+` AND c.state NOT IN ('candidate', 'active')`, list(serials, pki.Serial.String))
 }
 
 // countsRow counts either the revoked or the unrevoked agents that have one CA and one set of flags.

@@ -3,7 +3,6 @@ package sqlstore
 import (
 	"context"
 	"crypto/x509"
-	"time"
 
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/pki"
@@ -26,14 +25,6 @@ func (s *Store) RevokeHubCertificate(ctx context.Context, serial pki.Serial, eve
 // Standing implements ports.Revocations.
 func (s *Store) Standing(ctx context.Context, serial pki.Serial) (ports.RevocationStatus, error) {
 	return lookupOne(ctx, s, func(c *ports.RevocationStatus) []any { return []any{asParsed(&c.CA), asTime(&c.RevokedAt), &c.IsHub} },
-		`SELECT ca, CASE WHEN state = 'revoked' THEN ended_at END, FALSE FROM certificates WHERE serial = $1
+		`SELECT c.ca, CASE WHEN `+stateColumn+` = 'revoked' THEN `+endedAtColumn+` END, FALSE`+certificatesWithAgents+` WHERE c.serial = $1
 		UNION ALL SELECT ca, revoked_at, TRUE FROM hub_certificates WHERE serial = $1`, serial.String())
-}
-
-// Revoked implements ports.Revocations. It lists the earliest revocation first.
-func (s *Store) Revoked(ctx context.Context, ca pki.Fingerprint, now time.Time) ([]pki.Revocation, error) {
-	return scan(ctx, s, func(r *pki.Revocation) []any { return []any{asParsed(&r.Serial), asTime(&r.At)} },
-		`SELECT serial, ended_at FROM certificates WHERE state = 'revoked' AND ca = $1 AND not_after >= $2
-		UNION ALL SELECT serial, revoked_at FROM hub_certificates WHERE revoked_at IS NOT NULL AND ca = $1 AND not_after >= $2
-		ORDER BY 2, 1`, ca.String(), now.UnixMilli())
 }

@@ -10,6 +10,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/ports"
 )
 
 const expiryNotice = 180 * span.Day
@@ -44,6 +45,10 @@ func (a *Authority) Warnings() []message.Warning {
 	for _, ca := range v.issuers {
 		if own := ca.leaf.Load(); own != nil && now.Before(ca.Chain.NotAfter()) && !own.staple.Current(now) {
 			warn("staple_stale", "fix the CA's key, and check the clock", "this Hub has no current staple under the CA %s", ca.pin)
+		}
+		if list := ca.crl.Load(); list != nil && len(list.serials) >= ports.MaxRevocations {
+			warn("crl_full", "have other servers ask by OCSP, or replace the CA and retire it; this ends as the certificates expire",
+				"the CRL of the CA %s is full, and may leave out older certificates of revoked agents that had very many", ca.pin)
 		}
 	}
 	if !v.policy.content.Current(now) {

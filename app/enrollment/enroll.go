@@ -148,12 +148,19 @@ func (s *Service) redeem(ctx context.Context, stored lineage.TokenRecord, issue 
 
 func (s *Service) rotate(ctx context.Context, peer Peer, admitted lineage.AgentRecord, issue lineage.IssueRequest) (agent lineage.Agent, cert lineage.Certificate, err error) {
 	presented := pki.SerialOf(peer.Certificate)
-	err = records.DecideFrom(ctx, s.Store, admitted, presented, func(record *lineage.AgentRecord) (err error) {
-		cert, err = record.Rotate(presented, issue, s.Now())
-		agent = record.Agent
-		return err
+	if counts, ok := s.Store.(ports.CertificateCounts); ok {
+		issue.MaxCertificates = s.Settings().MaxCertificates
+		issue.CountUnexpired = func(limit int) (int, error) { return counts.CountUnexpired(ctx, admitted.Agent.ID, s.Now(), limit) }
+	}
+	var refusal error
+	err = records.DecideFrom(ctx, s.Store, admitted, presented, func(record *lineage.AgentRecord) error {
+		cert, refusal = record.Rotate(presented, issue, s.Now())
+		if agent = record.Agent; fault.CodeOf(refusal) == fault.TooManyCertificates {
+			return nil // its flag is stored
+		}
+		return refusal
 	})
-	return agent, cert, err
+	return agent, cert, cmp.Or(err, refusal)
 }
 
 func (s *Service) uri(agent lineage.Agent) spiffeid.ID {

@@ -78,7 +78,7 @@ func (s *Service) Rotations() int64 { return s.rotations.Load() }
 // auditRefusal returns err, and audits it if it is a refusal.
 func (s *Service) auditRefusal(err error, peer Peer, agent identity.AgentID) error {
 	switch code := fault.CodeOf(err); {
-	case fault.KindOf(err) != fault.Denied:
+	case fault.KindOf(err) != fault.Denied && code != fault.TooManyCertificates:
 	case code == fault.AttestationRequired: // a step of every attested enrollment
 	case code == fault.CertificateUnknown: // anyone can put any agent's id in such a certificate
 		s.Refusals.Count(peer.origin().Did("agent.refuse", s.Now(), "%s", code))

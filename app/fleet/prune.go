@@ -27,7 +27,12 @@ func (s *Service) Prune(ctx context.Context, by audit.Origin, request PruneReque
 				Code(fault.Malformed).Hint("give it as in --unseen 90d"))
 			return
 		}
-		since := s.Now().Add(-request.Unseen.Duration())
+		reached, err := s.retentionTime(ctx)
+		if err != nil {
+			yield(Agent{}, err)
+			return
+		}
+		since := reached.Add(-request.Unseen.Duration())
 		for batch, err := range batches(s.Store.Members(ctx, ports.AgentFilter{UnseenSince: since})) {
 			batch = slices.DeleteFunc(batch, func(entry ports.RegistryEntry) bool { return s.Bus.Connected(entry.ID) })
 			if err == nil && len(batch) > 0 && !request.DryRun {
@@ -44,6 +49,14 @@ func (s *Service) Prune(ctx context.Context, by audit.Origin, request PruneReque
 			}
 		}
 	}
+}
+
+// retentionTime keeps a clock that is far ahead from making every agent look long unseen.
+func (s *Service) retentionTime(ctx context.Context) (time.Time, error) {
+	if store, ok := s.Store.(ports.RetentionTime); ok {
+		return store.RetentionTime(ctx, s.Now())
+	}
+	return s.Now(), nil
 }
 
 // prune prunes a batch, and returns it without the agents that were seen in the meantime.

@@ -1,4 +1,4 @@
-// Package upkeep serves a running Hub's settings and its audit log.
+// Package upkeep serves a running Hub's settings and its audit log, and deletes what has passed its age.
 package upkeep
 
 import (
@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
+	"cyphers.example/scout/app/cluster"
 	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/message"
@@ -16,7 +18,8 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// Store is what upkeep needs of the database.
+// Store is what upkeep needs of the database. Without ports.Retention too, only events are deleted, by the
+// Hub's own clock.
 type Store interface {
 	ports.Documents
 	ports.Audit
@@ -30,24 +33,32 @@ type Config struct {
 	Store Store
 	Now   func() time.Time
 	// Given are the settings that flags or config give explicitly. They seed the stored ones once.
-	Given Values
+	Given                Values
+	GivenMaxCertificates int
+	// Hubs, if set, refuses a setting that a live Hub lacks.
+	Hubs *cluster.Hubs
+	// DatabaseClock, if set, is a second clock that deletion by age never overtakes.
+	DatabaseClock ports.DatabaseClock
 }
 
 // Service keeps the settings and the audit log.
 type Service struct {
-	config   Config
-	settings *state.Document[settings.Settings]
+	config    Config
+	settings  *state.Document[settings.Settings]
+	limits    *state.Document[limits]
+	retention ports.Retention
+	clock     *retentionClock
 }
 
 // Open reads the settings, and seeds them if some are given and none were ever written.
 func Open(ctx context.Context, config Config) (*Service, error) {
 	s := &Service{config: config}
-	first := settings.Defaults()
-	events, err := s.apply(&first, audit.Origin{Actor: audit.Hub}, config.Given)
+	first := defaultTimes()
+	events, err := s.apply(&first, hub, config.Given)
 	if err != nil {
 		return nil, err
 	}
-	if s.settings, err = state.Open(ctx, config.Store, "settings", settings.Defaults); err != nil {
+	if s.settings, err = state.Open(ctx, config.Store, "settings", defaultTimes); err != nil {
 		return nil, err
 	}
 	if len(config.Given) > 0 {
@@ -55,14 +66,35 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 			return nil, err
 		}
 	}
+	if s.limits, err = openLimits(ctx, config.Store); err != nil {
+		return nil, err
+	}
+	if err := s.seedLimits(ctx); err != nil {
+		return nil, err
+	}
+	if s.retention, _ = config.Store.(ports.Retention); s.retention != nil {
+		s.clock = &retentionClock{store: s.retention, database: config.DatabaseClock, now: config.Now}
+		if err := s.clock.advance(ctx); err != nil {
+			return nil, err
+		}
+	}
 	return s, nil
 }
 
 // Settings returns the local copy.
-func (s *Service) Settings() settings.Settings { return s.settings.Get() }
+func (s *Service) Settings() settings.Settings {
+	current := s.settings.Get()
+	current.MaxCertificates = s.limits.Get().MaxCertificates
+	return current
+}
 
 // Refresh loads changes to the settings that another Hub made.
-func (s *Service) Refresh(ctx context.Context) error { return s.settings.Refresh(ctx) }
+func (s *Service) Refresh(ctx context.Context) error {
+	if err := s.settings.Refresh(ctx); err != nil {
+		return err
+	}
+	return s.limits.Refresh(ctx)
+}
 
 // Set changes all the given settings, or none.
 func (s *Service) Set(ctx context.Context, by audit.Origin, values Values) (settings.Settings, error) {
@@ -97,12 +129,24 @@ func (s *Service) Warnings() (warnings []message.Warning) {
 	_, _ = s.apply(&wanted, audit.Origin{}, s.config.Given) // Open has checked them
 	for _, setting := range settings.All() {
 		if is, want := setting.Of(stored), setting.Of(wanted); is != want {
-			warnings = append(warnings, message.Warning{
-				Code:    "setting_overruled",
-				Message: fmt.Sprintf("%s is %s, as stored, and not %s: flags and config only seed the settings once", setting.Name, is, want),
-				Hint:    fmt.Sprintf("run `scout-hub settings set %s %s`, or take it out of the flags and config", setting.Name, want),
-			})
+			warnings = append(warnings, overruled(setting.Name, is.String(), want.String()))
 		}
 	}
+	if is, want := stored.MaxCertificates, s.config.GivenMaxCertificates; want != 0 && is != want {
+		warning := overruled(settings.MaxCertificates().Name, strconv.Itoa(is), strconv.Itoa(want))
+		if s.limits.Version() == 0 {
+			warning.Message = fmt.Sprintf("max_certificates is %d, and not %d, while a Hub that lacks the setting is live", is, want)
+			warning.Hint = "upgrade or stop that Hub; `scout-hub ca status` shows each Hub's feature level"
+		}
+		warnings = append(warnings, warning)
+	}
 	return warnings
+}
+
+func overruled(name settings.Name, is, want string) message.Warning {
+	return message.Warning{
+		Code:    "setting_overruled",
+		Message: fmt.Sprintf("%s is %s, as stored, and not %s: flags and config only seed the settings once", name, is, want),
+		Hint:    fmt.Sprintf("run `scout-hub settings set %s %s`, or take it out of the flags and config", name, want),
+	}
 }

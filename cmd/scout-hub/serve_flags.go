@@ -34,7 +34,8 @@ type serveOptions struct {
 	clusterPeers  []string
 	clusterSecret cli.Secret
 
-	given upkeep.Values
+	given                upkeep.Values
+	givenMaxCertificates int
 }
 
 func serveFlags(cmd *cobra.Command) *serveOptions {
@@ -70,6 +71,11 @@ func serveFlags(cmd *cobra.Command) *serveOptions {
 			return given, err
 		}), strings.ReplaceAll(string(setting.Name), "_", "-"), setting.Meaning+": a `time` that seeds the stored setting once")
 	}
+	count := settings.MaxCertificates()
+	flags.Var(cli.Value(&count.Default, func(text string) (_ int, err error) {
+		o.givenMaxCertificates, err = count.Parse(text)
+		return o.givenMaxCertificates, err
+	}), "max-certificates", count.Meaning+": a `number` that seeds the stored setting once")
 	return o
 }
 

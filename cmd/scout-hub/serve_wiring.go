@@ -114,7 +114,7 @@ func (h *hub) openServices(ctx context.Context, nodeSecret string) error {
 	if err != nil {
 		return err
 	}
-	if h.Upkeep, err = upkeep.Open(ctx, upkeep.Config{Store: store, Given: h.options.given, Now: h.now}); err != nil {
+	if h.Upkeep, err = upkeep.Open(ctx, h.upkeepConfig()); err != nil {
 		return err
 	}
 	h.Enrollment = &enrollment.Service{
@@ -129,6 +129,16 @@ func (h *hub) openServices(ctx context.Context, nodeSecret string) error {
 		Store: store, Bus: h.broker, Authority: h.Authority, Scouts: h.Enrollment, Users: h.Auth, Settings: h.Upkeep.Settings, Now: h.now,
 	})
 	return nil
+}
+
+func (h *hub) upkeepConfig() upkeep.Config {
+	config := upkeep.Config{
+		Store: h.storage.store, Given: h.options.given, GivenMaxCertificates: h.options.givenMaxCertificates, Hubs: h.Authority.Cluster, Now: h.now,
+	}
+	if strings.HasPrefix(h.storage.database, "postgres") { // SQLite's clock is the Hub's own
+		config.DatabaseClock = h.storage.store
+	}
+	return config
 }
 
 // openAdmin picks the admin API's certificates, and tells commands on this host how to reach it.

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -30,7 +31,7 @@ func settingsShow() *cobra.Command {
 }
 
 func settingsSet() *cobra.Command {
-	var values upkeep.Values
+	var values upkeep.Changes
 	cmd := &cobra.Command{
 		Use:   "set NAME VALUE",
 		Short: "Change settings",
@@ -47,39 +48,48 @@ func settingsSet() *cobra.Command {
 	for _, setting := range settings.All() {
 		cmd.ValidArgs = append(cmd.ValidArgs, string(setting.Name)+"\t"+setting.Meaning)
 	}
+	cmd.ValidArgs = append(cmd.ValidArgs, string(settings.MaxCertificates().Name)+"\t"+settings.MaxCertificates().Meaning)
 	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		return callAndPrint(cmd, hub, wire.SetSettings, values, settingsTable)
+		return callAndPrint(cmd, hub, wire.ChangeSettings, values, settingsTable)
 	})
 }
 
 // parseAssignments reads NAME VALUE and NAME=VALUE, any number of each.
-func parseAssignments(args []string) (upkeep.Values, error) {
-	values := upkeep.Values{}
+func parseAssignments(args []string) (changes upkeep.Changes, err error) {
+	changes.Times = upkeep.Values{}
+	given := map[settings.Name]bool{}
 	for i := 0; i < len(args); i++ {
 		typed, text, joined := strings.Cut(args[i], "=")
 		if !joined {
 			if i++; i == len(args) {
-				return nil, fault.Usage.Errorf("%.80q has no value", typed).Hint("write NAME VALUE or NAME=VALUE, such as token_ttl 15m")
+				return changes, fault.Usage.Errorf("%.80q has no value", typed).Hint("write NAME VALUE or NAME=VALUE, such as token_ttl 15m")
 			}
 			text = args[i]
 		}
 		name := settings.Name(strings.ReplaceAll(strings.TrimSpace(typed), "-", "_"))
-		if _, repeated := values[name]; repeated {
-			return nil, fault.Usage.Errorf("%.80q is given twice", name).Hint("give each setting once")
+		if given[name] {
+			return changes, fault.Usage.Errorf("%.80q is given twice", name).Hint("give each setting once")
 		}
-		value, err := span.Parse(text)
+		given[name] = true
+		if count := settings.MaxCertificates(); name == count.Name {
+			changes.MaxCertificates, err = count.Parse(text)
+		} else {
+			changes.Times[name], err = span.Parse(text)
+		}
 		if err != nil {
-			return nil, err
+			return changes, err
 		}
-		values[name] = value
 	}
-	return values, nil
+	return changes, nil
 }
 
 func settingsTable(current settings.Settings) fmt.Stringer {
 	table := cli.Table{{"NAME", "VALUE", "DEFAULT", "MEANING"}}
 	for _, setting := range settings.All() {
 		table.Row(string(setting.Name), setting.Of(current).String(), span.Span(setting.Default).String(), setting.Meaning)
+	}
+	if count := settings.MaxCertificates(); current.MaxCertificates != 0 { // an older Hub lacks it
+		table.Row(string(count.Name), strconv.Itoa(current.MaxCertificates), strconv.Itoa(count.Default), count.Meaning)
 	}
 	return table
 }

@@ -34,7 +34,7 @@ type Event struct {
 	Origin
 	Agent  identity.AgentID `json:"agent_id,omitempty"`
 	Detail string           `json:"detail"`
-	// Count is above 1 for a repeated refusal. At is then the time of the latest.
+	// Count is above 1 for a repeated refusal, or is how many rows were deleted by age. At is then the time of the latest.
 	Count int64 `json:"count"`
 }
 

@@ -32,6 +32,9 @@ const (
 	AttestationFailed   Code = "attestation_failed"
 )
 
+// TooManyCertificates is the code of a rotation that must wait, because its agent has rotated too often.
+const TooManyCertificates Code = "too_many_certificates"
+
 // PINRejected marks a key store's error that trying again cannot cure, and may make worse.
 const PINRejected Code = "pin_rejected"
 

@@ -81,6 +81,9 @@ func (r *AgentRecord) adopt(presented PresentedCertificate, now time.Time) error
 		return err
 	}
 	if adopted.Generation() <= r.Agent.Floor {
+		if r.wasForgotten(presented, now) {
+			r.Flag(presented.From, "the retired certificate "+adopted.String()+" was presented", now)
+		}
 		return superseded(adopted)
 	}
 	if err := r.checkNotExpired(presented, now); err != nil {

@@ -22,6 +22,10 @@ type IssueRequest struct {
 	From    audit.Origin
 	// CA is the CA to issue from.
 	CA pki.Fingerprint
+	// MaxCertificates, unless 0, is the number of unexpired certificates past which rotations are slowed.
+	// CountUnexpired then counts the agent's, up to a limit.
+	MaxCertificates int
+	CountUnexpired  func(limit int) (int, error)
 	// Prove returns the TPM that the key was made in. It is called only if attestation is required.
 	Prove func() (attest.Chip, error)
 	// Sign issues the certificate. It is called last, once nothing can refuse.
@@ -81,17 +85,22 @@ func (r *AgentRecord) spend(token TokenRecord, req IssueRequest, now time.Time) 
 	return err
 }
 
-// Rotate answers a request made with a certificate that Admit has passed.
+// Rotate answers a request made with a certificate that Admit has passed. A refusal for too many certificates
+// may raise a flag, which must be stored.
 func (r *AgentRecord) Rotate(active pki.Serial, req IssueRequest, now time.Time) (Certificate, error) {
 	// The agent may have been revoked, or may have rotated, since the admission.
 	if err := r.checkNotRevoked(); err != nil {
 		return Certificate{}, err
 	}
-	if cert := r.find(active); cert == nil || cert.State != Active {
+	cert := r.find(active)
+	if cert == nil || cert.State != Active {
 		return Certificate{}, superseded(active)
 	}
 	if _, fresh := r.findRepeat(req, now); fresh != nil {
 		return *fresh, nil
+	}
+	if err := r.checkLimit(*cert, req, now); err != nil {
+		return Certificate{}, err
 	}
 	if !r.Agent.Chip.IsZero() {
 		if _, err := req.prove(r.Agent.Chip); err != nil {

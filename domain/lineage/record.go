@@ -22,8 +22,8 @@ type Agent struct {
 	Chip attest.Chip
 	// Current is the active certificate or, until one is used, the newest candidate.
 	Current Summary
-	// Highest is the highest generation issued or adopted. Floor is the last adopted or
-	// recovered one: no unknown certificate at or below it is adopted.
+	// Highest is the highest generation issued or adopted. Floor is the highest adopted, recovered
+	// or deleted one: no unknown certificate at or below it is adopted.
 	Highest, Floor pki.Generation
 
 	EnrolledAt time.Time

@@ -16,6 +16,8 @@ type Settings struct {
 	HeartbeatInterval span.Span `json:"heartbeat_interval"`
 	ExpiryGrace       span.Span `json:"expiry_grace"`
 	AuditRetention    span.Span `json:"audit_retention"`
+	// MaxCertificates is 0 for no limit, as on a Hub that lacks the setting.
+	MaxCertificates int `json:"max_certificates,omitzero"`
 }
 
 // Name is a setting's name in JSON and in a config file.
@@ -29,7 +31,7 @@ type Setting struct {
 	field             func(*Settings) *span.Span
 }
 
-// All describes every setting.
+// All describes every setting that is a time.
 func All() []Setting {
 	return []Setting{
 		{"cert_lifetime", "life of a Scout's certificate", 47 * span.Day, 10 * time.Second, 2*span.Year + span.Day,
@@ -47,7 +49,7 @@ func All() []Setting {
 
 // Defaults are the settings of a Hub that was given none.
 func Defaults() Settings {
-	var defaults Settings
+	defaults := Settings{MaxCertificates: MaxCertificates().Default}
 	for _, setting := range All() {
 		*setting.field(&defaults) = span.Span(setting.Default)
 	}
@@ -73,5 +75,5 @@ func (s *Settings) Set(name Name, value span.Span) error {
 		return nil
 	}
 	return fault.Usage.Errorf("there is no setting %.80q", name).Code(fault.Malformed).
-		Hint("the settings are %s", strings.Join(names, ", "))
+		Hint("the settings are %s, %s", strings.Join(names, ", "), MaxCertificates().Name)
 }

@@ -12,7 +12,7 @@ import (
 
 func TestEachSettingIsSetUnderItsJSONNameWithinItsLimits(t *testing.T) {
 	for _, setting := range settings.All() {
-		changed := settings.Defaults()
+		var changed settings.Settings
 		if err := changed.Set(setting.Name, span.Span(setting.Max)); err != nil {
 			t.Fatal(err)
 		}

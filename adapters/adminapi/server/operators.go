@@ -18,8 +18,8 @@ func (s Services) upkeepRoutes(t *table) {
 		err := s.Upkeep.Refresh(ctx)
 		return s.Upkeep.Settings(), err
 	})
-	call(t, wire.SetSettings, func(ctx context.Context, who caller, in upkeep.Values) (settings.Settings, error) {
-		return s.Upkeep.Set(ctx, who.Origin, in)
+	call(t, wire.ChangeSettings, func(ctx context.Context, who caller, in upkeep.Changes) (settings.Settings, error) {
+		return s.Upkeep.Change(ctx, who.Origin, in)
 	})
 	stream(t, wire.ListEvents, func(ctx context.Context, _ caller, in wire.EventFilter) iter.Seq2[audit.Event, error] {
 		agent, err := s.auditedAgent(ctx, in.Agent)

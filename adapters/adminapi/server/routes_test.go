@@ -56,7 +56,7 @@ func TestAnEnrollerHasNothingToDoWithRecoveryTokens(t *testing.T) {
 func TestASettingAppliesToTheNextToken(t *testing.T) {
 	hub := newTestHub(t)
 	admin := hub.client(hub.serve(), "admin", password)
-	rig.Must(client.Call(t.Context(), admin, wire.SetSettings, upkeep.Values{"token_ttl": span.Span(time.Minute)}))
+	rig.Must(client.Call(t.Context(), admin, wire.ChangeSettings, upkeep.Changes{Times: upkeep.Values{"token_ttl": span.Span(time.Minute)}}))
 	token := rig.Must(client.Call(t.Context(), admin, wire.CreateToken, enrollment.TokenRequest{}))
 	if life := token.ExpiresAt.Sub(token.CreatedAt); life != time.Minute {
 		t.Errorf("it lives %s", life)

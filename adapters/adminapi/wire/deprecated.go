@@ -4,7 +4,9 @@ import (
 	"net/http"
 	"slices"
 
+	"cyphers.example/scout/app/upkeep"
 	"cyphers.example/scout/domain/account"
+	"cyphers.example/scout/domain/settings"
 )
 
 // Directions is the former name of EnrollInfo.
@@ -39,3 +41,8 @@ func Get(path string, roles ...account.Role) Endpoint {
 func (e Endpoint) Allows(role account.Role) bool {
 	return role == account.Admin || slices.Contains(e.Roles, role)
 }
+
+// SetSettings is ChangeSettings for the settings that are times.
+//
+// Deprecated: Use ChangeSettings.
+var SetSettings = Call[upkeep.Values, settings.Settings](ChangeSettings)

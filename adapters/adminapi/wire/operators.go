@@ -18,8 +18,8 @@ var (
 	SetPassword = Call[NewPassword, account.User](post("/v1/users/password", auth.Administer))
 	RemoveUser  = Call[UserName, account.User](post("/v1/users/remove", auth.Administer))
 
-	ShowSettings = Call[None, settings.Settings](get("/v1/settings", auth.ReadFleet))
-	SetSettings  = Call[upkeep.Values, settings.Settings](post("/v1/settings", auth.Administer))
+	ShowSettings   = Call[None, settings.Settings](get("/v1/settings", auth.ReadFleet))
+	ChangeSettings = Call[upkeep.Changes, settings.Settings](post("/v1/settings", auth.Administer))
 
 	ListEvents = Stream[EventFilter, audit.Event](get("/v1/audit", auth.ReadFleet))
 )

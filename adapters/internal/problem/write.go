@@ -37,16 +37,17 @@ var (
 	validRequestID = regexp.MustCompile(`^[!-~]{1,128}$`)
 
 	statusOfCode = map[fault.Code]int{
-		fault.Malformed:       http.StatusBadRequest,
-		fault.Unauthenticated: http.StatusUnauthorized,
-		fault.TokenUnknown:    http.StatusUnauthorized,
-		fault.Forbidden:       http.StatusForbidden,
-		fault.NotFound:        http.StatusNotFound,
-		fault.Conflict:        http.StatusConflict,
-		fault.TooLarge:        http.StatusRequestEntityTooLarge,
-		fault.TLSRequired:     http.StatusUpgradeRequired,
-		fault.Throttled:       http.StatusTooManyRequests,
-		fault.Unavailable:     http.StatusServiceUnavailable,
+		fault.Malformed:           http.StatusBadRequest,
+		fault.Unauthenticated:     http.StatusUnauthorized,
+		fault.TokenUnknown:        http.StatusUnauthorized,
+		fault.Forbidden:           http.StatusForbidden,
+		fault.NotFound:            http.StatusNotFound,
+		fault.Conflict:            http.StatusConflict,
+		fault.TooLarge:            http.StatusRequestEntityTooLarge,
+		fault.TLSRequired:         http.StatusUpgradeRequired,
+		fault.Throttled:           http.StatusTooManyRequests,
+		fault.TooManyCertificates: http.StatusTooManyRequests,
+		fault.Unavailable:         http.StatusServiceUnavailable,
 	}
 )
 
