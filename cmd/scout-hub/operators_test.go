@@ -164,12 +164,12 @@ func TestAMomentIsASpanADateOrATime(t *testing.T) {
 }
 
 func FuzzParseAssignments(f *testing.F) {
-	f.Add("token_ttl 15m cert-lifetime=30d")
+	f.Add("token_ttl 15m cert-lifetime=30d max-certificates 5")
 	f.Add("token_ttl=1h token-ttl 2h expiry_grace")
 	f.Fuzz(func(t *testing.T, line string) {
 		args := strings.Fields(line)
 		values, err := parseAssignments(args)
-		if err != nil && fault.KindOf(err) != fault.Usage || err == nil && 2*len(values) < len(args) {
+		if err != nil && fault.KindOf(err) != fault.Usage || err == nil && 2*(len(values.Times)+min(values.MaxCertificates, 1)) < len(args) {
 			t.Errorf("%q gave %v, %v", args, values, err)
 		}
 	})

@@ -19,9 +19,8 @@ func (r *AgentRecord) checkLimit(active Certificate, req IssueRequest, now time.
 		return err
 	}
 	r.Raise(TooManyCertificates, req.From, fmt.Sprintf("it has reached %d unexpired certificates", req.MaxCertificates), now)
-	// SeenAt is ahead if a clock was set back, or if another Hub's is a little fast.
 	since, interval := now.Sub(r.Agent.SeenAt), active.CheckInterval()
-	if since.Abs() >= interval || r.cannotWait(active, now) {
+	if clockWentBack := since < -Overlap; since >= interval || clockWentBack || r.cannotWait(active, now) {
 		return nil
 	}
 	wait := (interval - since + time.Second - 1).Truncate(time.Second)
@@ -44,7 +43,7 @@ func (r *AgentRecord) cannotWait(active Certificate, now time.Time) bool {
 // The floor never passes the active generation. What the Hub issues next is one above that, and must be adoptable
 // after a restore. So a retired candidate is kept until a sibling of it is active.
 func (r *AgentRecord) Forget(ended pki.Serial) bool {
-	if r.Agent.IsRevoked() || ended.Generation() <= r.Agent.Floor {
+	if r.Agent.IsRevoked() || r.Agent.Floor >= ended.Generation() {
 		return true
 	}
 	if active := r.activeGeneration(); ended.Generation() > active {

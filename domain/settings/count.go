@@ -16,7 +16,7 @@ type Count struct {
 
 // MaxCertificates describes Settings.MaxCertificates.
 func MaxCertificates() Count {
-	return Count{"max_certificates", "unexpired certificates past which an agent's rotations are slowed", 1000, 2, 1_000_000}
+	return Count{"max_certificates", "number of unexpired certificates past which an agent's rotations are slowed", 1000, 2, 1_000_000}
 }
 
 // Check refuses a value outside the setting's limits.

@@ -29,6 +29,7 @@ var mustReach = []string{
 	"the host crashes", "a fault on the disk", "the Hub restarts", "a pending key was lost",
 	"the host's clock steps", "the Hub's clock steps", "a clone was admitted", "a recovery", "an agent was revoked",
 	"a restore", "an adoption", "the CA was switched", "a new signer", "a dead certificate", "unaided",
+	"a deleted certificate", "a deleted certificate turned up", "a rotation was slowed",
 }
 
 var (

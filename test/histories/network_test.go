@@ -106,6 +106,10 @@ func (w *world) askCertificate(from caller, request message.EnrollRequest) (mess
 		reply, err := w.hub.Enrollment.Enroll(w.ctx, from.peer(), request)
 		if err == nil {
 			w.witnessReply(from, request, reply)
+		} else if fault.CodeOf(err) == fault.TooManyCertificates {
+			csr, err := x509.ParseCertificateRequest(der(request.CSR))
+			w.must(err)
+			w.witnessSlowed(from, token(request.Token), publicKey(csr.RawSubjectPublicKeyInfo))
 		}
 		return reply, err
 	})

@@ -89,7 +89,10 @@ func (w *world) backUp() {
 
 // restore takes any backup, even one from a past that an earlier restore undid.
 func (w *world) restore() {
-	number := max(w.dice.IntN(len(w.backups)), w.dice.IntN(len(w.backups)))
+	w.restoreTo(max(w.dice.IntN(len(w.backups)), w.dice.IntN(len(w.backups))))
+}
+
+func (w *world) restoreTo(number int) {
 	w.note("    backup %d", number+1)
 	archive, err := setup.OpenArchive(bytes.NewReader(w.backups[number].archive))
 	w.must(err)

@@ -38,6 +38,7 @@ type certificate struct {
 	// boughtWith is the request's token, and token the reply's.
 	boughtWith, token token
 	forged            bool
+	issuedAt          time.Time
 }
 
 func (c *certificate) agent() agentID { return agentID(path.Base(c.URIs[0].Path)) }
@@ -65,6 +66,8 @@ type entry struct {
 	since    moment
 	// used is set once it was admitted, and byCopy if that was for anyone but the honest host.
 	used, byCopy bool
+	// deleted is set once the Hub has no row of it. That makes it no less dead.
+	deleted bool
 }
 
 type agentEntry struct {
@@ -178,6 +181,9 @@ func (k knowledge) owedAgain(with token, key publicKey, ca pin, now moment) *cer
 // mustFlag reports whether showing a certificate now is the sure sign of a clone.
 func (k knowledge) mustFlag(cert *certificate, now moment) bool {
 	entry := k.certificates[cert]
+	if entry.deleted && !(now.wall.After(cert.NotAfter) && slices.Contains(k.cas, cert.ca) && k.leadsToActive(cert)) {
+		return false
+	}
 	return entry.standing == retired && !k.agents[cert.agent()].barred &&
 		now.wall.Sub(entry.since.wall) > overlap+time.Second && now.true.Sub(entry.since.true) > overlap
 }

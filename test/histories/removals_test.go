@@ -36,7 +36,7 @@ const (
 	stranded = `stranded: (not connected|does not rotate)`
 )
 
-// rules are the five of docs/protocol.md, in its order.
+// rules are the seven of docs/protocol.md, in its order.
 var rules = []removal{
 	{
 		name: "every certificate is kept", folder: "adapters/sqlstore",
@@ -62,6 +62,16 @@ var rules = []removal{
 		name: "NATS applies the test of the enrollment port", folder: "app/fleet",
 		pattern: `\.Scouts\.Admit\(.*\)`, instead: "$0; if fault.KindOf(err) == fault.Denied { err = nil }",
 		broken: `wrongly admitted`, seed: 2,
+	},
+	{
+		name: "a deleted certificate is not adopted", folder: lineageFolder,
+		pattern: `\w+\.Agent\.Floor = \w+\.Generation\(\)\n\treturn true`, instead: "return true",
+		broken: `wrongly admitted #\d+: it was retired|turned up, and raised no flag`, seed: 1,
+	},
+	{
+		name: "an agent past the limit is slowed", folder: lineageFolder,
+		pattern: `>= interval`, instead: ">= 0",
+		broken: `rotated past the limit`, seed: 1,
 	},
 }
 
@@ -127,6 +137,21 @@ var clauses = []removal{
 		name: "a database error is no verdict", folder: "app/records",
 		pattern: `(?s)(func Decide\(.*?)return err`, instead: "${1}return lineage.UnknownCertificate()",
 		broken: `a verdict without the database`, seed: 19,
+	},
+	{
+		name: "the floor never passes the active generation", folder: lineageFolder,
+		pattern: `\.Generation\(\) > active`, instead: "$0+1",
+		broken: stranded, seed: 1,
+	},
+	{
+		name: "a deleted certificate still shows a clone", folder: lineageFolder,
+		pattern: `if \w+\.wasForgotten\(.*\)`, instead: "$0 && false",
+		broken: `turned up, and raised no flag`, seed: 1,
+	},
+	{
+		name: "a due certificate is not slowed", folder: lineageFolder,
+		pattern: `\|\| \w+\.cannotWait\(.*\)`, instead: "",
+		broken: `is due, and was slowed`, seed: 1,
 	},
 }
 

@@ -60,6 +60,7 @@ func (w *world) unfold(seed uint64) {
 		}
 	}
 	w.flakiness = []float64{0, 0.1, 0.2, 0.4}[plan.IntN(4)]
+	upkeep := w.planUpkeep(seed)
 	for n := range uint64(1 + plan.IntN(2*historyLength)) {
 		// Dice of its own keep a step the same when a random serial has changed an earlier one.
 		w.dice = rand.New(rand.NewPCG(seed, n+1))
@@ -69,6 +70,7 @@ func (w *world) unfold(seed uint64) {
 		time.Sleep(time.Duration(1+w.dice.IntN(10)) * time.Second)
 		w.hub.keepUp()
 		w.deliverLate(0.25)
+		upkeep.beforeStep(w)
 		next.do(w)
 		w.must(w.hub.Fleet.Recheck(w.ctx))
 		w.checkLinks()
@@ -77,6 +79,7 @@ func (w *world) unfold(seed uint64) {
 			return
 		}
 	}
+	upkeep.afterSteps(w)
 }
 
 func onceIssued(do func(*world)) func(*world) {

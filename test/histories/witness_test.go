@@ -48,6 +48,9 @@ func (w *world) witnessVerdict(from caller, allowance time.Duration, err error) 
 	if w.isCopy(from) && !cert.forged {
 		w.cloned[cert.agent()] = true
 	}
+	if w.known.certificates[cert].deleted {
+		w.reach("a deleted certificate turned up")
+	}
 	if err != nil {
 		if w.hub.outage == none && w.known.mustFlag(cert, now) && !w.hub.flagged(cert.agent()) {
 			w.fail("the retired #%d turned up, and raised no flag", cert.number)
@@ -102,11 +105,12 @@ func (w *world) witnessReply(from caller, request message.EnrollRequest, reply m
 	}
 	cert = &certificate{
 		Certificate: leaf, number: len(w.issued) + 1, origin: len(w.issued) + 1, parent: from.cert,
-		ca: w.cas[string(leaf.AuthorityKeyId)], boughtWith: with, token: token(reply.ReEnrollmentToken),
+		ca: w.cas[string(leaf.AuthorityKeyId)], boughtWith: with, token: token(reply.ReEnrollmentToken), issuedAt: now.wall,
 	}
 	switch {
 	case from.cert != nil:
 		cert.origin = from.cert.origin
+		w.checkLimit(from.cert, now)
 		if cert.agent() != from.cert.agent() {
 			w.fail("a rotation changed the agent")
 		}

@@ -89,7 +89,8 @@ func settingsTable() string {
 	for _, s := range settings.All() {
 		table += row("`"+string(s.Name)+"`", span.Span(s.Default).String(), span.Span(s.Min).String(), span.Span(s.Max).String(), s.Meaning)
 	}
-	return table
+	c := settings.MaxCertificates()
+	return table + row("`"+string(c.Name)+"`", fmt.Sprint(c.Default), fmt.Sprint(c.Min), fmt.Sprint(c.Max), c.Meaning)
 }
 
 func intervals(t *testing.T) string {

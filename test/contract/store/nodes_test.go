@@ -17,7 +17,9 @@ func TestNodesAndTheFirstSchema(t *testing.T) {
 			ctx, db := t.Context(), kind(t)
 			old := db.open().fill()
 			before := old.contents()
-			ok(t, db.exec(`ALTER TABLE nodes DROP COLUMN feature_level; DELETE FROM migrations WHERE version = 2`))
+			ok(t, db.exec(`ALTER TABLE nodes DROP COLUMN feature_level; DROP INDEX agents_revoked_below; DROP INDEX certificates_ended;
+				ALTER TABLE agents DROP COLUMN flags; ALTER TABLE agents DROP COLUMN revoked_below; ALTER TABLE agents DROP COLUMN revoked_below_at;
+				ALTER TABLE changes DROP COLUMN retention_clock; DELETE FROM migrations WHERE version > 1`))
 			export := old.export()
 			if !strings.HasPrefix(export, `{"schema":1,`) {
 				t.Fatalf("the export begins %.20s", export)
@@ -27,6 +29,9 @@ func TestNodesAndTheFirstSchema(t *testing.T) {
 			s := db.open()
 			same(t, "the migrated contents", s.contents(), before)
 			same(t, "the imported contents", restored.contents(), before.restored())
+			for _, upgraded := range []store{s, restored} {
+				same(t, "the retention time of a clock that is ahead", rig.Must(upgraded.RetentionTime(ctx, hours(9600))), epoch.Add(ports.RetentionLead))
+			}
 
 			// The first release names no level.
 			ok(t, db.exec(`INSERT INTO nodes (id, name, seen_at, keys, serials) VALUES ('2', 'old', 0, 'null', 'null')`))
