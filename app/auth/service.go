@@ -93,7 +93,7 @@ func (s *Service) decideQueued(ctx context.Context, attempt account.Attempt) (ac
 		if err := s.throttle.check(attempt.From, s.config.Now()); err != nil {
 			return account.Login{}, err
 		}
-		login, err := s.directory().Decide(attempt)
+		login, err := s.directory().Decide(withoutProxiedAddress(ctx, attempt))
 		if err == nil && s.hasEnded(login) {
 			login, err = account.Directory{}.Decide(attempt) // refused as an unknown user is
 		}

@@ -30,6 +30,10 @@ func serveCommand(users *configUsers) *cobra.Command {
 	options := serveFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		defer func() { err = systemd.Restartable(err) }()
+		proxying, err := options.proxying()
+		if err != nil {
+			return err
+		}
 		options.firstBoot.hasUsers = len(*users) > 0
 		options.firstBoot.hubURL = func(host string) string { return options.hubURL(host, options.enrollAddr) }
 		storage, err := options.firstBoot.open(cmd)
@@ -42,7 +46,7 @@ func serveCommand(users *configUsers) *cobra.Command {
 		if err := users.seed(cmd.Context(), storage.store); err != nil {
 			return err
 		}
-		h := &hub{options: options, storage: storage}
+		h := &hub{options: options, proxying: proxying, storage: storage}
 		defer h.closeListeners()
 		if err := h.assemble(cmd); err != nil {
 			if h.Authority != nil {
@@ -63,6 +67,9 @@ func (h *hub) serve(ctx context.Context) error {
 	group.Go(func() error { return h.broker.Serve(ctx, h.Fleet) })
 	group.Go(func() error { return pkiapi.Serve(ctx, h.listeners.pki, h.Authority) })
 	group.Go(func() error { return adminapi.Serve(ctx, h.listeners.admin, h.Services, h.adminCertificates) })
+	if h.listeners.local != nil {
+		group.Go(func() error { return adminapi.Serve(ctx, h.listeners.local, h.Services, h.adminCertificates) })
+	}
 	if h.listeners.metrics != nil {
 		group.Go(func() error { return h.serveMetrics(ctx) })
 	}

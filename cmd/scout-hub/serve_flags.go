@@ -26,6 +26,8 @@ type serveOptions struct {
 	publicURL, publicPKIURL string
 	publicNATSURLs          []string
 
+	proxyPorts, proxyFrom []string
+
 	adminCert, adminKey string
 	builtinUser         bool
 	tpmRoots            []string
@@ -51,6 +53,9 @@ func serveFlags(cmd *cobra.Command) *serveOptions {
 	flags.Var(cli.Value(&o.publicURL, endpoint.Enroll.Parse), "public-url", "`URL` at which hosts enroll"+byDefault)
 	flags.Var(cli.List(&o.publicNATSURLs, endpoint.NATS.Parse), "public-nats-url", "`URL` at which hosts reach NATS; repeatable"+byDefault)
 	flags.Var(cli.Value(&o.publicPKIURL, endpoint.PKI.Parse), "public-pki-url", "`URL` of the PKI port, which certificates carry"+byDefault)
+
+	flags.StringSliceVar(&o.proxyPorts, "proxy-protocol", nil, "`ports` on which load balancers send the PROXY protocol: enroll, nats, pki, admin, or their numbers")
+	flags.StringSliceVar(&o.proxyFrom, "proxy-from", nil, "`CIDR` of the load balancers, which must send the header on those ports; repeatable")
 
 	flags.StringVar(&o.adminCert, "admin-cert", "", "PEM `file` of a certificate and its chain, for the admin API to serve instead of the Hub's own")
 	flags.StringVar(&o.adminKey, "admin-key", "", "PEM `file` of the key of --admin-cert, if that file lacks it")

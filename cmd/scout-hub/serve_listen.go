@@ -15,8 +15,9 @@ import (
 	"cyphers.example/scout/domain/pki"
 )
 
-// listeners are the HTTP ports. metrics is nil if it is off.
-type listeners struct{ enroll, pki, admin, metrics net.Listener }
+// listeners are the HTTP ports. metrics is nil if it is off. local serves the admin API to commands on this host,
+// and is nil unless admin is proxied.
+type listeners struct{ enroll, pki, admin, local, metrics net.Listener }
 
 func (h *hub) listen() (err error) {
 	open := func(flag, addr string) net.Listener {
@@ -36,7 +37,14 @@ func (h *hub) listen() (err error) {
 		return listener
 	}
 	o := h.options
-	h.listeners = listeners{enroll: open("enroll-addr", o.enrollAddr), pki: open("pki-addr", o.pkiAddr), admin: open("admin-addr", o.adminAddr)}
+	h.listeners = listeners{
+		enroll: h.proxying.wrap(enrollPort, open("enroll-addr", o.enrollAddr)),
+		pki:    h.proxying.wrap(pkiPort, open("pki-addr", o.pkiAddr)),
+		admin:  h.proxying.wrap(adminPort, open("admin-addr", o.adminAddr)),
+	}
+	if h.proxying.covers(adminPort) { // a local command may have a balancer's address, and sends no header
+		h.listeners.local = open("proxy-protocol", "127.0.0.1:0")
+	}
 	if o.metricsAddr != "" {
 		h.listeners.metrics = open("metrics-addr", o.metricsAddr)
 	}
@@ -44,7 +52,7 @@ func (h *hub) listen() (err error) {
 }
 
 func (h *hub) closeListeners() {
-	for _, listener := range []net.Listener{h.listeners.enroll, h.listeners.pki, h.listeners.admin, h.listeners.metrics} {
+	for _, listener := range []net.Listener{h.listeners.enroll, h.listeners.pki, h.listeners.admin, h.listeners.local, h.listeners.metrics} {
 		if listener != nil {
 			_ = listener.Close() // its server may have closed it already
 		}

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"net"
 	"os"
 	"strings"
 
@@ -28,8 +29,9 @@ import (
 // hub is one process's services and ports.
 type hub struct {
 	adminapi.Services
-	options *serveOptions
-	storage *storage
+	options  *serveOptions
+	proxying proxying
+	storage  *storage
 
 	listeners         listeners
 	broker            *broker.Broker
@@ -51,7 +53,10 @@ func (h *hub) assemble(cmd *cobra.Command) error {
 	if err := h.openAuthority(ctx); err != nil {
 		return err
 	}
-	h.broker, err = broker.Listen(broker.Config{Addr: h.options.natsAddr, Certificate: h.Authority.Certificate, Cluster: cluster})
+	h.broker, err = broker.Listen(broker.Config{
+		Addr: h.options.natsAddr, Certificate: h.Authority.Certificate, Cluster: cluster,
+		Wrap: func(listener net.Listener) net.Listener { return h.proxying.wrap(natsPort, listener) },
+	})
 	if err != nil {
 		return err
 	}
@@ -160,6 +165,6 @@ func (h *hub) openAdmin(nodeSecret string) error {
 	}
 	h.adminCertificates = certificates
 	return h.storage.dir.WriteAccess(hubdir.Access{
-		URL: localURL(h.listeners.admin.Addr()), Pin: pin, Password: account.NodePassword([]byte(nodeSecret)),
+		URL: localURL(cmp.Or(h.listeners.local, h.listeners.admin).Addr()), Pin: pin, Password: account.NodePassword([]byte(nodeSecret)),
 	})
 }

@@ -33,7 +33,7 @@ func NodePassword(nodeSecret []byte) string {
 // Attempt is a password login, on the admin API or on NATS.
 type Attempt struct {
 	Name, Password string
-	// From is the connection's own source address, never one that a header claims.
+	// From is the connection's own source address. It is zero if the connection came through a load balancer.
 	From netip.Addr
 }
 

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 
 	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/adapters/internal/listen"
 	"cyphers.example/scout/adapters/internal/problem"
 	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/domain/account"
@@ -101,7 +102,7 @@ func (t *table) dispatch(w http.ResponseWriter, r *http.Request) error {
 	return route.serve(w, r, who)
 }
 
-// logIn uses the connection's own address, never a forwarding header.
+// logIn uses the connection's address, never an HTTP forwarding header.
 func (t *table) logIn(r *http.Request) (caller, error) {
 	name, password, given := r.BasicAuth()
 	if !given {
@@ -110,6 +111,6 @@ func (t *table) logIn(r *http.Request) (caller, error) {
 	}
 	peer, _ := netip.ParseAddrPort(r.RemoteAddr) // the zero address is not loopback
 	from := peer.Addr().Unmap()
-	login, err := t.auth.Login(r.Context(), name, password, from)
+	login, err := t.auth.Login(auth.WithProxied(r.Context(), listen.ProxiedRequest(r)), name, password, from)
 	return caller{Origin: audit.Origin{Actor: audit.Actor(login.Name), Addr: from}, Login: login}, err
 }

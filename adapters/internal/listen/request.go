@@ -25,6 +25,7 @@ var errBusy = fault.Unreachable.Errorf("the Hub is too busy").Code(fault.Unavail
 // ServeHTTP calls the handler once the whole request has arrived and has a turn.
 func (p *port) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := r.Context().Value(connKey{}).(*conn)
+	r.RemoteAddr = c.RemoteAddr().String() // net/http asked before a balancer could name the client
 	if err := p.prepare(w, r, c); err != nil {
 		if c.isEvicted() {
 			panic(http.ErrAbortHandler) // the connection is closed, so net/http need not reply or linger

@@ -12,6 +12,7 @@ import (
 
 	"cyphers.example/scout/adapters/internal/listen"
 	"cyphers.example/scout/adapters/nats/wire"
+	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
@@ -95,7 +96,7 @@ func (a *authenticator) Check(client server.ClientAuthentication) bool {
 	}
 	completed := found.(handshake)
 	incoming := fleet.IncomingConn{Connection: connection{a.server, client.GetID()}, From: from.AddrPort().Addr().Unmap(), Served: completed.served}
-	user, err := a.login(incoming, state, client.GetOpts())
+	user, err := a.login(auth.WithProxied(a.lifetime, listen.Proxied(completed.conn)), incoming, state, client.GetOpts())
 	if err == nil {
 		listen.Authenticated(completed.conn)
 		client.RegisterUser(user)
@@ -105,8 +106,8 @@ func (a *authenticator) Check(client server.ClientAuthentication) bool {
 	return err == nil
 }
 
-func (a *authenticator) login(incoming fleet.IncomingConn, state *tls.ConnectionState, options *server.ClientOpts) (*server.User, error) {
-	ctx, cancel := context.WithTimeout(a.lifetime, timeout)
+func (a *authenticator) login(ctx context.Context, incoming fleet.IncomingConn, state *tls.ConnectionState, options *server.ClientOpts) (*server.User, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if len(state.PeerCertificates) == 0 {
 		return &server.User{Permissions: viewerPermissions()}, a.service.AuthenticateUser(ctx, incoming, options.Username, options.Password)

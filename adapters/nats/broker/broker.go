@@ -40,6 +40,8 @@ type Config struct {
 	Certificate func(named pki.Fingerprint) (*tls.Certificate, error)
 	// Cluster is zero for a lone Hub.
 	Cluster Cluster
+	// Wrap, if set, wraps the clients' listener, as for the PROXY protocol.
+	Wrap func(net.Listener) net.Listener
 }
 
 // Broker is a running NATS server with the Hub's own connection to it. It is a ports.Bus and a ports.Mesh.
@@ -68,6 +70,9 @@ func Listen(config Config) (*Broker, error) {
 	listener, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", config.Addr)
 	if err != nil {
 		return nil, cannotStart(err.Error())
+	}
+	if config.Wrap != nil {
+		listener = config.Wrap(listener)
 	}
 	sockets, closeSockets := context.WithCancel(context.Background())
 	b := &Broker{server: auth.server, auth: auth, member: &queueMember{}, closeSockets: closeSockets}
