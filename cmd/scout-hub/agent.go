@@ -64,7 +64,7 @@ func agentList() *cobra.Command {
 
 func printAgents(cmd *cobra.Command, agents iter.Seq2[fleet.Agent, error]) (int, error) {
 	heading := []string{"ID", "NAME", "SEGMENT", "STATUS", "CONNECTED", "LAST SEEN", "EXPIRES", "ATTENTION"}
-	return cli.PrintEach(cmd, agents, heading, func(agent fleet.Agent) []string {
+	return cli.PrintPages(cmd, agents, heading, func(agent fleet.Agent) []string {
 		var attention []string
 		for _, flag := range agent.Flags {
 			attention = append(attention, string(flag))

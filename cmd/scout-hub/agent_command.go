@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"iter"
@@ -89,9 +88,8 @@ func outcomeText(request fleet.CommandRequest, outcome fleet.Outcome, done int) 
 	if outcome.Hint != "" {
 		verdict += "\nthe host's hint: " + text.Printable(outcome.Hint)
 	}
-	var output bytes.Buffer
-	if json.Indent(&output, outcome.Output, "", "  ") == nil { // it fails only if there is none
-		verdict += "\n" + output.String()
+	if output, err := cli.Indented(outcome.Output); err == nil && len(outcome.Output) > 0 {
+		verdict += "\n" + output
 	}
 	return cli.Line("%s: %s", agentLabel(outcome), verdict)
 }

@@ -50,36 +50,50 @@ With --admin-url it is the login, as everywhere, and --actor picks the events.`,
 		}
 	}
 	return login.runs(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		capped := !cli.JSON(cmd) && !cli.Given(cmd, "limit")
-		if capped {
-			filter.Limit = tableEvents + 1
+		if !cli.JSON(cmd) && !cli.Given(cmd, "limit") {
+			return printNewestEvents(cmd, hub, filter)
 		}
-		events, err := client.Collect(cmd.Context(), hub, wire.ListEvents, filter)
-		if err != nil {
+		count, err := cli.PrintEach(cmd, client.Stream(cmd.Context(), hub, wire.ListEvents, filter), eventHeading, eventRow)
+		if err != nil || count > 0 {
 			return err
 		}
-		if capped && len(events) > tableEvents {
-			events = events[1:]
-			defer fmt.Fprintf(cmd.ErrOrStderr(), "These are the newest %d events. --limit 0 shows all.\n", tableEvents)
-		}
-		return cli.Print(cmd, events, eventTable(events))
+		return cli.Say(cmd, eventTable(nil))
 	})
 }
+
+func printNewestEvents(cmd *cobra.Command, hub *client.Client, filter wire.EventFilter) error {
+	filter.Limit = tableEvents + 1
+	events, err := client.Collect(cmd.Context(), hub, wire.ListEvents, filter)
+	if err != nil {
+		return err
+	}
+	if len(events) > tableEvents {
+		events = events[1:]
+		defer fmt.Fprintf(cmd.ErrOrStderr(), "These are the newest %d events. --limit 0 shows all.\n", tableEvents)
+	}
+	return cli.Say(cmd, eventTable(events))
+}
+
+var eventHeading = []string{"TIME (UTC)", "ACTION", "ACTOR", "FROM", "AGENT", "DETAIL"}
 
 func eventTable(events []audit.Event) fmt.Stringer {
 	if len(events) == 0 {
 		return cli.Line("No events match.")
 	}
-	table := cli.Table{{"TIME (UTC)", "ACTION", "ACTOR", "FROM", "AGENT", "DETAIL"}}
+	table := cli.Table{eventHeading}
 	for _, event := range events {
-		from, _ := event.Addr.MarshalText() // empty for no address
-		detail := event.Detail
-		if event.Count > 1 {
-			detail = fmt.Sprintf("(%d times) %s", event.Count, detail)
-		}
-		table.Row(event.At.UTC().Format(time.DateTime), string(event.Action), string(event.Actor), string(from), string(event.Agent), detail)
+		table.Row(eventRow(event)...)
 	}
 	return table
+}
+
+func eventRow(event audit.Event) []string {
+	from, _ := event.Addr.MarshalText() // empty for no address
+	detail := event.Detail
+	if event.Count > 1 {
+		detail = fmt.Sprintf("(%d times) %s", event.Count, detail)
+	}
+	return []string{event.At.UTC().Format(time.DateTime), string(event.Action), string(event.Actor), string(from), string(event.Agent), detail}
 }
 
 // timeFlag is a flag for a point in time. It adds intoDay to a date that has no time.

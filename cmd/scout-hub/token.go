@@ -27,20 +27,17 @@ func tokenList() *cobra.Command {
 		Long:    "List the tokens, oldest first. The Hub keeps only their hashes, so it cannot show a token again.",
 		Example: "  scout-hub token list",
 	}, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		records, err := client.Collect(cmd.Context(), hub, wire.ListTokens, wire.None{})
-		if err != nil {
+		now, heading := time.Now(), []string{"ID", "STATE", "USED", "EXPIRES", "CREATED BY", "BINDS"}
+		count, err := cli.PrintEach(cmd, client.Stream(cmd.Context(), hub, wire.ListTokens, wire.None{}), heading, func(record lineage.TokenRecord) []string {
+			return []string{
+				string(record.ID), tokenState(record, now), fmt.Sprintf("%d/%d", record.Used, record.Uses),
+				cli.Relative(record.ExpiresAt, now), string(record.CreatedBy), tokenBindings(record),
+			}
+		})
+		if err != nil || count > 0 {
 			return err
 		}
-		if len(records) == 0 {
-			return cli.Print(cmd, records, cli.Line("No tokens yet. `scout-hub token create` makes one."))
-		}
-		now := time.Now()
-		table := cli.Table{{"ID", "STATE", "USED", "EXPIRES", "CREATED BY", "BINDS"}}
-		for _, record := range records {
-			table.Row(string(record.ID), tokenState(record, now), fmt.Sprintf("%d/%d", record.Used, record.Uses),
-				cli.Relative(record.ExpiresAt, now), string(record.CreatedBy), tokenBindings(record))
-		}
-		return cli.Print(cmd, records, table)
+		return cli.Say(cmd, cli.Line("No tokens yet. `scout-hub token create` makes one."))
 	})
 }
 

@@ -111,12 +111,14 @@ func reword(err error) error {
 
 // Reply answers a request with 200 and value as JSON.
 func Reply[T any](w http.ResponseWriter, r *http.Request, value T) {
-	body, err := json.Marshal(value)
-	if err != nil {
+	var body bytes.Buffer
+	encoder := json.NewEncoder(&body)
+	encoder.SetEscapeHTML(false) // or a host's report could grow sixfold
+	if err := encoder.Encode(value); err != nil {
 		Write(w, r, err)
 		return
 	}
-	send(w, http.StatusOK, "application/json", body)
+	send(w, http.StatusOK, "application/json", bytes.TrimSuffix(body.Bytes(), []byte("\n")))
 }
 
 func send(w http.ResponseWriter, status int, contentType string, body []byte) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 	"log/slog"
 	"reflect"
 	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -49,36 +49,37 @@ func PrintJSON[T any](cmd *cobra.Command, data T) error {
 	if value := reflect.ValueOf(data); value.Kind() == reflect.Slice && value.Len() == 0 {
 		return write(cmd, "[]\n")
 	}
-	encoded, err := encode(data, "")
-	if err != nil {
-		return err
-	}
-	return write(cmd, encoded)
+	return writeJSON(bufio.NewWriter(cmd.OutOrStdout()), "", data, "", "\n")
 }
 
-// encode starts every line but the first with the margin.
-func encode[T any](data T, margin string) (string, error) {
-	var encoded bytes.Buffer
-	encoder := json.NewEncoder(&encoded)
+// Indented is data as PrintJSON writes it, without the last line break.
+func Indented[T any](data T) (string, error) {
+	var text strings.Builder
+	err := writeJSON(bufio.NewWriter(&text), "", data, "", "")
+	return text.String(), err
+}
+
+// writeJSON writes data between before and after, and starts its further lines with the margin.
+func writeJSON[T any](out *bufio.Writer, before string, data T, margin, after string) error {
+	var compact bytes.Buffer
+	encoder := json.NewEncoder(&compact)
 	encoder.SetEscapeHTML(false)
-	encoder.SetIndent(margin, "  ")
 	if err := encoder.Encode(data); err != nil {
-		return "", err
+		return err
 	}
-	// Package json does not escape these, and a terminal would act on them.
-	var safe strings.Builder
-	for _, r := range encoded.String() {
-		if r != '\n' && unicode.In(r, unicode.Cc, unicode.Bidi_Control) {
-			fmt.Fprintf(&safe, `\u%04x`, r)
-		} else {
-			safe.WriteRune(r)
-		}
-	}
-	return safe.String(), nil
+	_, _ = out.WriteString(before) // Flush reports any error
+	indent(out, bytes.TrimSuffix(compact.Bytes(), []byte("\n")), margin)
+	_, _ = out.WriteString(after)
+	return explainWrite(out.Flush())
 }
 
 func write(cmd *cobra.Command, output string) error {
-	if _, err := io.WriteString(cmd.OutOrStdout(), output); err != nil {
+	_, err := io.WriteString(cmd.OutOrStdout(), output)
+	return explainWrite(err)
+}
+
+func explainWrite(err error) error {
+	if err != nil {
 		return fault.LocalState.Errorf("cannot write the output: %w", err).Hint("check where standard output leads")
 	}
 	return nil

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bufio"
 	"fmt"
 	"iter"
 	"strings"
@@ -8,30 +9,50 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// pageRows is how many rows of a long table are held and aligned together.
-const pageRows = 1000
+// A page is the rows of a long table that are held and aligned together.
+const (
+	pageRows  = 1000
+	pageBytes = 1 << 20
+)
 
 // PrintEach streams a list, as an array under --json and otherwise as a table, and returns its length.
 // After an error the array is left open, so that no program mistakes it for the whole list.
 func PrintEach[T any](cmd *cobra.Command, items iter.Seq2[T, error], heading []string, row func(T) []string) (count int, err error) {
+	return printList(cmd, items, heading, row, false)
+}
+
+// PrintPages is PrintEach with the heading above every page of the table.
+func PrintPages[T any](cmd *cobra.Command, items iter.Seq2[T, error], heading []string, row func(T) []string) (count int, err error) {
+	return printList(cmd, items, heading, row, true)
+}
+
+func printList[T any](cmd *cobra.Command, items iter.Seq2[T, error], heading []string, row func(T) []string, repeatHeading bool) (count int, err error) {
 	if JSON(cmd) {
 		return printArray(cmd, items)
 	}
-	page := Table{heading}
+	page, size, headed := Table{heading}, 0, false
 	flush := func() error {
 		if len(page) == 1 {
 			return nil
 		}
-		defer func() { page = page[:1] }()
-		return write(cmd, page.String())
+		lines := page.String()
+		if headed && !repeatHeading {
+			_, lines, _ = strings.Cut(lines, "\n")
+		}
+		page, size, headed = Table{heading}, 0, true
+		return write(cmd, lines)
 	}
 	for item, err := range items {
 		if err != nil {
 			_ = flush() // the first error says more
 			return count, err
 		}
-		page.Row(row(item)...)
-		if count++; count%pageRows == 0 {
+		cells := row(item)
+		page.Row(cells...)
+		for _, cell := range cells {
+			size += len(cell)
+		}
+		if count++; len(page) > pageRows || size > pageBytes {
 			if err := flush(); err != nil {
 				return count, err
 			}
@@ -41,16 +62,12 @@ func PrintEach[T any](cmd *cobra.Command, items iter.Seq2[T, error], heading []s
 }
 
 func printArray[T any](cmd *cobra.Command, items iter.Seq2[T, error]) (count int, err error) {
-	before := "[\n  "
+	out, before := bufio.NewWriter(cmd.OutOrStdout()), "[\n  "
 	for item, err := range items {
 		if err != nil {
 			return count, err
 		}
-		encoded, err := encode(item, "  ")
-		if err == nil {
-			err = write(cmd, before+strings.TrimSuffix(encoded, "\n"))
-		}
-		if err != nil {
+		if err := writeJSON(out, before, item, "  ", ""); err != nil {
 			return count, err
 		}
 		before, count = ",\n  ", count+1

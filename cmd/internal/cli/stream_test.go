@@ -34,7 +34,7 @@ func TestAListOfAnyLengthIsPrintedWhole(t *testing.T) {
 		if err := json.Unmarshal([]byte(array), &items); err != nil || items == nil || len(items) != count || strings.Contains(array, "\u202e") {
 			t.Errorf("%d as JSON: %d items, %v", count, len(items), err)
 		}
-		if table := s.run(t, "serve").out; strings.Count(table, `a\u202e`) != count || !strings.HasSuffix(table, "end\n") {
+		if table := s.run(t, "serve").out; strings.Count(table, `a\u202e`) != count || strings.Count(table, "NAME") != min(count, 1) || !strings.HasSuffix(table, "end\n") {
 			t.Errorf("%d as a table: %.80q", count, table)
 		}
 	}

@@ -21,24 +21,43 @@ type Table [][]string
 // Row adds a row.
 func (t *Table) Row(cells ...string) { *t = append(*t, cells) }
 
-func (t Table) String() string {
-	shown := func(cell string) string { return text.Printable(cmp.Or(cell, "-")) }
-	var widths []int
+// narrowColumn is the widest that a column is padded to if aligning it in full would pass the whitespace budget.
+const narrowColumn = 24
+
+func shown(cell string) string { return text.Printable(cmp.Or(cell, "-")) }
+
+func (t Table) widths() (widths []int) {
+	size := 0
 	for _, row := range t {
 		for i, cell := range row {
 			if i == len(widths) {
 				widths = append(widths, 0)
 			}
-			widths[i] = max(widths[i], columns(shown(cell)))
+			cell = shown(cell)
+			widths[i], size = max(widths[i], columns(cell)), size+len(cell)
 		}
 	}
+	padded := 0
+	for i := range len(widths) - 1 { // the last column is not padded
+		padded += widths[i]
+	}
+	if len(t) > 0 && padded > whitespaceBudget(size)/len(t) {
+		for i := range widths {
+			widths[i] = min(widths[i], narrowColumn)
+		}
+	}
+	return widths
+}
+
+func (t Table) String() string {
+	widths := t.widths()
 	var out strings.Builder
 	for _, row := range t {
 		for i, cell := range row {
 			cell = shown(cell)
 			out.WriteString(cell)
 			if i < len(row)-1 {
-				out.WriteString(strings.Repeat(" ", widths[i]-columns(cell)+2))
+				out.WriteString(strings.Repeat(" ", max(widths[i]-columns(cell), 0)+2))
 			}
 		}
 		out.WriteByte('\n')
