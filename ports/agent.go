@@ -39,6 +39,8 @@ type HostIdentity struct {
 	State HostState
 	// Unfinished says why a committed identity is not in its four files yet.
 	Unfinished error
+	// Addresses are the stored address lists, not yet verified. Commit does not write them.
+	Addresses []policy.SignedAddresses
 }
 
 // IdentitySource gives the identity that a Scout is using, and tells of changes to it.

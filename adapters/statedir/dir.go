@@ -43,7 +43,7 @@ var _ ports.DataDir = (*Dir)(nil)
 var layout = datadir.Layout{
 	Program: "scout", Marker: certFile,
 	Files: []string{
-		keyFile, certFile, chainFile, stateFile, journalFile, ownerFile, storesFile,
+		keyFile, certFile, chainFile, stateFile, journalFile, ownerFile, storesFile, addressesFile,
 		pendingPrefix + "*", stagedPrefix + "*", ".pin-rejected-*", ".control.sock",
 	},
 	Scratch: []string{ownerFile},

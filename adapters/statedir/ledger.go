@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/ports"
 )
 
@@ -109,7 +110,7 @@ func hostSuffix() string {
 }
 
 // readRecord treats a damaged file as missing, since it can only be written again.
-func readRecord[T ports.PendingKey | []ports.KeyStore](d *Dir, name string) (T, error) {
+func readRecord[T ports.PendingKey | []ports.KeyStore | []policy.SignedAddresses](d *Dir, name string) (T, error) {
 	var record, none T
 	content, err := d.read(name)
 	if err != nil || json.Unmarshal(content, &record) != nil {
@@ -118,7 +119,7 @@ func readRecord[T ports.PendingKey | []ports.KeyStore](d *Dir, name string) (T, 
 	return record, nil
 }
 
-func writeRecord[T ports.PendingKey | []ports.KeyStore](d *Dir, name string, record T) error {
+func writeRecord[T ports.PendingKey | []ports.KeyStore | []policy.SignedAddresses](d *Dir, name string, record T) error {
 	content, _ := json.Marshal(record) // text and bytes always encode
 	return d.write(name, content)
 }

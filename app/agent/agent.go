@@ -45,6 +45,8 @@ type Config struct {
 	Installed func(context.Context, ports.HostIdentity) error
 	// Doctor, if set, answers the Hub's doctor command.
 	Doctor func(context.Context, *Agent) (json.RawMessage, error)
+
+	addresses *addressBook
 }
 
 // Agent is one host's Scout. Call Enroll, Replace, Open or Inspect first. It is safe for concurrent use.
@@ -60,6 +62,7 @@ type Agent struct {
 // New returns an Agent. It does no I/O.
 func New(cfg Config) *Agent {
 	cfg.Log = cmp.Or(cfg.Log, slog.Default())
+	cfg.addresses = &addressBook{}
 	a := &Agent{cfg: cfg}
 	a.health = &health{log: cfg.Log, running: a.running.Load, causes: map[message.WarningCode]error{}}
 	a.schedule = &schedule{cfg: &a.cfg, wake: make(signal, 1)}

@@ -45,6 +45,8 @@ type doctor struct {
 // Diagnose makes each check in order, and goes on past a failure wherever it can. It needs no
 // Config.Dir: it writes nothing. It opens the key once, so it costs at most one try at a PIN.
 func Diagnose(ctx context.Context, cfg Config, input DoctorInput) message.Diagnosis {
+	cfg.addresses = &addressBook{}
+	cfg.addresses.load(input.Stored.Addresses)
 	d := &doctor{cfg: &cfg, brokers: brokerDialer{cfg: &cfg}, monitor: newKeyMonitor(func(error) {}), DoctorInput: input}
 	if d.idErr = input.Unreadable; d.idErr == nil {
 		d.id, d.idErr = verifyIdentity(d.cfg, input.Stored, d.monitor)

@@ -25,6 +25,8 @@ type hubProbe struct {
 	url string
 	pin pki.Fingerprint
 	err error
+	// skipped says why url is not the configured one.
+	skipped error
 
 	served []*x509.Certificate
 	info   message.HubInfo
@@ -43,6 +45,15 @@ func (d *doctor) probeHub(ctx context.Context) (s hubProbe) {
 	if err != nil || s.pin.IsZero() {
 		return hubProbe{pin: s.pin, err: err}
 	}
+	state := d.Stored.State
+	if d.id == nil {
+		state.Signer = cmp.Or(d.cfg.Pins.Signer, state.Signer)
+	}
+	return probeAny(d.cfg.addresses.urls(url, state), func(url string) hubProbe { return d.probeURL(ctx, url, s.pin) })
+}
+
+func (d *doctor) probeURL(ctx context.Context, url string, pin pki.Fingerprint) hubProbe {
+	s := hubProbe{pin: pin}
 	var served atomic.Pointer[[]*x509.Certificate]
 	client := d.cfg.Hub.Dial(url, ports.Handshake{Pin: s.pin, Verify: func(certs []*x509.Certificate, _ []byte) error {
 		served.Store(&certs)
@@ -98,6 +109,9 @@ func (d *doctor) testEnrollPort() (open bool) {
 		d.fail(message.EnrollPortCheck, err)
 		return false
 	}
+	if d.hub.skipped != nil {
+		d.warn(message.EnrollPortCheck, d.hub.skipped)
+	}
 	d.pass(message.EnrollPortCheck, "%s is the pinned Hub", d.hub.url)
 	return true
 }
@@ -110,7 +124,9 @@ func (d *doctor) testAdmission(ctx context.Context, open bool, inCRL pki.Verdict
 	case open && d.signs:
 		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()
-		conn, err := dialHubAs(ctx, d.cfg, id)
+		cfg := *d.cfg
+		cfg.HubURL, cfg.addresses = d.hub.url, &addressBook{} // only the URL that has just answered
+		conn, err := dialHubAs(ctx, &cfg, id)
 		if err != nil {
 			d.fail(message.AdmissionCheck, err)
 			return true

@@ -18,6 +18,7 @@ import (
 func (k *keeper) replace(ctx context.Context) error {
 	return k.write(ctx, func() error {
 		old, _ := k.cfg.Dir.Load()
+		k.cfg.addresses.load(old.Addresses)
 		if old.Unfinished != nil {
 			return old.Unfinished // finishing it would clear the key that is about to be made
 		}
@@ -58,7 +59,7 @@ func (k *keeper) enrollFirst(ctx context.Context, stored ports.HostState) error 
 	}
 	// Keep the state of an identity that has only lost its agent.crt, so that restoring the file repairs it.
 	if stored.ReEnrollmentToken == "" {
-		if err := k.cfg.Dir.SaveState(ports.HostState{Pins: k.cfg.pinsOver(stored.Pins), HubURL: conn.url}); err != nil {
+		if err := k.cfg.Dir.SaveState(ports.HostState{Pins: k.cfg.pinsOver(stored.Pins), HubURL: k.cfg.over(stored).HubURL}); err != nil {
 			return err
 		}
 	}
@@ -80,7 +81,7 @@ func (k *keeper) dialUnenrolled(ctx context.Context, stored ports.HostState) (*h
 	if err := k.cfg.CanEnroll(stored); err != nil {
 		return nil, err
 	}
-	state := ports.HostState{Pins: k.cfg.pinsOver(stored.Pins), HubURL: stored.HubURL, Segment: k.cfg.Profile.Segment}
+	state := ports.HostState{Pins: k.cfg.pinsOver(stored.Pins), HubURL: stored.HubURL, URI: stored.URI, Segment: k.cfg.Profile.Segment}
 	if state.Pins == stored.Pins {
 		state.Successions = stored.Successions // they lead here from the pins in an older config
 	}
@@ -135,10 +136,8 @@ func (k *keeper) obtain(ctx context.Context, conn *hubConn, token lineage.Token,
 	if err != nil {
 		return err
 	}
-	// Using the certificate tells the Hub that it has arrived. If this fails, any later use does.
-	if first, err := dialHubAs(ctx, k.cfg, id); err == nil {
-		first.Close()
-	}
+	k.learnAddresses(conn.addresses)
+	conn.confirm(ctx, id)
 	return nil
 }
 

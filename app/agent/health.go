@@ -109,6 +109,10 @@ type Status struct {
 	Connected       bool      `json:"connected"`
 	// Warnings is never nil.
 	Warnings []message.Warning `json:"warnings"`
+	// HubURLInUse is where this process last reached the enrollment port.
+	HubURLInUse string `json:"hub_url_in_use,omitempty"`
+	// Notices are worth fixing, and leave the host healthy.
+	Notices []message.Warning `json:"notices,omitempty"`
 }
 
 // Status touches no device, and waits for nothing.
@@ -120,7 +124,9 @@ func (a *Agent) Status() Status {
 	if id == nil {
 		return Status{Running: a.running.Load(), HubURL: a.cfg.HubURL, Warnings: warnings}
 	}
+	route := a.cfg.addresses.lastRoute()
 	return Status{
+		HubURLInUse: route.url, Notices: route.notices(),
 		AgentID: id.State.AgentID, Name: id.State.Name, URI: id.State.URI,
 		Serial: pki.SerialOf(id.Cert), NotAfter: id.Cert.NotAfter, RotateAfter: rotateAfter(id.Cert).Truncate(time.Millisecond),
 		KeyStore: id.location.Kind, HubURL: cmp.Or(a.cfg.HubURL, id.State.HubURL), Pins: id.pins(),

@@ -18,6 +18,9 @@ type hubConn struct {
 	ports.EnrollClient
 	cfg *Config
 	url string
+	// untried are the URLs after url, and addresses is the list that the Hub offered.
+	untried   []string
+	addresses policy.SignedAddresses
 	// as is the identity that is presented, or nil.
 	as *verifiedIdentity
 	// state is the caller's, with the Hub's brokers, its successions and the pins that they lead to.
@@ -35,9 +38,9 @@ func dialHub(ctx context.Context, cfg *Config, state ports.HostState, as *verifi
 	if err != nil {
 		return nil, err
 	}
-	c := &hubConn{cfg: cfg, url: url, as: as, state: state}
+	c := &hubConn{cfg: cfg, as: as, state: state}
 	var course policy.Progress
-	info, err := c.dial(ctx)
+	info, err := c.dialAny(ctx, cfg.addresses.urls(url, state))
 	if err == nil {
 		course, err = state.Follow(state.Successions, info.Successions)
 	}
@@ -46,6 +49,7 @@ func dialHub(ctx context.Context, cfg *Config, state ports.HostState, as *verifi
 		return nil, err
 	}
 	c.state.Pins, c.state.Successions, c.state.Brokers = course.Pins, course.Successions, brokersIn(info, state.Brokers)
+	c.addresses = info.Addresses
 	return c, nil
 }
 

@@ -58,6 +58,7 @@ func (k *keeper) write(ctx context.Context, work func() error) error {
 	if k.unsaved {
 		_ = k.reconcile(k.current.get()) // a warning, and a check tries again
 	}
+	k.saveAddresses()
 	k.writing.end() // under mu, so that no update is left unsaved
 	k.mu.Unlock()
 

@@ -12,6 +12,7 @@ import (
 func (k *keeper) open(ctx context.Context, mayEnroll bool) (fresh bool, err error) {
 	err = k.write(ctx, func() error {
 		stored, err := k.cfg.Dir.Load()
+		k.cfg.addresses.load(stored.Addresses)
 		switch fresh = stored.Cert == nil; {
 		case err != nil:
 			return err

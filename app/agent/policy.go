@@ -106,6 +106,7 @@ func (k *keeper) catchUp(ctx context.Context, conn *hubConn, wantPolicy bool) (e
 	if fetch {
 		offer, err = conn.Policy(ctx)
 	}
+	defer k.learnAddresses(conn.addresses)
 	k.update(func(id *verifiedIdentity) {
 		if conn.outdatedBy(id) {
 			return

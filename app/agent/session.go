@@ -99,6 +99,7 @@ func (s *session) serve(ctx context.Context, conn *brokerConn) (changed <-chan s
 		case <-time.After(pollInterval):
 		case <-ctx.Done():
 		case <-conn.Alive().Done():
+			s.cfg.addresses.doubtRoute()
 			return changed, context.Cause(conn.Alive())
 		}
 	}
@@ -108,12 +109,15 @@ func (s *session) serve(ctx context.Context, conn *brokerConn) (changed <-chan s
 // sendHeartbeats sends one at once, at the Hub's interval, and when the identity changes. An
 // unanswered one does not end the connection: NATS has its own pings for that.
 func (s *session) sendHeartbeats(ctx context.Context, conn *brokerConn) {
+	reach := reachCheck{keeper: s.keeper}
+	defer reach.work.Wait()
 	for interval := defaultHeartbeat; ctx.Err() == nil; {
 		id, changed := s.keeper.current.watch()
 		call, cancel := context.WithTimeout(ctx, answerTimeout)
 		reply, err := conn.Heartbeat(call, message.Heartbeat{
 			Process: s.process, Version: s.cfg.Version, KeyStore: string(id.location.Kind),
-			PolicyVersion: id.policy.Version, Warnings: s.health.warnings(id, s.cfg.Now()),
+			AddressesDigest: s.cfg.addresses.digest(),
+			PolicyVersion:   id.policy.Version, Warnings: s.health.warnings(id, s.cfg.Now()),
 		})
 		cancel()
 		switch {
@@ -128,6 +132,7 @@ func (s *session) sendHeartbeats(ctx context.Context, conn *brokerConn) {
 		if reply.Interval > 0 {
 			interval = min(max(reply.Interval.Duration(), 100*time.Millisecond), time.Hour)
 		}
+		reach.onHeartbeat(ctx, reply, interval)
 		sleep(ctx, interval, changed)
 	}
 }

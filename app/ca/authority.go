@@ -20,7 +20,7 @@ type Store interface {
 	ports.Registry
 }
 
-// Config is what an Authority runs on. All but Hosts is required.
+// Config is what an Authority runs on. All but Hosts and EnrollURL is required.
 type Config struct {
 	Store Store
 	Keys  ports.Keys
@@ -31,7 +31,9 @@ type Config struct {
 	Hosts []string
 	// PKIURL gives the PKI port's public address, without a trailing slash.
 	PKIURL func(firstHost string) string
-	Now    func() time.Time
+	// EnrollURL gives the enrollment port's public address. Without it, the Hub signs no address list.
+	EnrollURL func(firstHost string) string
+	Now       func() time.Time
 }
 
 // Authority joins the services that sign on one Hub, runs their renewals and reports on them.

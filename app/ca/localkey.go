@@ -9,6 +9,7 @@ import (
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/ports"
 )
 
@@ -27,6 +28,8 @@ type localKey struct {
 
 	opened atomic.Pointer[ports.Key]
 	err    atomic.Pointer[error]
+	// addresses is this Hub's address list, if this key is a policy signer and has signed it.
+	addresses atomic.Pointer[policy.SignedAddresses]
 }
 
 func (k *localKey) Public() crypto.PublicKey { return k.public }

@@ -76,6 +76,7 @@ func (a *Authority) Refresh(ctx context.Context) error {
 	for _, ca := range v.issuers {
 		errs = append(errs, a.renewLeaf(ctx, ca))
 	}
+	a.signAddresses(v)
 	if !slices.ContainsFunc(errs, isStoreError) {
 		if v.signer.works() && a.policyDue(a.policy.Get()) {
 			errs = append(errs, a.renewPolicy(ctx, a.policyDue))

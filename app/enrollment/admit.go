@@ -21,12 +21,16 @@ func (s *Service) Admit(ctx context.Context, peer Peer) (lineage.Agent, error) {
 	return record.Agent, err
 }
 
-// Describe returns the brokers' addresses and the successions. It needs no certificate.
+// Describe returns the Hub's addresses and the successions. It needs no certificate.
 func (s *Service) Describe(ctx context.Context, peer Peer) (message.HubInfo, error) {
 	if _, err := s.checkCertificateIfAny(ctx, peer); err != nil {
 		return message.HubInfo{}, err
 	}
-	return message.HubInfo{Brokers: s.Brokers, Successions: append([]policy.Succession{}, s.Authority.Successions()...), Time: s.Now().UTC()}, nil
+	info := message.HubInfo{Brokers: s.Brokers, Successions: append([]policy.Succession{}, s.Authority.Successions()...), Time: s.Now().UTC()}
+	if s.Addresses != nil {
+		info.Addresses = s.Addresses()
+	}
+	return info, nil
 }
 
 // Policy returns the current policy to an admitted agent.

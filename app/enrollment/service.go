@@ -53,6 +53,8 @@ type Service struct {
 	URL      string
 	Brokers  []string
 	TPMRoots *x509.CertPool
+	// Addresses, if set, gives this Hub's address list.
+	Addresses func() policy.SignedAddresses
 
 	retired             retirements
 	enrolled, rotations atomic.Int64

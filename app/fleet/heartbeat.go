@@ -12,6 +12,7 @@ import (
 
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/ports"
 )
 
@@ -31,16 +32,29 @@ func (s *Service) Heartbeat(agent identity.AgentID, body []byte) (message.Heartb
 	if !ok {
 		return message.HeartbeatReply{}, false
 	}
+	addresses := s.addressesFor(beat.AddressesDigest)
+	beat.AddressesDigest = ""
 	s.heartbeats.keep(ports.LastHeartbeat{Agent: agent, At: s.Now(), Heartbeat: beat})
 	if from.isRevoked() { // storeHeartbeats drops the heartbeat, and announces the revocation again
 		return message.HeartbeatReply{}, false
 	}
-	reply := message.HeartbeatReply{Interval: s.Settings().HeartbeatInterval}
+	reply := message.HeartbeatReply{Interval: s.Settings().HeartbeatInterval, Addresses: addresses}
 	if s.needsPolicy(beat.PolicyVersion) {
 		reply.Policy = s.Authority.Policy().Policy
 		return reply, from.withinLimit(len(reply.Policy))
 	}
 	return reply, true
+}
+
+// addressesFor returns this Hub's address list, unless the Scout has it or takes none.
+func (s *Service) addressesFor(digest string) policy.SignedAddresses {
+	if s.Addresses == nil || digest == "" {
+		return ""
+	}
+	if own := s.Addresses(); own.Digest() != digest {
+		return own
+	}
+	return ""
 }
 
 // needsPolicy is also true for a Scout whose version is ahead, so that it raises a warning. The exception is a

@@ -72,6 +72,8 @@ type Config struct {
 	Settings  func() settings.Settings
 	Now       func() time.Time
 	Cluster   Cluster
+	// Addresses, if set, gives this Hub's address list.
+	Addresses func() policy.SignedAddresses
 }
 
 // Service manages the Scouts of one Hub, and can reach those of the other Hubs.

@@ -97,7 +97,8 @@ func (h *hub) openAuthority(ctx context.Context) error {
 	name, _ := os.Hostname() // only for people to tell Hubs apart
 	h.Authority, err = ca.Open(ctx, ca.Config{
 		Store: h.storage.store, Keys: h.storage.keys, Ring: h.storage.ring, Node: ports.Node{ID: id, Name: name}, Hosts: h.storage.hosts,
-		Now: h.now,
+		Now:       h.now,
+		EnrollURL: func(host string) string { return h.options.hubURL(host, h.listeners.enroll.Addr().String()) },
 		PKIURL: func(host string) string {
 			return cmp.Or(h.options.publicPKIURL, endpoint.PKI.URL(host, portOf(h.listeners.pki.Addr().String())))
 		},
@@ -125,13 +126,14 @@ func (h *hub) openServices(ctx context.Context, nodeSecret string) error {
 	h.Enrollment = &enrollment.Service{
 		Store: store, Authority: h.Authority, Settings: h.Upkeep.Settings, Refusals: h.refusals, TPMRoots: roots, Now: h.now,
 		URL:     h.options.hubURL(host, h.listeners.enroll.Addr().String()),
-		Brokers: h.options.publicNATSURLs,
+		Brokers: h.options.publicNATSURLs, Addresses: h.Authority.Addresses,
 	}
 	if len(h.Enrollment.Brokers) == 0 {
 		h.Enrollment.Brokers = []string{endpoint.NATS.URL(host, portOf(h.broker.Addr().String()))}
 	}
 	h.Fleet = fleet.New(fleet.Config{
-		Store: store, Bus: h.broker, Authority: h.Authority, Scouts: h.Enrollment, Users: h.Auth, Settings: h.Upkeep.Settings, Now: h.now,
+		Addresses: h.Authority.Addresses,
+		Store:     store, Bus: h.broker, Authority: h.Authority, Scouts: h.Enrollment, Users: h.Auth, Settings: h.Upkeep.Settings, Now: h.now,
 	})
 	return nil
 }

@@ -75,6 +75,9 @@ func identityFields(status agent.Status) (fields cli.Fields) {
 	fields.Add("rotates", cli.Moment(status.RotateAfter, now))
 	fields.Add("key store", string(status.KeyStore))
 	fields.Add("hub", status.HubURL)
+	if status.HubURLInUse != "" && status.HubURLInUse != status.HubURL {
+		fields.Add("hub in use", status.HubURLInUse)
+	}
 	if !status.PolicyExpiresAt.IsZero() {
 		fields.Add("policy", fmt.Sprintf("version %d, expires %s", status.PolicyVersion, cli.Relative(status.PolicyExpiresAt, now)))
 	}
@@ -91,9 +94,13 @@ func healthFields(status agent.Status) cli.Fields {
 	return append(cli.Fields{{"scout", state}}, warningFields(status)...)
 }
 
-func warningFields(status agent.Status) (fields cli.Fields) {
-	for _, warning := range status.Warnings {
-		name := "warning"
+func warningFields(status agent.Status) cli.Fields {
+	return append(problemFields("warning", status.Warnings), problemFields("notice", status.Notices)...)
+}
+
+func problemFields(kind string, warnings []message.Warning) (fields cli.Fields) {
+	for _, warning := range warnings {
+		name := kind
 		for line := range strings.Lines(string(warning.Code) + ": " + warning.Message) {
 			fields.Add(name, strings.TrimSuffix(line, "\n"))
 			name = ""

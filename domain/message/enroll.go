@@ -46,6 +46,8 @@ type HubInfo struct {
 	Successions []policy.Succession `json:"successions"`
 	// Time is the Hub's clock, for the doctor to compare with. No trust rests on it.
 	Time time.Time `json:"time,omitzero"`
+	// Addresses are the enrollment URLs of the Hub that answers.
+	Addresses policy.SignedAddresses `json:"addresses,omitempty"`
 }
 
 // AttestRequest asks for a challenge, after /enroll has answered attestation_required.

@@ -55,6 +55,8 @@ type Heartbeat struct {
 	KeyStore      string    `json:"key_store"`
 	PolicyVersion int64     `json:"policy_version"`
 	Warnings      []Warning `json:"warnings"`
+	// AddressesDigest names the address list that the Scout last got. The Hub does not store it.
+	AddressesDigest string `json:"addresses_digest,omitempty"`
 }
 
 // HeartbeatReply lets a Scout catch up on what it missed.
@@ -62,6 +64,8 @@ type HeartbeatReply struct {
 	Interval span.Span `json:"interval"`
 	// Policy is set if the heartbeat named another version than the Hub's.
 	Policy policy.Signed `json:"policy,omitempty"`
+	// Addresses is set if the heartbeat named another address list than the Hub's.
+	Addresses policy.SignedAddresses `json:"addresses,omitempty"`
 }
 
 // CommandName is one of the few things that the Hub can ask of a host.

@@ -1,5 +1,5 @@
 // Package policy holds what the policy signer signs: the acceptance policy, which tells a
-// Scout whom to accept on NATS, and the successions that move its pins.
+// Scout whom to accept on NATS, the successions that move its pins, and the Hubs' address lists.
 package policy
 
 import (

@@ -17,6 +17,7 @@ func TestTheRunbooks(t *testing.T) {
 		"a stolen host":                stolenHost,
 		"pruning":                      pruning,
 		"past the grace":               pastTheGrace,
+		"moving the Hub":               movingTheHub,
 		"a reset":                      reset,
 		"commands to many":             commandsToMany,
 		"a command that fails on some": commandThatFails,
