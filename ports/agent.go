@@ -130,7 +130,8 @@ type BrokerDialer interface {
 	Connect(ctx context.Context, url string, agent identity.AgentID, handshake Handshake) (BrokerLink, error)
 }
 
-// BrokerLink is one NATS connection. It never reconnects by itself.
+// BrokerLink is one NATS connection. It never reconnects by itself. A request waits for as long as
+// it or its reply is on its way, and gives up by itself if the Hub does not answer.
 type BrokerLink interface {
 	// Listen subscribes, which the Hub takes as "connected". The handlers must not block.
 	Listen(onCommand func(message.Command), onPolicy func(policy.Signed)) error
@@ -145,4 +146,10 @@ type BrokerLink interface {
 // CRLSource fetches a revocation list as DER, unverified.
 type CRLSource interface {
 	FetchCRL(ctx context.Context, url string) ([]byte, error)
+}
+
+// CRLFinder is a CRLSource that can ask several Hubs.
+type CRLFinder interface {
+	// FindCRL returns the first list that passes check, which may be called concurrently.
+	FindCRL(ctx context.Context, url string, check func(der []byte) error) ([]byte, error)
 }

@@ -4,10 +4,8 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
-	"time"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
@@ -18,14 +16,13 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-const crlTimeout = 5 * time.Second
-
 var errNoBroker = fault.Unreachable.Errorf("the Hub has named no broker").Hint("set the Hub's --public-nats-url, or Scout's --nats-url")
 
 // brokerDialer connects to the brokers that the pin and the policy accept.
 type brokerDialer struct {
-	cfg *Config
-	crl atomic.Pointer[pki.CRL] // the last one fetched
+	cfg      *Config
+	crl      atomic.Pointer[pki.CRL]     // the last one fetched
+	download atomic.Pointer[crlDownload] // nil unless one is running
 }
 
 // brokerConn is one connection to a broker.
@@ -86,39 +83,6 @@ func (b *brokerDialer) verify(ctx context.Context, id *verifiedIdentity, served 
 		}
 	}
 	return p, p.check(rule)
-}
-
-func (b *brokerDialer) askCRL(ctx context.Context, leaf, ca *x509.Certificate) (pki.Verdict, error) {
-	if cached := b.crl.Load(); cached != nil {
-		if verdict := cached.Verdict(leaf, ca, b.cfg.Now()); verdict != pki.Undetermined {
-			return verdict, nil
-		}
-	}
-	if len(leaf.CRLDistributionPoints) == 0 {
-		return pki.Undetermined, errors.New("it sent no valid staple, and names no CRL")
-	}
-	crl, err := b.fetchCRL(ctx, leaf.CRLDistributionPoints[0], ca)
-	if err != nil {
-		return pki.Undetermined, fmt.Errorf("it sent no valid staple, and there is no CRL: %w", err)
-	}
-	b.crl.Store(&crl)
-	if verdict := crl.Verdict(leaf, ca, b.cfg.Now()); verdict != pki.Undetermined {
-		return verdict, nil
-	}
-	return pki.Undetermined, errors.New("it sent no valid staple, and the CRL is not current by this host's clock")
-}
-
-func (b *brokerDialer) fetchCRL(ctx context.Context, url string, ca *x509.Certificate) (crl pki.CRL, err error) {
-	ctx, cancel := context.WithTimeout(ctx, crlTimeout)
-	defer cancel()
-	der, err := b.cfg.CRLs.FetchCRL(ctx, url)
-	if err != nil {
-		return crl, err
-	}
-	if crl, err = pki.ParseCRL(der, ca); err != nil {
-		err = fault.KindOf(err).Errorf("%w", err).Hint("check the Hub's --public-pki-url, and any proxy on the way to %s", url)
-	}
-	return crl, err
 }
 
 func (p peer) check(rule policy.Rule) error {

@@ -78,11 +78,10 @@ func (d *doctor) testPorts(ctx context.Context) {
 		return
 	}
 	crlURL := d.crlURL()
-	crl, crlErr := d.brokers.fetchCRL(ctx, crlURL, d.id.Chain.CA())
+	fetch, cancel := context.WithTimeout(ctx, crlTimeout)
+	defer cancel()
+	crl, crlErr := d.brokers.fetchCRL(fetch, crlURL, d.id.Cert, d.id.Chain.CA())
 	verdict := crl.Verdict(d.id.Cert, d.id.Chain.CA(), d.cfg.Now())
-	if crlErr == nil && verdict == pki.Undetermined {
-		crlErr = fault.Trust.Errorf("the CRL is not current by this clock").Hint("see the Hub's log for signing failures, and check both clocks")
-	}
 	d.testBrokers(ctx, d.testAdmission(ctx, open, verdict))
 	switch {
 	case crlURL == "":

@@ -12,8 +12,8 @@ import (
 
 const (
 	defaultHeartbeat = 30 * time.Second
-	// answerTimeout is how long the Hub has to answer a heartbeat or a report.
-	answerTimeout = 5 * time.Second
+	// answerTimeout bounds a heartbeat or a report on the slowest link. The link gives up much sooner on a silent Hub.
+	answerTimeout = 15 * time.Minute
 )
 
 // session keeps a host on NATS. It watches the keeper's identity, and passes policies on to it.

@@ -109,7 +109,7 @@ func (c *cluster) loseAndRepeat(request certRequest) client {
 		return len(c.hubs[0].Events("--action", "agent.enroll")) + len(c.hubs[0].Events("--action", "agent.rotate"))
 	}
 	before, network := issued(), relay.New(c.t, c.hubs[0].EnrollAddr)
-	network.DropReply(2) // the first is the handshake
+	network.DropReplyAndBlock(2) // the first is the handshake
 	if _, err := request.send(c.t.Context(), network.Addr); err == nil || issued() != before+1 {
 		c.t.Fatalf("the Hub should have issued one certificate and its reply be lost; it issued %d, and the error is %v", issued()-before, err)
 	}

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"strings"
+	"time"
 
 	"cyphers.example/scout/adapters/enrollapi/wire"
 	"cyphers.example/scout/adapters/internal/dial"
@@ -19,22 +20,24 @@ import (
 	"cyphers.example/scout/ports"
 )
 
+// plan leaves time within a minute for two Hubs that hang, also behind a load balancer.
+var plan = dial.Plan{Overlap: 3 * time.Second, Attempts: 8, Within: 30 * time.Second, OnlyProxy: true}
+
 // Dialer implements ports.HubDialer over HTTPS.
 type Dialer struct{}
 
 type client struct {
 	url  string
-	tls  *pinned.Client
-	http *http.Client
+	http *dial.HTTP
 }
 
 // Dial implements ports.HubDialer.
 func (Dialer) Dial(url string, handshake ports.Handshake) ports.EnrollClient {
 	tls := pinned.New(strings.TrimPrefix(url, "https://"), handshake)
-	return client{url: url, tls: tls, http: dial.Client(tls.Config())}
+	return client{url: url, http: &dial.HTTP{Plan: plan, TLS: tls.Config(), Explain: tls.Explain}}
 }
 
-func (c client) Close() { c.http.CloseIdleConnections() }
+func (c client) Close() { c.http.Close() }
 
 func (c client) Info(ctx context.Context) (message.HubInfo, error) {
 	return exchange(ctx, c, wire.HubPath, nil, "", lenient[message.HubInfo])
@@ -77,12 +80,7 @@ func exchange[T any](ctx context.Context, c client, path string, body []byte, pr
 	if proof != "" {
 		request.Header.Set(wire.ProofHeader, string(proof))
 	}
-	response, err := c.http.Do(request)
-	if err != nil {
-		return none, c.tls.Explain(err)
-	}
-	defer response.Body.Close()
-	return decode(response)
+	return dial.Fetch(c.http, request, decode)
 }
 
 func lenient[T any](response *http.Response) (T, error) {

@@ -32,6 +32,9 @@ func Classify(addr string, err error) error {
 		return nil
 	}
 	if known, ok := errors.AsType[*fault.Error](err); ok {
+		if is[connectError](err) && !is[connectError](known) {
+			return fault.KindOf(known).Errorf("%w", connectError{known})
+		}
 		return known
 	}
 	if request, ok := errors.AsType[*url.Error](err); ok {
@@ -48,7 +51,7 @@ func Classify(addr string, err error) error {
 	case plainText(err):
 		return fault.Transport.Errorf("the server at %s is probably not speaking TLS: it answered in plain text", addr).Hint(portHint)
 	case inHandshake && connectionLost(err):
-		return fault.Transport.Errorf("the server at %s is probably not speaking TLS: it hung up during the handshake", addr).
+		return fault.Transport.Errorf("the server at %s is probably not speaking TLS: %w", addr, hungUp{}).
 			Hint(portHint + ". A firewall, or a load balancer with no Hub behind it, does the same")
 	case operation(err) == "remote error" && strings.HasSuffix(err.Error(), "tls: internal error"):
 		// Before the handshake, this alert is a Hub's only way to say that it is busy.
@@ -81,6 +84,11 @@ type timedOut struct{ error }
 
 func (timedOut) Error() string   { return "no answer in time" }
 func (e timedOut) Unwrap() error { return e.error }
+
+// hungUp is also what a load balancer does when it has picked a Hub that is down.
+type hungUp struct{}
+
+func (hungUp) Error() string { return "it hung up during the handshake" }
 
 func is[E error](err error) bool {
 	_, ok := errors.AsType[E](err)

@@ -1,5 +1,5 @@
-// Package dial makes the clients' connections, and tells their failures apart, since a
-// closed port, a plain port and a wrong server each need a different fix.
+// Package dial makes the clients' connections, over whichever address or proxy works. It tells their
+// failures apart, since a closed port, a plain port and a wrong server each need a different fix.
 package dial
 
 import (
@@ -20,6 +20,7 @@ const (
 	handshakeTimeout = 10 * time.Second
 	requestTimeout   = 60 * time.Second
 	idleTimeout      = 5 * time.Second
+	maxHeaderBytes   = 64 << 10
 )
 
 // Client returns an HTTP/1.1 client that verifies servers as config says, also through
@@ -34,17 +35,8 @@ func Direct(config *tls.Config) *http.Client {
 
 func newClient(config *tls.Config, proxy func(*http.Request) (*url.URL, error)) *http.Client {
 	dialer := &net.Dialer{Timeout: connectTimeout}
-	direct := &http.Transport{
-		DialContext:            dialer.DialContext,
-		TLSClientConfig:        config,
-		TLSHandshakeTimeout:    handshakeTimeout,
-		ResponseHeaderTimeout:  requestTimeout,
-		IdleConnTimeout:        idleTimeout,
-		MaxResponseHeaderBytes: 64 << 10,
-		DisableCompression:     true,
-		Protocols:              new(http.Protocols),
-	}
-	direct.Protocols.SetHTTP1(true)
+	direct := newTransport(config, dialer.DialContext)
+	direct.ResponseHeaderTimeout = requestTimeout
 
 	proxied := direct.Clone()
 	proxied.Proxy = proxy
@@ -59,6 +51,20 @@ func newClient(config *tls.Config, proxy func(*http.Request) (*url.URL, error)) 
 	}
 }
 
+func newTransport(config *tls.Config, dial func(context.Context, string, string) (net.Conn, error)) *http.Transport {
+	t := &http.Transport{
+		DialContext:            dial,
+		TLSClientConfig:        config,
+		TLSHandshakeTimeout:    handshakeTimeout,
+		IdleConnTimeout:        idleTimeout,
+		MaxResponseHeaderBytes: maxHeaderBytes,
+		DisableCompression:     true,
+		Protocols:              new(http.Protocols),
+	}
+	t.Protocols.SetHTTP1(true)
+	return t
+}
+
 func checkTunnel(_ context.Context, proxy *url.URL, connect *http.Request, resp *http.Response) error {
 	if resp.StatusCode == http.StatusOK {
 		return nil
@@ -67,7 +73,6 @@ func checkTunnel(_ context.Context, proxy *url.URL, connect *http.Request, resp 
 		proxy.Host, resp.StatusCode, http.StatusText(resp.StatusCode), connect.Host).Hint(proxyHint)
 }
 
-// transport marks the errors of a handshake, which look like those of a lost reply.
 type transport struct{ direct, proxied *http.Transport }
 
 type handshakeError struct{ error }
@@ -79,6 +84,11 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if proxy, err := t.proxied.Proxy(req); proxy != nil || err != nil {
 		route = t.proxied
 	}
+	return roundTrip(route, req)
+}
+
+// roundTrip marks the errors of a handshake, which look like those of a lost reply.
+func roundTrip(route *http.Transport, req *http.Request) (*http.Response, error) {
 	var failed atomic.Bool
 	ctx := httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
 		TLSHandshakeDone: func(_ tls.ConnectionState, err error) { failed.Store(err != nil) },

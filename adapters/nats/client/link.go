@@ -4,9 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"cyphers.example/scout/adapters/internal/dial"
 	"cyphers.example/scout/adapters/nats/wire"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
@@ -14,7 +16,12 @@ import (
 	"cyphers.example/scout/domain/policy"
 )
 
+// answerTimeout is how long the Hub has to answer, apart from the time that the bytes take.
+const answerTimeout = 5 * time.Second
+
 type link struct {
+	socket   *keptAlive
+	meter    *dial.Meter
 	conn     *nats.Conn
 	subjects wire.Subjects
 	explain  func(error) error
@@ -23,7 +30,54 @@ type link struct {
 }
 
 func (l *link) Alive() context.Context { return l.alive }
-func (l *link) Close()                 { l.conn.Close() }
+
+func (l *link) Close() {
+	defer time.AfterFunc(time.Second, func() { _ = l.socket.Close() }).Stop() // the library waits for its writes
+	l.conn.Close()
+}
+
+// flush returns once all that was on its way, in either direction, has arrived. If that stalls, it ends
+// the connection. The progress of what Scout sends cannot be seen, so it gets the time for its size.
+func (l *link) flush(ctx context.Context, first time.Duration) error {
+	limited, cancel := context.WithTimeout(ctx, longestTransfer)
+	defer cancel()
+	moving, stop := l.meter.Watch(limited, first, dial.StallTimeout)
+	defer stop()
+	err := l.conn.FlushWithContext(moving)
+	if err != nil && moving.Err() != nil && ctx.Err() == nil {
+		err = l.explain(context.DeadlineExceeded)
+		l.end(err)
+		l.Close()
+	}
+	return err
+}
+
+// untilUnanswered returns a context that ends when the reply to a request of this size is neither here nor on its way.
+func (l *link) untilUnanswered(ctx context.Context, size int) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	timer := time.AfterFunc(answerTimeout, func() {
+		defer cancel()
+		// After a slow flush the request may only just have arrived, so the Hub's time starts again.
+		for limit := time.Now().Add(longestTransfer); time.Now().Before(limit); {
+			began := time.Now()
+			if l.flush(ctx, dial.StallTimeout+dial.TransferTime(size)) != nil {
+				return
+			}
+			took := time.Since(began)
+			select {
+			case <-ctx.Done():
+			case <-time.After(min(took, answerTimeout)):
+			}
+			if took < answerTimeout || ctx.Err() != nil {
+				return
+			}
+		}
+	})
+	return ctx, func() {
+		timer.Stop()
+		cancel()
+	}
+}
 
 func (l *link) Listen(onCommand func(message.Command), onPolicy func(policy.Signed)) error {
 	_, err := l.conn.Subscribe(wire.PolicyUpdates, func(msg *nats.Msg) { onPolicy(policy.Signed(msg.Data)) })
@@ -35,7 +89,7 @@ func (l *link) Listen(onCommand func(message.Command), onPolicy func(policy.Sign
 		})
 	}
 	if err == nil {
-		err = l.conn.FlushTimeout(connectTimeout)
+		err = l.flush(context.Background(), connectTimeout)
 	}
 	return l.explain(err)
 }
@@ -65,9 +119,11 @@ func (l *link) Report(ctx context.Context, kind identity.ReportKind, body []byte
 }
 
 func request[T message.HeartbeatReply | message.ReportAck](ctx context.Context, l *link, subject string, body []byte) (reply T, err error) {
-	msg, err := l.conn.RequestWithContext(ctx, subject, body)
+	waiting, stop := l.untilUnanswered(ctx, len(body))
+	defer stop()
+	msg, err := l.conn.RequestWithContext(waiting, subject, body)
 	switch {
-	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled) && ctx.Err() == nil:
 		return reply, fault.Unreachable.Errorf("the broker is there, but the Hub did not answer").Hint("see the Hub's log")
 	case err != nil:
 		return reply, l.explain(err)

@@ -5,6 +5,7 @@ package client
 import (
 	"context"
 	"net/http"
+	"time"
 
 	"cyphers.example/scout/adapters/internal/dial"
 	"cyphers.example/scout/adapters/internal/problem"
@@ -13,20 +14,31 @@ import (
 
 const maxCRL = 32 << 20
 
-// CRLs implements ports.CRLSource.
+// plan moves on quickly, since a broker's handshake waits for the list.
+var plan = dial.Plan{Overlap: 1500 * time.Millisecond, Attempts: 4, Within: 10 * time.Second, PlainHTTP: true}
+
+// CRLs implements ports.CRLSource and ports.CRLFinder.
 type CRLs struct{}
 
 // FetchCRL implements ports.CRLSource.
-func (CRLs) FetchCRL(ctx context.Context, url string) ([]byte, error) {
+func (c CRLs) FetchCRL(ctx context.Context, url string) ([]byte, error) {
+	return c.FindCRL(ctx, url, func([]byte) error { return nil })
+}
+
+// FindCRL implements ports.CRLFinder.
+func (CRLs) FindCRL(ctx context.Context, url string, check func(der []byte) error) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
+	if err != nil || request.URL.Host == "" {
 		return nil, fault.Protocol.Errorf("the CRL's address %.200q is not a URL", url).Hint("check the Hub's --public-pki-url")
 	}
 	request.Close = true
-	response, err := dial.Client(nil).Do(request)
-	if err != nil {
-		return nil, dial.Classify(request.URL.Host, err)
-	}
-	defer response.Body.Close()
-	return problem.ReadReply(response, maxCRL)
+	client := &dial.HTTP{Plan: plan, Explain: func(err error) error { return dial.Classify(request.URL.Host, err) }}
+	defer client.Close()
+	return dial.Fetch(client, request, func(response *http.Response) ([]byte, error) {
+		der, err := problem.ReadReply(response, maxCRL)
+		if err != nil {
+			return nil, err
+		}
+		return der, check(der)
+	})
 }

@@ -51,9 +51,7 @@ func dropEachReply(t *testing.T, network *relay.Relay, attempt func() programs.R
 			}
 			return
 		}
-		if result.Exit != 0 && result.Exit != int(fault.Transport) { // as a handshake that ends early reads
-			result.Fails(fault.Unreachable, "hint:")
-		}
+		result.OK() // it has asked again by itself
 		afterwards()
 	}
 }
@@ -94,8 +92,9 @@ func TestTheNextStartFinishesARotationThatOnlyTheHubRecorded(t *testing.T) {
 	scout := hub.Enroll()
 	before := scout.Status()
 	const theCertificate = 3 // after the handshake and the live dial
-	network.DropReply(theCertificate)
+	network.DropReplyAndBlock(theCertificate)
 	scout.Do("rotate").Fails(fault.Unreachable)
+	network.Heal()
 	recorded := programs.JSON[struct {
 		Certificates []struct{ Serial, State string }
 	}](hub.Do("agent", "show", before.AgentID, "--json")).Certificates

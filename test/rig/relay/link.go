@@ -60,7 +60,7 @@ func (r *Relay) register(l *link) (target string, allowed bool) {
 func (r *Relay) forward(ctx context.Context, l *link, from, to net.Conn, fromClient bool) {
 	buffer := make([]byte, 32<<10)
 	for {
-		size, err := from.Read(buffer)
+		size, err := from.Read(buffer[:r.burst(len(buffer))])
 		if errors.Is(err, io.EOF) {
 			_ = to.(*net.TCPConn).CloseWrite() // the other direction may still carry a reply
 			return
@@ -92,7 +92,7 @@ func (r *Relay) applyFaults(l *link, size int, fromClient bool) (pass int, delay
 	l.clientSpoke = fromClient
 	if isReply && r.faults.dropIn > 0 && l.number > r.faults.dropAfter {
 		if r.faults.dropIn--; r.faults.dropIn == 0 {
-			l.bytesLeft = 0
+			l.bytesLeft, r.faults.blocked = 0, r.faults.blockOnDrop
 		}
 	}
 	pass = min(size, l.bytesLeft)
@@ -101,5 +101,21 @@ func (r *Relay) applyFaults(l *link, size int, fromClient bool) (pass int, delay
 		r.struck++
 		l.silent = true // nothing more passes while the cut is on its way
 	}
-	return pass, r.faults.delay, pass < size
+	if !fromClient {
+		r.sent += pass
+	}
+	if delay = r.faults.delay; r.faults.rate > 0 {
+		delay += time.Duration(pass) * time.Second / time.Duration(r.faults.rate)
+	}
+	return pass, delay, pass < size
+}
+
+// burst keeps a throttled link steady, with a tenth of a second's bytes at a time.
+func (r *Relay) burst(most int) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.faults.rate > 0 {
+		return min(most, r.faults.rate/10+1)
+	}
+	return most
 }

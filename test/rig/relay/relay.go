@@ -24,6 +24,7 @@ type Relay struct {
 	faults   faults
 	accepted int
 	struck   int
+	sent     int
 }
 
 type faults struct {
@@ -33,6 +34,8 @@ type faults struct {
 	cutWithin       int
 	dropIn          int // replies to go until the one to drop
 	dropAfter       int // connections whose replies do not count
+	blockOnDrop     bool
+	rate            int // bytes a second, or 0 for no limit
 }
 
 // New starts a relay to target, which need not listen yet.
@@ -88,6 +91,21 @@ func (r *Relay) CutAtRandom(seed uint64, within int) {
 // after the client has sent something, so the server has acted by then. Its half of a TLS handshake is one too.
 func (r *Relay) DropReply(n int) {
 	r.locked(func() { r.faults.dropIn, r.faults.dropAfter = n, r.accepted })
+}
+
+// DropReplyAndBlock is DropReply, after which new connections are reset, so that the client cannot ask again.
+func (r *Relay) DropReplyAndBlock(n int) {
+	r.DropReply(n)
+	r.locked(func() { r.faults.blockOnDrop = true })
+}
+
+// Throttle limits each direction of each connection to this many bits a second.
+func (r *Relay) Throttle(bitsPerSecond int) { r.locked(func() { r.faults.rate = bitsPerSecond / 8 }) }
+
+// Sent counts the bytes that have passed to clients.
+func (r *Relay) Sent() (n int) {
+	r.locked(func() { n = r.sent })
+	return n
 }
 
 // Heal ends every fault.
