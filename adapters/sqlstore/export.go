@@ -70,7 +70,11 @@ func (s *Store) Export(ctx context.Context, w io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
 	defer cancel()
 	buffered := bufio.NewWriter(w)
-	err := s.transact(ctx, s.backups, snapshot, "", func(tx *transaction) error { return tx.export(json.NewEncoder(buffered)) })
+	db := s.backups
+	if s.checkFiles() != nil {
+		db = s.probes // only a connection that is open already can still read the files
+	}
+	err := s.transact(ctx, db, snapshot, "", func(tx *transaction) error { return tx.export(json.NewEncoder(buffered)) })
 	// Flush returns the writer's own error, which must not be blamed on the database.
 	if failed := buffered.Flush(); failed != nil {
 		return failed

@@ -17,7 +17,7 @@ import (
 func (s *Store) Import(ctx context.Context, r io.Reader) error {
 	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
 	defer cancel()
-	return s.transact(ctx, s.backups, readWrite, s.lockBulk, func(tx *transaction) error {
+	return s.transact(ctx, s.backups, readWrite, s.lockImport, func(tx *transaction) error {
 		if err := tx.checkEmpty(); err != nil {
 			return err
 		}

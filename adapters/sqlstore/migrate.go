@@ -2,9 +2,15 @@ package sqlstore
 
 import (
 	"context"
+	"database/sql"
 	"embed"
+	"errors"
 	"io/fs"
+	"strings"
 	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"modernc.org/sqlite"
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/ports"
@@ -19,47 +25,85 @@ var migrationFiles embed.FS
 // migrations are in order: the nth makes version n.
 var migrations, _ = fs.Glob(migrationFiles, "migrations/*.sql")
 
-// migrate runs ready, which checks or upgrades the schema, as the only writer.
-func (s *Store) migrate(ctx context.Context, ready func(*transaction) error) error {
-	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
+// openSchema reads the schema's version and hands it to ready. It takes no lock, so a Hub or a command that
+// is cut off while it starts holds nobody up.
+func (s *Store) openSchema(ctx context.Context, ready func(*Store, context.Context, int64) error) error {
+	reading, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	// SQLite does not wait for its lock while another process puts a new file in WAL mode.
-	err := s.writer.PingContext(ctx)
-	for start := time.Now(); isBusy(err) && time.Since(start) < timeout; err = s.writer.PingContext(ctx) {
+	version, err := s.schemaVersion(reading, s.probes)
+	for ; isBusy(err) && reading.Err() == nil; version, err = s.schemaVersion(reading, s.probes) {
 		time.Sleep(10 * time.Millisecond)
+	}
+	if err == nil && s.sockets != nil {
+		// The same statement on a second connection shows a pooler that shares one session between them.
+		version, err = s.schemaVersion(reading, s.lookups)
 	}
 	if err != nil {
 		return s.explain(err)
 	}
-	return s.transact(ctx, s.writer, readWrite, s.lockBulk, ready)
+	if version > int64(len(migrations)) {
+		return tooNew(s.name, version)
+	}
+	if err := ready(s, ctx, version); err != nil || s.files == nil {
+		return err
+	}
+	// Reading opens the log of a new file, which this connection then keeps in place.
+	if _, err := s.schemaVersion(ctx, s.probes); err != nil {
+		return s.explain(err)
+	}
+	return s.files.remember()
 }
 
-var errUnused = fault.LocalState.Errorf("a Hub's database was %w", ports.ErrNotFound)
+const selectVersion = `SELECT COALESCE(MAX(version), 0) FROM migrations`
 
-func (tx *transaction) schemaVersion() (int64, error) {
-	if err := tx.exec(`CREATE TABLE IF NOT EXISTS migrations (version BIGINT NOT NULL PRIMARY KEY)`); err != nil {
-		return 0, err
-	}
-	version, err := tx.number(`SELECT COALESCE(MAX(version), 0) FROM migrations`)
-	if err == nil && version > int64(len(migrations)) {
-		err = tooNew(tx.name, version)
+// schemaVersion is 0 for an unused database.
+func (*Store) schemaVersion(ctx context.Context, db *sql.DB) (version int64, err error) {
+	if err = db.QueryRowContext(ctx, selectVersion).Scan(&version); isMissingTable(err) {
+		return 0, nil
 	}
 	return version, err
 }
 
-// checkSchema fails for an unused database. That also rolls back the table that schemaVersion created.
-func (tx *transaction) checkSchema() error {
-	version, err := tx.schemaVersion()
-	if err == nil && version == 0 {
-		return errUnused
+func isMissingTable(err error) bool {
+	if cause, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return cause.Code == "42P01"
 	}
-	return err
+	cause, ok := errors.AsType[*sqlite.Error](err)
+	return ok && strings.Contains(cause.Error(), "no such table") // it has no code of its own
 }
 
+var errUnused = fault.LocalState.Errorf("a Hub's database was %w", ports.ErrNotFound)
+
+func (*Store) requireSchema(_ context.Context, version int64) error {
+	if version == 0 {
+		return errUnused
+	}
+	return nil
+}
+
+// migrate upgrades the schema, if it is behind, as the only writer.
+func (s *Store) migrate(ctx context.Context, version int64) error {
+	if version == int64(len(migrations)) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
+	defer cancel()
+	defer s.watchHolder(ctx)()
+	return s.transact(ctx, s.writer, readWrite, s.lockMigration, (*transaction).applyMigrations)
+}
+
+// applyMigrations reads the version again, since another Hub may have migrated in the meantime.
 func (tx *transaction) applyMigrations() error {
-	version, err := tx.schemaVersion()
+	if err := tx.exec(`CREATE TABLE IF NOT EXISTS migrations (version BIGINT NOT NULL PRIMARY KEY)`); err != nil {
+		return err
+	}
+	version, err := tx.number(selectVersion)
 	if err != nil {
 		return err
+	}
+	if version > int64(len(migrations)) {
+		return tooNew(tx.name, version)
 	}
 	for ; version < int64(len(migrations)); version++ {
 		script, err := migrationFiles.ReadFile(migrations[version])

@@ -33,17 +33,17 @@ func collect[T any](d *database, into fields[T], rows *sql.Rows) (all []T, err e
 
 // lookup runs a query that an index answers with a few rows. The query is prepared once, so its text must be fixed.
 func lookup[T any](ctx context.Context, s *Store, into fields[T], query string, args ...any) ([]T, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	prepared, err := s.prepare(ctx, s.lookups, query)
-	if err != nil {
-		return nil, err
-	}
-	rows, err := prepared.QueryContext(ctx, args...)
-	if err != nil {
-		return nil, s.explain(err)
-	}
-	return collect(&s.database, into, rows)
+	return pass(ctx, &s.condition.reads, func(ctx context.Context) ([]T, error) {
+		prepared, err := s.prepare(ctx, s.lookups, query)
+		if err != nil {
+			return nil, err
+		}
+		rows, err := prepared.QueryContext(ctx, args...)
+		if err != nil {
+			return nil, s.explain(err)
+		}
+		return collect(&s.database, into, rows)
+	})
 }
 
 // lookupOne fails with ports.ErrNotFound if there is no row.
@@ -60,13 +60,13 @@ func lookupOne[T any](ctx context.Context, s *Store, into fields[T], query strin
 
 // scan runs a query that may go through a whole table.
 func scan[T any](ctx context.Context, s *Store, into fields[T], query string, args ...any) ([]T, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	rows, err := s.scans.QueryContext(ctx, s.dialect.Replace(query), args...)
-	if err != nil {
-		return nil, s.explain(err)
-	}
-	return collect(&s.database, into, rows)
+	return pass(ctx, &s.condition.reads, func(ctx context.Context) ([]T, error) {
+		rows, err := s.scans.QueryContext(ctx, s.dialect.Replace(query), args...)
+		if err != nil {
+			return nil, s.explain(err)
+		}
+		return collect(&s.database, into, rows)
+	})
 }
 
 // pages yields rows one page at a time, and holds no connection between pages. next returns the page after a given

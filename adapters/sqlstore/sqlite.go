@@ -15,6 +15,7 @@ import (
 
 	"cyphers.example/scout/adapters/internal/durable"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/ports"
 )
 
 var pragmas = url.Values{"_pragma": {
@@ -35,9 +36,12 @@ func openSQLite(location string) (database, error) {
 		return database{}, durable.Explain("open", location, err)
 	}
 	connector, err := sqlite.NewConnector((&url.URL{Scheme: "file", Path: path, RawQuery: pragmas.Encode()}).String())
+	inUse := &files{path: path}
+	guarded := sameFiles{connector, inUse}
+	const stallHint = "look for a slow disk or another program that has the file locked"
 	return database{
-		connector: connector, name: "the database " + path, dialect: strings.NewReplacer(),
-		hint: "try again; if it lasts, look for a slow disk or another program that has the file locked",
+		connector: guarded, bulkConnector: guarded, files: inUse, name: "the database " + path, dialect: strings.NewReplacer(),
+		hint: "try again; if it lasts, " + stallHint, stallHint: stallHint,
 	}, err
 }
 
@@ -79,7 +83,7 @@ func (d *database) explainSQLite(err *sqlite.Error) error {
 	case code == sqlite3.SQLITE_FULL || err.Code() == sqlite3.SQLITE_IOERR_SHMSIZE:
 		return d.full(err)
 	case code == sqlite3.SQLITE_CORRUPT || code == sqlite3.SQLITE_NOTADB:
-		return d.damaged(err)
+		return because(ports.ErrDamaged, d.damaged(err))
 	case code == sqlite3.SQLITE_IOERR || code == sqlite3.SQLITE_CANTOPEN || code == sqlite3.SQLITE_READONLY || code == sqlite3.SQLITE_PERM:
 		return fault.LocalState.Errorf("cannot use %s: %w", d.name, err).Code(fault.Unavailable).
 			Hint("check that its disk has space and is sound, and that this user may write to its directory")

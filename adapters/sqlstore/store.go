@@ -30,6 +30,8 @@ type Store struct {
 	database
 	// Each kind of work has its own connections, so that a long listing or a backup delays no enrollment.
 	lookups, scans, writer, backups *sql.DB
+	// probes is one connection that stays open.
+	probes *sql.DB
 	// prepared maps the text of each lookup and each write to its *sql.Stmt.
 	prepared *sync.Map
 
@@ -40,22 +42,27 @@ type Store struct {
 
 // database holds all that differs between SQLite and PostgreSQL.
 type database struct {
-	connector driver.Connector
+	// bulkConnector is for backups, which a probe must not interrupt.
+	connector, bulkConnector driver.Connector
 	// name identifies the database in messages. It holds no secret.
 	name string
 	// hint says what to do when the database is unavailable. Commands that exit print it too.
-	hint string
+	hint, stallHint string
 	// lockWrite starts a write transaction, and returns once it is the only writer.
-	// lockBulk does the same for a transaction that may pause for minutes.
-	lockWrite, lockBulk string
+	// The others do the same for work that may take minutes.
+	lockWrite, lockMigration, lockImport string
 	// dialect translates the SQL in this package, which is SQLite's.
 	dialect *strings.Replacer
+	// files is set for SQLite, and sockets for PostgreSQL.
+	files     *files
+	sockets   *sockets
+	condition *condition
 }
 
 // Open opens a SQLite file, which it creates if need be, or a postgres:// URL, and brings
 // the schema up to date.
 func Open(ctx context.Context, location string) (*Store, error) {
-	return open(ctx, location, (*transaction).applyMigrations)
+	return open(ctx, location, (*Store).migrate)
 }
 
 // OpenAsIs is Open for a command that only reads or takes a backup. It creates nothing and migrates nothing, so an
@@ -64,22 +71,23 @@ func OpenAsIs(ctx context.Context, location string) (*Store, error) {
 	if _, err := os.Stat(location); errors.Is(err, fs.ErrNotExist) && !strings.Contains(location, "://") {
 		return nil, errUnused
 	}
-	return open(ctx, location, (*transaction).checkSchema)
+	return open(ctx, location, (*Store).requireSchema)
 }
 
-func open(ctx context.Context, location string, ready func(*transaction) error) (*Store, error) {
+func open(ctx context.Context, location string, ready func(s *Store, ctx context.Context, version int64) error) (*Store, error) {
 	db, err := openDatabase(location)
 	if err != nil {
 		return nil, err
 	}
+	db.condition = new(condition)
 	s := &Store{
-		database: db, lookups: db.pool(4), scans: db.pool(2), writer: db.pool(1), backups: db.pool(0),
+		database: db, lookups: db.pool(4), scans: db.pool(2), writer: db.pool(1), backups: db.pool(0), probes: db.pool(1),
 		prepared: new(sync.Map), writes: make(chan *write, maxBatch), stopped: make(chan struct{}),
 	}
 	running, stop := context.WithCancel(context.Background())
 	s.stop = &stop
 	go s.commitWrites(running)
-	if err := s.migrate(ctx, ready); err != nil {
+	if err := s.openSchema(ctx, ready); err != nil {
 		_ = s.Close()
 		return nil, err
 	}
@@ -88,7 +96,11 @@ func open(ctx context.Context, location string, ready func(*transaction) error) 
 
 // pool opens up to size connections and keeps them. With size 0 it opens one for each use.
 func (d *database) pool(size int) *sql.DB {
-	db := sql.OpenDB(d.connector)
+	connector := d.connector
+	if size == 0 {
+		connector = d.bulkConnector
+	}
+	db := sql.OpenDB(connector)
 	db.SetMaxOpenConns(size)
 	db.SetMaxIdleConns(size)
 	return db
@@ -98,8 +110,6 @@ func (d *database) pool(size int) *sql.DB {
 func (s *Store) prepare(ctx context.Context, db *sql.DB, query string) (*sql.Stmt, error) {
 	prepared, ok := s.prepared.Load(query)
 	if !ok {
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
 		fresh, err := db.PrepareContext(ctx, s.dialect.Replace(query))
 		if err != nil {
 			return nil, s.explain(err)
@@ -125,5 +135,6 @@ func openDatabase(location string) (database, error) {
 func (s *Store) Close() error {
 	(*s.stop)()
 	<-s.stopped
-	return errors.Join(s.lookups.Close(), s.scans.Close(), s.backups.Close(), s.writer.Close())
+	defer s.files.close()
+	return errors.Join(s.probes.Close(), s.lookups.Close(), s.scans.Close(), s.backups.Close(), s.writer.Close())
 }

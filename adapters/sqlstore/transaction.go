@@ -21,6 +21,14 @@ var (
 
 // transact runs lock, if any, and then work, and commits unless either fails. It never repeats a commit.
 func (d *database) transact(ctx context.Context, db *sql.DB, options *sql.TxOptions, lock string, work func(*transaction) error) error {
+	// The files are checked before a write, so that a refused one changes nothing, and after it, so that none is lost.
+	checkFiles := d.checkFiles
+	if options.ReadOnly {
+		checkFiles = func() error { return nil }
+	}
+	if err := checkFiles(); err != nil {
+		return err
+	}
 	begun, err := db.BeginTx(ctx, options)
 	if err != nil {
 		return d.explain(err)
@@ -35,6 +43,9 @@ func (d *database) transact(ctx context.Context, db *sql.DB, options *sql.TxOpti
 	}
 	if err == nil {
 		err = begun.Commit()
+	}
+	if err == nil {
+		err = checkFiles()
 	}
 	return d.explain(err)
 }

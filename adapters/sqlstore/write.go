@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"slices"
 	"time"
@@ -31,8 +32,12 @@ type refusal struct{ error }
 
 // write returns once apply's work is durable. If the caller gives up first, the work may still be stored.
 func (s *Store) write(ctx context.Context, apply func(*transaction) error) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
+	_, err := pass(ctx, &s.condition.writes, func(ctx context.Context) (struct{}, error) { return struct{}{}, s.enqueue(ctx, apply) })
+	return err
+}
+
+// enqueue is write without its gate and its timeout.
+func (s *Store) enqueue(ctx context.Context, apply func(*transaction) error) error {
 	w := &write{ctx: ctx, apply: apply, done: make(chan error, 1)}
 	for queue := s.writes; ; queue = nil {
 		select {
@@ -56,7 +61,10 @@ func (s *Store) writeAll(ctx context.Context, statements ...statement) (err erro
 		return nil
 	}
 	for i := range statements {
-		if statements[i].prepared, err = s.prepare(ctx, s.writer, statements[i].query); err != nil {
+		statements[i].prepared, err = pass(ctx, &s.condition.writes, func(ctx context.Context) (*sql.Stmt, error) {
+			return s.prepare(ctx, s.writer, statements[i].query)
+		})
+		if err != nil {
 			return err
 		}
 	}
@@ -92,6 +100,7 @@ func (s *Store) commitWrites(ctx context.Context) {
 func (s *Store) commit(batch []*write) (again []*write) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
+	defer s.watchHolder(ctx)()
 	failed := -1
 	err := s.transact(ctx, s.writer, readWrite, s.lockWrite, func(tx *transaction) error {
 		for i, w := range batch {
@@ -108,6 +117,9 @@ func (s *Store) commit(batch []*write) (again []*write) {
 		}
 		return nil
 	})
+	if err == nil {
+		s.condition.commits.Add(1)
+	}
 	if failed >= 0 && fault.KindOf(err) == fault.Internal {
 		batch[failed].done <- err
 		return slices.Delete(batch, failed, failed+1)

@@ -20,7 +20,7 @@ type Store interface {
 	ports.Registry
 }
 
-// Config is what an Authority runs on. All but Hosts and EnrollURL is required.
+// Config is what an Authority runs on. Hosts, EnrollURL and the last three are optional.
 type Config struct {
 	Store Store
 	Keys  ports.Keys
@@ -34,6 +34,12 @@ type Config struct {
 	// EnrollURL gives the enrollment port's public address. Without it, the Hub signs no address list.
 	EnrollURL func(firstHost string) string
 	Now       func() time.Time
+	// SystemNow is the machine's clock, where Now may correct it. The Hubs compare theirs with each other.
+	SystemNow func() time.Time
+	// ClockInDoubt says that Now may be wrong, so Open keeps the stored policy.
+	ClockInDoubt bool
+	// OtherWarnings are the Hub's other warnings, which Status shows too.
+	OtherWarnings func() []message.Warning
 }
 
 // Authority joins the services that sign on one Hub, runs their renewals and reports on them.
@@ -59,8 +65,11 @@ func Open(ctx context.Context, config Config) (*Authority, error) {
 	if err != nil {
 		return nil, err
 	}
+	if config.SystemNow == nil {
+		config.SystemNow = config.Now
+	}
 	a := &Authority{Source: source, config: config}
-	a.Cluster = &cluster.Hubs{Store: config.Store, Self: a.node, Now: config.Now}
+	a.Cluster = &cluster.Hubs{Store: config.Store, Self: a.node, Now: config.SystemNow}
 	a.SigningKeys = &SigningKeys{source: source, keys: config.Keys, ring: config.Ring, agents: config.Store, hubs: a.Cluster, refresh: a.Refresh}
 	a.PolicyPublisher = &PolicyPublisher{source: source, agents: config.Store}
 	a.HubCertificate = &HubCertificate{source: source, store: config.Store, refresh: a.Refresh}
@@ -70,7 +79,9 @@ func Open(ctx context.Context, config Config) (*Authority, error) {
 	if err := a.checkRequiredKeys(ctx); err != nil {
 		return nil, err
 	}
-	if err := a.renewPolicy(ctx, func(policyRecord) bool { return true }); err != nil {
+	if config.ClockInDoubt {
+		a.signedAt = a.now().Round(0) // the other Hubs get a minute to start, and to settle it
+	} else if err := a.renewPolicy(ctx, func(policyRecord) bool { return true }); err != nil {
 		return nil, err
 	}
 	if err := a.Refresh(ctx); err != nil {

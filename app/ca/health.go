@@ -28,6 +28,22 @@ func (a *Authority) Snapshot() Snapshot {
 	return Snapshot{SigningFailures: a.failures.Load(), CAExpiry: a.view().current.Chain.NotAfter()}
 }
 
+// Ready fails unless the current CA can issue a certificate, and a host would accept this Hub and its policy.
+// Anyone may read the reason. Warnings has the details.
+func (a *Authority) Ready() error {
+	switch v, now := a.view(), a.now(); {
+	case !now.Before(v.current.Chain.NotAfter()):
+		return errors.New("the CA has expired")
+	case !v.current.key.works():
+		return errors.New("the CA's key is unavailable")
+	case !v.current.leaf.Load().usable(now):
+		return errors.New("the Hub has no certificate to serve")
+	case !v.policy.content.Current(now):
+		return errors.New("the Hub has no current policy")
+	}
+	return nil
+}
+
 // Warnings says what is wrong with this Hub's keys and with what they have signed.
 func (a *Authority) Warnings() []message.Warning {
 	v, now := a.view(), a.now()

@@ -96,7 +96,7 @@ func (a *Authority) Refresh(ctx context.Context) error {
 // node describes this Hub to the others.
 func (a *Authority) node() ports.Node {
 	v := a.view()
-	node := ports.Node{ID: a.config.Node.ID, Name: a.config.Node.Name, SeenAt: a.now().Round(0), FeatureLevel: cluster.Level}
+	node := ports.Node{ID: a.config.Node.ID, Name: a.config.Node.Name, SeenAt: a.config.SystemNow().Round(0), FeatureLevel: cluster.Level}
 	for _, k := range v.keys {
 		if k.works() {
 			node.Keys = append(node.Keys, k.id)

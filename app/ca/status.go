@@ -66,6 +66,9 @@ func (a *Authority) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	status := Status{Pins: v.pins(), Hubs: hubs, Warnings: a.Warnings()}
+	if a.config.OtherWarnings != nil {
+		status.Warnings = append(status.Warnings, a.config.OtherWarnings()...)
+	}
 	for _, k := range v.Signers {
 		status.Signers = append(status.Signers, keyStatus(k, hubs))
 	}

@@ -2,7 +2,9 @@ package setup
 
 import (
 	"context"
+	"errors"
 	"io"
+	"log/slog"
 	"time"
 
 	"cyphers.example/scout/app/ca"
@@ -25,7 +27,11 @@ func (b Backups) Write(ctx context.Context, by audit.Origin, w io.Writer) error 
 	if err != nil {
 		return err
 	}
-	if err := b.Store.Record(ctx, by.Did("backup.take", b.Now(), "the state and %d key files", len(manifest.Keys))); err != nil {
+	err = b.Store.Record(ctx, by.Did("backup.take", b.Now(), "the state and %d key files", len(manifest.Keys)))
+	if errors.Is(err, ports.ErrReplaced) {
+		// The files that the Hub has open may be the only copy.
+		slog.Warn("taking a backup that the audit log cannot record", "actor", by.Actor, "error", err)
+	} else if err != nil {
 		return err
 	}
 	return writeArchive(w, manifest, func(w io.Writer) error { return b.Store.Export(ctx, w) })
@@ -61,7 +67,11 @@ func (b Backups) manifest(ctx context.Context) (manifest Manifest, err error) {
 
 // Stored records that a backup with these keys is safely on disk, which a switch of CA or signer waits for.
 func (b Backups) Stored(ctx context.Context, by audit.Origin, keys []pki.Fingerprint) error {
-	return ca.RecordBackup(ctx, b.Store, keys, by.Did("backup.store", b.Now(), "checked and on disk, with %d key files", len(keys)))
+	err := ca.RecordBackup(ctx, b.Store, keys, by.Did("backup.store", b.Now(), "checked and on disk, with %d key files", len(keys)))
+	if errors.Is(err, ports.ErrReplaced) {
+		return nil // the backup is good, and only a switch misses the record
+	}
+	return err
 }
 
 // Restore loads a backup into an empty site. Unless it reports that it loaded it, the

@@ -6,4 +6,4 @@ import "time"
 var systemNow = time.Now
 
 // now is the time that a Hub's services go by.
-func (h *hub) now() time.Time { return systemNow() }
+func (h *hub) now() time.Time { return h.health.Clock.Now() }

@@ -80,6 +80,7 @@ func (h *hub) serve(ctx context.Context) error {
 
 	for _, loop := range []func(context.Context){
 		h.watch.Run, h.refusals.Run, h.Authority.Run, h.Fleet.Run, h.Upkeep.Run, h.repeatWarnings,
+		func(ctx context.Context) { h.health.Run(ctx, h.watch.Unreachable) },
 		func(ctx context.Context) { systemd.Run(ctx, h.watch.Polling) },
 	} {
 		group.Go(func() error { loop(ctx); return nil })

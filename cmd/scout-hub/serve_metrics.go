@@ -11,7 +11,6 @@ import (
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
-	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
 )
 
@@ -39,20 +38,26 @@ func (h *hub) serveMetrics(ctx context.Context) error {
 		func() int64 { return h.Authority.Snapshot().SigningFailures })
 	metrics.Timestamp(r, "scout_hub_ca_expiry_timestamp_seconds", "When the current CA's chain ends.",
 		func() time.Time { return h.Authority.Snapshot().CAExpiry })
+	metrics.Gauge(r, "scout_hub_ready", "1 while this Hub can enroll and revoke.", func() int {
+		if h.ready(ctx) != nil {
+			return 0
+		}
+		return 1
+	})
 	metrics.GaugeBy(r, "scout_hub_warning", "1 for each warning that stands.", "code", func() map[message.WarningCode]int {
-		return message.WarningGauges(slices.Concat(h.Authority.Warnings(), h.Auth.Warnings(), h.Upkeep.Warnings()))
+		return message.WarningGauges(slices.Concat(h.Authority.Warnings(), h.health.Warnings(), h.Auth.Warnings(), h.Upkeep.Warnings()))
 	})
 
 	return metrics.Serve(ctx, h.listeners.metrics, r, h.ready)
 }
 
-// ready says whether this Hub can enroll a host now.
+// ready says whether this Hub can enroll and revoke now.
 func (h *hub) ready(context.Context) error {
+	if err := h.health.Ready(); err != nil {
+		return err
+	}
 	if h.watch.Unreachable() {
 		return errors.New("the database is unavailable")
 	}
-	if _, err := h.Authority.Certificate(pki.Fingerprint{}); err != nil {
-		return errors.New("the Hub has no certificate to serve")
-	}
-	return nil
+	return h.Authority.Ready()
 }

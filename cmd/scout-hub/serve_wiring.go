@@ -17,6 +17,7 @@ import (
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/fleet"
+	"cyphers.example/scout/app/health"
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/app/upkeep"
@@ -36,6 +37,7 @@ type hub struct {
 	listeners         listeners
 	broker            *broker.Broker
 	adminCertificates adminapi.Certificates
+	health            *health.Monitor
 	watch             *state.Watch
 	refusals          *auditlog.Refusals
 }
@@ -94,10 +96,16 @@ func (h *hub) openAuthority(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// The clock is checked before anything is signed.
+	h.health = &health.Monitor{Database: h.storage.store, Clock: &health.Clock{Self: id, System: systemNow}}
+	if strings.Contains(h.storage.database, "://") {
+		h.health.Clock.Store = h.storage.store
+	}
+	h.health.Check(ctx)
 	name, _ := os.Hostname() // only for people to tell Hubs apart
 	h.Authority, err = ca.Open(ctx, ca.Config{
 		Store: h.storage.store, Keys: h.storage.keys, Ring: h.storage.ring, Node: ports.Node{ID: id, Name: name}, Hosts: h.storage.hosts,
-		Now:       h.now,
+		Now: h.now, SystemNow: systemNow, ClockInDoubt: h.health.Clock.InDoubt(), OtherWarnings: h.health.Warnings,
 		EnrollURL: func(host string) string { return h.options.hubURL(host, h.listeners.enroll.Addr().String()) },
 		PKIURL: func(host string) string {
 			return cmp.Or(h.options.publicPKIURL, endpoint.PKI.URL(host, portOf(h.listeners.pki.Addr().String())))

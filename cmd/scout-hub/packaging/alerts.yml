@@ -48,6 +48,22 @@ groups:
           summary: "{{ $labels.instance }} warns of {{ $labels.code }}"
           fix: The Hub's log has the cause and a hint.
 
+      - alert: ScoutHubNotReady
+        expr: scout_hub_ready == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot enroll or revoke"
+          fix: Its /readyz names the cause, and its log has a hint.
+
+      - alert: ScoutHubClockDiffers
+        expr: scout_hub_warning{code=~"clock_skewed|clock_wrong|database_clock_wrong"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} warns of {{ $labels.code }}"
+          fix: Set the clocks of the Hubs' and the database's machines by NTP.
+
       - alert: ScoutCAExpiring
         expr: min without (instance) (scout_hub_ca_expiry_timestamp_seconds) - time() < 180 * 86400
         labels: {severity: warning}

@@ -92,6 +92,35 @@ tests:
               summary: a warns of staple_stale
               fix: The Hub's log has the cause and a hint.
 
+  - name: a Hub that is not ready for longer than a switchover takes
+    interval: 1m
+    input_series:
+      - {series: 'scout_hub_ready{instance="a"}', values: 1 0 1 1 0x5}
+      - {series: 'scout_hub_ready{instance="b"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: ScoutHubNotReady, eval_time: 5m}
+      - alertname: ScoutHubNotReady
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: a cannot enroll or revoke
+              fix: Its /readyz names the cause, and its log has a hint.
+
+  - name: a wrong clock is reported even if the Hub stays ready
+    interval: 1m
+    input_series:
+      - {series: 'scout_hub_warning{instance="a",code="database_clock_wrong"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: ScoutHubClockDiffers, eval_time: 4m}
+      - alertname: ScoutHubClockDiffers
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, code: database_clock_wrong}
+            exp_annotations:
+              summary: a warns of database_clock_wrong
+              fix: Set the clocks of the Hubs' and the database's machines by NTP.
+
   - name: the CA ends 180 days and 5 minutes from the start
     interval: 1m
     input_series:
