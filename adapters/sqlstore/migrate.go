@@ -31,13 +31,15 @@ func (s *Store) openSchema(ctx context.Context, ready func(*Store, context.Conte
 	reading, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	// SQLite does not wait for its lock while another process puts a new file in WAL mode.
-	version, err := s.schemaVersion(reading, s.probes)
-	for ; isBusy(err) && reading.Err() == nil; version, err = s.schemaVersion(reading, s.probes) {
+	version, err := schemaVersion(reading, s.probes)
+	for ; isBusy(err) && reading.Err() == nil; version, err = schemaVersion(reading, s.probes) {
 		time.Sleep(10 * time.Millisecond)
 	}
-	if err == nil && s.sockets != nil {
-		// The same statement on a second connection shows a pooler that shares one session between them.
-		version, err = s.schemaVersion(reading, s.lookups)
+	// One statement prepared on two connections shows a pooler that gives them the same session.
+	for _, db := range []*sql.DB{s.probes, s.lookups} {
+		if err == nil && s.sockets != nil {
+			err = db.QueryRowContext(reading, `SELECT 1`).Scan(new(int64))
+		}
 	}
 	if err != nil {
 		return s.explain(err)
@@ -49,7 +51,7 @@ func (s *Store) openSchema(ctx context.Context, ready func(*Store, context.Conte
 		return err
 	}
 	// Reading opens the log of a new file, which this connection then keeps in place.
-	if _, err := s.schemaVersion(ctx, s.probes); err != nil {
+	if _, err := schemaVersion(ctx, s.probes); err != nil {
 		return s.explain(err)
 	}
 	return s.files.remember()
@@ -58,7 +60,7 @@ func (s *Store) openSchema(ctx context.Context, ready func(*Store, context.Conte
 const selectVersion = `SELECT COALESCE(MAX(version), 0) FROM migrations`
 
 // schemaVersion is 0 for an unused database.
-func (*Store) schemaVersion(ctx context.Context, db *sql.DB) (version int64, err error) {
+func schemaVersion(ctx context.Context, db *sql.DB) (version int64, err error) {
 	if err = db.QueryRowContext(ctx, selectVersion).Scan(&version); isMissingTable(err) {
 		return 0, nil
 	}

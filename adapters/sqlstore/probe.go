@@ -94,7 +94,7 @@ const probeStatement = `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; UPDATE m
 
 func (s *Store) probePostgres(ctx context.Context) error {
 	late, err := s.within(ctx, func(ctx context.Context) error {
-		_, err := s.schemaVersion(ctx, s.probes)
+		_, err := schemaVersion(ctx, s.probes)
 		return err
 	})
 	if late {

@@ -28,6 +28,24 @@ func TestAConnectionThatAFailoverMadeReadOnlyIsReplaced(t *testing.T) {
 	rig.OK(t, s.writeAll(t.Context(), countChange))
 }
 
+func TestProbesLeaveNothingBehind(t *testing.T) {
+	t.Parallel()
+	for location, size := range map[string]string{
+		filepath.Join(t.TempDir(), "hub.db"): `SELECT page_count FROM pragma_page_count`,
+		postgres.Start(t).NewDatabase(t):     `SELECT pg_relation_size('migrations')`,
+	} {
+		s := rig.Must(Open(t.Context(), location))
+		defer s.Close()
+		before := rig.Must(lookupOne(t.Context(), s, itself[int64], size))
+		for range 300 { // more rows than a page holds
+			rig.OK(t, s.Probe(t.Context()))
+		}
+		if after, changes := rig.Must(lookupOne(t.Context(), s, itself[int64], size)), rig.Must(s.Changes(t.Context())); after != before || changes != 0 {
+			t.Errorf("%s went from size %d to %d, and counts %d changes", s.name, before, after, changes)
+		}
+	}
+}
+
 // An agent gains a retired certificate with every rotation, and its record is read at every connection.
 func TestReadingAnAgentsRecordSearchesCertificatesByStateAndBySerial(t *testing.T) {
 	t.Parallel()

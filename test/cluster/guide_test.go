@@ -26,8 +26,9 @@ func TestTheGuideTakesALiveHubFromSQLiteToACluster(t *testing.T) {
 			"10.0.0.1:9465": strings.Replace(h.EnrollAddr, c.ports["7443"], c.ports["9465"], 1),
 		}}
 	}
-	page.Run(on(programs.NewHub(t)), "The first Hub") // on a database of its own
-	postgres.Exec(t, c.postgres.AdminURL(), strings.Split(strings.TrimSpace(c.block("sql")), "\n")...)
+	page.Run(on(programs.NewHub(t)), "The first Hub")                                                      // on a database of its own
+	postgres.Exec(t, c.postgres.AdminURL(), "CREATE USER manager CREATEDB CREATEROLE PASSWORD 'PASSWORD'") // no superuser
+	postgres.Exec(t, "postgres://manager:PASSWORD@"+c.postgres.Addr+"/postgres", strings.Split(strings.TrimSpace(c.block("sql")), "\n")...)
 	c.database = "postgres://scout:PASSWORD@" + c.postgres.Addr + "/scout"
 	first.Env = first.Env[:1] // its directory remembers the database
 	second.Env[1], third.Env[1] = "SCOUT_HUB_DATABASE="+c.database, "SCOUT_HUB_DATABASE="+c.database

@@ -173,6 +173,9 @@ func TestRealFaultsMoveTheMetricsThatTheAlertsWatch(t *testing.T) {
 	for _, series := range watched {
 		rig.Eventually(t, series+" to rise", func() bool { return metrics.value(series) > 0 })
 	}
+	metrics.await(t, "/readyz", 503, "key is unavailable")
+	token.Return()
+	metrics.await(t, "/readyz", 200, "ok")
 }
 
 func TestScoutIsReadyOnlyWhileItsIdentityWorks(t *testing.T) {
