@@ -140,8 +140,10 @@ func TestAHubThatStartsAloneWithAWrongClockPrunesNothingAndIsOutvotedLater(t *te
 	sick.awaitWarning("clock_wrong", http.StatusServiceUnavailable)
 	sick.Do("agent", "prune", "--unseen", "90d").OK()
 	well.Serve()
-	isOutvoted := func() bool { return strings.Contains(sick.Do("ca", "status").OK().Stdout, "goes by the database's") }
-	rig.Eventually(t, "it to be outvoted", isOutvoted)
+	rig.Eventually(t, "it to replace its certificate", func() bool {
+		cert, _ := served(sick.EnrollAddr)
+		return pki.ValidityOf(cert).Covers(time.Now())
+	})
 	well.awaitWell()
 	rig.Eventually(t, "a rotation through the balancer", func() bool { return idle.Do("rotate").Exit == 0 })
 	c.goesByTheRightTime(sick, idle)

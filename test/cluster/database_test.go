@@ -35,6 +35,20 @@ func (h *member) use(database string) *member {
 	return h
 }
 
+// awaitLeftOut waits until the balancer goes round twice without a Hub.
+func (c *cluster) awaitLeftOut(h *member) {
+	c.t.Helper()
+	own, _ := served(h.EnrollAddr)
+	others := 0
+	rig.Eventually(c.t, "the balancer to leave a Hub out", func() bool {
+		others++
+		if cert, _ := served(c.front("7443")); cert.Equal(own) {
+			others = 0
+		}
+		return others == 2*len(c.hubs)
+	})
+}
+
 // enrollsAndRevokes is what ready promises.
 func (h *member) enrollsAndRevokes() {
 	h.t.Helper()

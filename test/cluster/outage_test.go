@@ -95,7 +95,8 @@ func TestAHubThatIsCutOffFromTheDatabaseLearnsOfRevocationsOverTheMesh(t *testin
 	if status, _ := apply(token).post(apart.EnrollAddr); status != http.StatusServiceUnavailable {
 		t.Errorf("enrollment answers %d", status)
 	}
-	for range 6 { // the balancer has left it out by now
+	c.awaitLeftOut(apart)
+	for range 6 {
 		apply(token).granted(t, c.front("7443"))
 	}
 	rig.Eventually(t, "the Scout and the user to be cut", func() bool { return doomedLink.Alive().Err() != nil && login.IsClosed() })
