@@ -68,15 +68,19 @@ func (r *eventRow) fields() []any {
 	return []any{asTime(&r.At), asText(&r.Action), asText(&r.Actor), asParsed(&r.Addr), asText(&r.Agent), &r.Detail, &r.Count, &r.seq}
 }
 
-// selectEvents selects the events that match the filter and follow last, if last is set.
-func selectEvents(filter audit.Filter, last eventRow) (string, []any) {
+// laterAtSameTime has a query of its own, since for (at, seq) > (?, ?) SQLite seeks only by at, and a command to a
+// whole fleet gives many events one time.
+const laterAtSameTime = `at = ? AND seq > ?`
+
+// selectEvents selects the events that match the filter, and a condition on their place in the log if one is given.
+func selectEvents(filter audit.Filter, place string, args ...any) (string, []any) {
 	var c conditions
 	c.addIf(filter.Agent != "", `agent_id = ?`, text(filter.Agent))
 	c.addIf(filter.Actor != "", `actor = ?`, text(filter.Actor))
 	c.addIf(filter.Action != "", `action = ?`, text(filter.Action))
 	c.addIf(!filter.Until.IsZero(), `at < ?`, filter.Until.UnixMilli())
-	if last.seq != 0 {
-		c.add(`(at, seq) > (?, ?)`, last.At.UnixMilli(), last.seq)
+	if place != "" {
+		c.add(place, args...)
 	} else {
 		c.addIf(!filter.Since.IsZero(), `at >= ?`, filter.Since.UnixMilli())
 	}
@@ -88,7 +92,7 @@ func (s *Store) Events(ctx context.Context, filter audit.Filter) iter.Seq2[audit
 	next := func(last eventRow) ([]eventRow, error) {
 		if last.seq == 0 && filter.Limit > 0 {
 			// Start after the newest event that the limit leaves out, if there is one.
-			query, args := selectEvents(filter, last)
+			query, args := selectEvents(filter, "")
 			before, err := scan(ctx, s, (*eventRow).fields, query+` ORDER BY at DESC, seq DESC LIMIT 1 OFFSET `+strconv.Itoa(filter.Limit), args...)
 			if err != nil {
 				return nil, err
@@ -97,8 +101,19 @@ func (s *Store) Events(ctx context.Context, filter audit.Filter) iter.Seq2[audit
 				last = before[0]
 			}
 		}
-		query, args := selectEvents(filter, last)
-		return scan(ctx, s, (*eventRow).fields, query+` ORDER BY at, seq`+onePage, args...)
+		page := func(place string, args ...any) ([]eventRow, error) {
+			query, args := selectEvents(filter, place, args...)
+			return scan(ctx, s, (*eventRow).fields, query+` ORDER BY at, seq`+onePage, args...)
+		}
+		if last.seq == 0 {
+			return page("")
+		}
+		tied, err := page(laterAtSameTime, last.At.UnixMilli(), last.seq)
+		if err != nil || len(tied) == pageSize {
+			return tied, err
+		}
+		later, err := page(`at > ?`, last.At.UnixMilli())
+		return append(tied, later...), err
 	}
 	return func(yield func(audit.Event, error) bool) {
 		count := 0

@@ -33,6 +33,9 @@ func agentShow() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if cli.JSON(cmd) { // the description would copy every report
+			return cli.PrintJSON(cmd, details)
+		}
 		return cli.Print(cmd, details, describeAgent(details, time.Now())...)
 	})
 }
