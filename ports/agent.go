@@ -63,6 +63,15 @@ type DataDir interface {
 	KeyLedger
 }
 
+// RestorableDir is a DataDir that remembers the identity in it, and so can undo what others do to its files.
+type RestorableDir interface {
+	// Verify fails unless the next start would find that identity. Held is false if the path does not lead to
+	// the directory that this process has locked. Verify changes no file.
+	Verify() (held bool, err error)
+	// Restore writes the identity back, unless that would overwrite another or take another process's directory.
+	Restore() error
+}
+
 // KeySlot names what a pending key is for, in a-z, 0-9 and -.
 type KeySlot string
 

@@ -44,6 +44,27 @@ func (c Client) Rotate(ctx context.Context, store ports.KeyStore) (agent.Status,
 	return answer.Status, err
 }
 
+// RotateAs is Rotate with a name, location or labels. Applied is false if the running Scout is too old to take
+// them, and has rotated without.
+func (c Client) RotateAs(ctx context.Context, store ports.KeyStore, profile identity.Profile) (_ agent.Status, applied bool, _ error) {
+	answer, err := c.call(ctx, request{Verb: rotate, KeyStore: store, Profile: profile})
+	return answer.Status, answer.ReadsProfile, err
+}
+
+// CheckAdmission fails if the Hub refuses the running Scout. One that is too old to ask is judged by its warnings.
+func (c Client) CheckAdmission(ctx context.Context) error {
+	answer, err := c.call(ctx, request{Verb: admission, Timeout: requestTimeout})
+	if fault.KindOf(err) != fault.Usage {
+		return err
+	}
+	for _, warning := range answer.Status.Warnings {
+		if warning.Code == agent.HubUnavailable && warning.Kind == fault.Denied {
+			return warning.Err()
+		}
+	}
+	return nil
+}
+
 // Report has it send a report, and keep trying for a time.
 func (c Client) Report(ctx context.Context, kind identity.ReportKind, body []byte, timeout time.Duration) error {
 	_, err := c.call(ctx, request{Verb: report, Kind: kind, Body: body, Timeout: timeout})

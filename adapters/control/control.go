@@ -26,17 +26,19 @@ const (
 type verb string
 
 const (
-	status verb = "status"
-	rotate verb = "rotate"
-	report verb = "report"
-	doctor verb = "doctor"
+	status    verb = "status"
+	rotate    verb = "rotate"
+	report    verb = "report"
+	doctor    verb = "doctor"
+	admission verb = "admission"
 )
 
 // Hub is the caller's settings for reaching the Hub. Any may be empty.
 type Hub struct {
-	URL     string      `json:"url"`
-	Brokers []string    `json:"brokers"`
-	Pins    policy.Pins `json:"pins"`
+	URL     string           `json:"url"`
+	Brokers []string         `json:"brokers"`
+	Pins    policy.Pins      `json:"pins"`
+	Segment identity.Segment `json:"segment,omitempty"`
 }
 
 // A connection carries one request and one reply, each a line of JSON.
@@ -47,6 +49,7 @@ type request struct {
 	Kind     identity.ReportKind `json:"kind,omitempty"`
 	Body     []byte              `json:"body,omitempty"`
 	Hub      Hub                 `json:"hub,omitzero"`
+	Profile  identity.Profile    `json:"profile,omitzero"`
 }
 
 type reply struct {
@@ -56,6 +59,8 @@ type reply struct {
 	Hint   string       `json:"hint,omitempty"`
 
 	Diagnosis message.Diagnosis `json:"diagnosis,omitzero"`
+	// ReadsProfile is false from an older Scout, which ignores a request's profile.
+	ReadsProfile bool `json:"reads_profile,omitempty"`
 }
 
 // atSocket calls use with a name for the socket that is short enough, however long the directory's is.

@@ -36,6 +36,11 @@ type Dir struct {
 	lock  *os.File
 	files Files
 	undo  *func() // a pointer, since a released Dir is comparable
+
+	// stored is the identity that this process has found or put here, if any.
+	stored *storedFiles
+	// parent is open, and carries the claim, from the first Verify on.
+	parent *os.File
 }
 
 var _ ports.DataDir = (*Dir)(nil)
@@ -71,7 +76,9 @@ func Open(path string) (*Dir, error) {
 		datadir.Unlock(lock)
 		return nil, durable.Explain("open", path, err)
 	}
-	return &Dir{root: root, lock: lock, files: disk{root}, undo: &undo}, nil
+	d := &Dir{root: root, lock: lock, undo: &undo}
+	d.files = disk{d}
+	return d, nil
 }
 
 // Intercept passes every later change through a wrapper of the real steps.
@@ -81,6 +88,7 @@ func (d *Dir) Intercept(wrap func(Files) Files) { d.files = wrap(d.files) }
 func (d *Dir) Close() {
 	datadir.Unlock(d.lock)
 	_ = d.root.Close()
+	d.dropClaim()
 }
 
 // Abandon is Close after a refusal. If nothing was stored, it undoes what Open did to the directory.

@@ -1,6 +1,7 @@
 package statedir
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -23,32 +24,32 @@ type Files interface {
 }
 
 // disk stays inside the directory, so that its owner cannot redirect root with a symbolic link.
-type disk struct{ root *os.Root }
+type disk struct{ dir *Dir }
 
 func (d disk) Write(name string, content []byte, mode fs.FileMode) error {
 	if err := d.Remove(name); err != nil {
 		return err
 	}
-	file, err := d.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	file, err := d.dir.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
 	_, err = file.Write(content)
-	return errors.Join(err, file.Chmod(mode), durable.InheritOwner(d.root, file.Chown), file.Close())
+	return errors.Join(err, file.Chmod(mode), durable.InheritOwner(d.dir.root, file.Chown), file.Close())
 }
 
 func (d disk) Sync(name string) error {
-	file, err := d.root.Open(name)
+	file, err := d.dir.root.Open(name)
 	if err != nil {
 		return err
 	}
 	return errors.Join(file.Sync(), file.Close())
 }
 
-func (d disk) Rename(from, to string) error { return d.root.Rename(from, to) }
+func (d disk) Rename(from, to string) error { return d.dir.root.Rename(from, to) }
 
 func (d disk) Remove(name string) error {
-	if err := d.root.Remove(name); !errors.Is(err, fs.ErrNotExist) {
+	if err := d.dir.root.Remove(name); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil
@@ -64,6 +65,9 @@ type file struct {
 
 // stage puts files on the disk under hidden names. It is the step that needs space.
 func (d *Dir) stage(files ...file) error {
+	if err := d.checkHeld(); err != nil {
+		return err
+	}
 	for _, f := range files {
 		err := d.files.Write(stagedPrefix+f.name, f.content, f.mode)
 		if err == nil {
@@ -104,7 +108,11 @@ func (d *Dir) read(name string) ([]byte, error) {
 	return append([]byte{}, content...), d.explain("read", name, err)
 }
 
-func (d *Dir) sync() error { return d.explain("sync", ".", d.files.Sync(".")) }
+// sync ends every change. What went into a directory that has left its path is not stored.
+func (d *Dir) sync() error {
+	err := d.explain("sync", ".", d.files.Sync("."))
+	return cmp.Or(d.checkHeld(), err)
+}
 
 func (d *Dir) remove(names ...string) error {
 	for _, name := range names {

@@ -10,6 +10,9 @@ import (
 // Commit implements ports.DataDir. Renaming the journal is the commit point. Everything that
 // needs space comes before it, so a full disk leaves the old identity in place.
 func (d *Dir) Commit(next ports.HostIdentity) error {
+	if err := d.checkNotTaken(); err != nil {
+		return err
+	}
 	set := encode(next)
 	set.State = d.rewriteState(next.State)
 	journal := file{journalFile, encodeJournal(set), private}
@@ -24,6 +27,7 @@ func (d *Dir) Commit(next ports.HostIdentity) error {
 
 // install moves a staged set into place. The journal goes last, and only once the rest is durable.
 func (d *Dir) install(set fileSet) error {
+	d.remember(set)
 	if err := d.removeAll(pendingPrefix); err != nil {
 		return err
 	}
@@ -38,6 +42,9 @@ func (d *Dir) install(set fileSet) error {
 
 // Load implements ports.DataDir.
 func (d *Dir) Load() (ports.HostIdentity, error) {
+	if err := d.checkHeld(); err != nil {
+		return ports.HostIdentity{}, err
+	}
 	journal, journalErr := d.readJournal()
 	if journal != nil {
 		return d.rollForward(*journal)
@@ -46,6 +53,9 @@ func (d *Dir) Load() (ports.HostIdentity, error) {
 	stored, err := d.decode(set)
 	if err = cmp.Or(journalErr, readErr, err); err == nil {
 		_ = d.removeAll(stagedPrefix) // harmless if they stay
+		if d.stored == nil && stored.Cert != nil {
+			d.remember(set)
+		}
 	}
 	return stored, err
 }
@@ -59,6 +69,7 @@ func (d *Dir) rollForward(set fileSet) (ports.HostIdentity, error) {
 	if err := d.sync(); err != nil {
 		return stored, err
 	}
+	d.remember(set)
 	if stored.Unfinished = d.stage(set.files()...); stored.Unfinished == nil {
 		stored.Unfinished = d.install(set)
 	}
@@ -72,12 +83,21 @@ func (d *Dir) SaveState(state ports.HostState) error {
 		return cmp.Or[error](err, fault.LocalState.Errorf("the last change to %s is not finished", d.root.Name()).
 			Hint("check the disk; Scout finishes it by itself"))
 	}
-	return d.write(stateFile, d.rewriteState(state))
+	if err := d.checkNotTaken(); err != nil {
+		return err
+	}
+	content := d.rewriteState(state)
+	err := d.write(stateFile, content)
+	if err == nil && d.stored != nil {
+		d.stored.State = content
+	}
+	return err
 }
 
 // Erase implements ports.DataDir. It removes agent.crt and then the journal, so a crash leaves
 // either no identity, or a journal that restores a whole one.
 func (d *Dir) Erase() error {
+	d.stored = nil
 	for _, name := range []string{certFile, journalFile} {
 		if err := d.remove(name); err != nil {
 			return err

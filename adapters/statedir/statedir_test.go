@@ -155,7 +155,10 @@ func TestADirectoryThatIsSwappedOnceOpenIsLeftAlone(t *testing.T) {
 	if os.Geteuid() == 0 {
 		rig.OK(t, os.Chown(path, 4711, 4711))
 	}
-	rig.OK(t, dir.SaveState(ports.HostState{}))
+	if err := dir.SaveState(ports.HostState{}); fault.KindOf(err) != fault.LocalState {
+		t.Errorf("state that the next start would not find was taken as saved: %v", err)
+	}
+	rig.OK(t, dir.files.Write(stagedPrefix+stateFile, nil, private)) // as if the swap came after the check
 	info, err := os.Stat(decoy)
 	rig.OK(t, err)
 	if uid := info.Sys().(*syscall.Stat_t).Uid; int(uid) != os.Geteuid() {

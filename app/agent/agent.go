@@ -64,7 +64,7 @@ func New(cfg Config) *Agent {
 	cfg.Log = cmp.Or(cfg.Log, slog.Default())
 	cfg.addresses = &addressBook{}
 	a := &Agent{cfg: cfg}
-	a.health = &health{log: cfg.Log, running: a.running.Load, causes: map[message.WarningCode]error{}}
+	a.health = &health{log: cfg.Log, running: a.running.Load, segment: cfg.Profile.Segment, changed: make(signal, 1), causes: map[message.WarningCode]error{}}
 	a.schedule = &schedule{cfg: &a.cfg, wake: make(signal, 1)}
 	a.schedule.expectProgress(0)
 	a.keeper = newKeeper(&a.cfg, a.health, a.schedule)
@@ -99,8 +99,21 @@ func (a *Agent) Replace(ctx context.Context) error { return a.keeper.replace(ctx
 
 // Rotate replaces the key and certificate now. With a store, the identity moves there.
 func (a *Agent) Rotate(ctx context.Context, store ports.KeyStore) error {
-	return a.keeper.rotate(ctx, store)
+	return a.RotateAs(ctx, store, identity.Profile{})
 }
+
+// RotateAs is Rotate with another name, location or labels. If it succeeds, those that are given replace the
+// configured ones for as long as the Agent lasts.
+func (a *Agent) RotateAs(ctx context.Context, store ports.KeyStore, profile identity.Profile) error {
+	if err := profile.Check(); err != nil {
+		return err
+	}
+	return a.keeper.rotate(ctx, store, profile)
+}
+
+// CheckAdmission fails if the Hub refuses this host's certificate. It waits only briefly, and a Hub that cannot be
+// asked is no failure.
+func (a *Agent) CheckAdmission(ctx context.Context) error { return a.keeper.checkAdmission(ctx) }
 
 // Check asks the Hub what has changed, rotates if that is due, and finishes what a failure left
 // undone. Run calls it on time, and again after an error.

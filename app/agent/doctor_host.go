@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/span"
@@ -27,6 +28,14 @@ func (d *doctor) testFiles() {
 	if d.Unfinished {
 		d.warn(message.FilesCheck, fault.LocalState.Errorf("a new identity is safely stored, but not yet in its four files").
 			Hint("`scout run` finishes that by itself; if this stays, check the disk"))
+	}
+	for _, w := range d.Service.Warnings {
+		switch {
+		case w.Code == IdentityNotStored && len(d.findings) == before:
+			d.fail(message.FilesCheck, w.Err())
+		case w.Code == IdentityNotStored, w.Code == IdentityRestored:
+			d.warn(message.FilesCheck, w.Err())
+		}
 	}
 	if len(d.findings) == before {
 		d.pass(message.FilesCheck, "%s is readable, with the right modes and owner", d.cfg.DataDir)
@@ -85,7 +94,12 @@ func (d *doctor) testCertificate() {
 		return
 	}
 	cert := d.Stored.Cert
+	segmentErr := checkSegment(d.cfg.Profile.Segment, identity.URIOf(cert))
+	if segmentErr != nil {
+		d.fail(message.CertificateCheck, segmentErr)
+	}
 	switch _, err := checkDates(cert, d.cfg.Now()); {
+	case err == nil && segmentErr != nil:
 	case err == nil:
 		d.pass(message.CertificateCheck, "valid until %s, rotates after %s", stamp(cert.NotAfter), stamp(rotateAfter(cert)))
 	case pki.ValidityOf(cert).Covers(d.cfg.Now()):
@@ -114,12 +128,14 @@ func (d *doctor) testPolicy() {
 		return
 	}
 	const fetch = "`scout run` fetches a new one as soon as it reaches the enroll port; `scout rotate` does it now"
-	now, inForce := d.cfg.Now(), d.id.policy
+	now, inForce, behind := d.cfg.Now(), d.id.policy, d.id.checkPolicyVersion(d.hub.info.PolicyVersion)
 	switch err := d.id.permitsNATS(now); {
 	case d.id.State.Policy != "" && !now.Before(inForce.ExpiresAt):
 		d.fail(message.PolicyCheck, fault.Trust.Errorf("the policy expired at %s, and this clock says %s", stamp(inForce.ExpiresAt), stamp(now)).Hint(fetch))
 	case err != nil:
 		d.fail(message.PolicyCheck, err)
+	case behind != nil:
+		d.warn(message.PolicyCheck, behind)
 	case d.id.policyStale(now):
 		d.warn(message.PolicyCheck, fault.Trust.Errorf("the policy has not been renewed since %s, and expires at %s", stamp(inForce.IssuedAt), stamp(inForce.ExpiresAt)).Hint(fetch))
 	default:
@@ -146,7 +162,7 @@ func (d *doctor) testService() {
 		switch w.Code {
 		case RotationFailed, StorageFailed, CleanupFailed, ExportFailed, NotEnrolled:
 			d.fail(message.ServiceCheck, w.Err())
-		case PolicyRefused, RevocationUnknown, NotConnected:
+		case PolicyRefused, PolicyBehind, RevocationUnknown, NotConnected, Revoked:
 			d.warn(message.ServiceCheck, w.Err())
 		}
 	}

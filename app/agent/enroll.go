@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
-	"strings"
 
 	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/fault"
@@ -59,7 +58,7 @@ func (k *keeper) enrollFirst(ctx context.Context, stored ports.HostState) error 
 	}
 	// Keep the state of an identity that has only lost its agent.crt, so that restoring the file repairs it.
 	if stored.ReEnrollmentToken == "" {
-		if err := k.cfg.Dir.SaveState(ports.HostState{Pins: k.cfg.pinsOver(stored.Pins), HubURL: k.cfg.over(stored).HubURL}); err != nil {
+		if err := k.cfg.Dir.SaveState(ports.HostState{Pins: k.cfg.pinsOver(stored.Pins), HubURL: k.cfg.over(stored, k.profile).HubURL}); err != nil {
 			return err
 		}
 	}
@@ -81,11 +80,14 @@ func (k *keeper) dialUnenrolled(ctx context.Context, stored ports.HostState) (*h
 	if err := k.cfg.CanEnroll(stored); err != nil {
 		return nil, err
 	}
-	state := ports.HostState{Pins: k.cfg.pinsOver(stored.Pins), HubURL: stored.HubURL, URI: stored.URI, Segment: k.cfg.Profile.Segment}
-	if state.Pins == stored.Pins {
-		state.Successions = stored.Successions // they lead here from the pins in an older config
+	var conn *hubConn
+	var err error
+	for _, choice := range k.cfg.enrollmentPins(stored) {
+		state := ports.HostState{Pins: choice.Pins, Successions: choice.Successions, HubURL: stored.HubURL, URI: stored.URI, Segment: k.cfg.Profile.Segment}
+		if conn, err = dialHub(ctx, k.cfg, state, nil); fault.KindOf(err) != fault.Trust {
+			break
+		}
 	}
-	conn, err := dialHub(ctx, k.cfg, state, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +104,7 @@ func (k *keeper) dialUnenrolled(ctx context.Context, stored ports.HostState) (*h
 // obtain is the common part of enrollment and rotation: it asks for a certificate for a pending
 // key, checks the reply against the pins, and commits. It can be cut off anywhere and repeated.
 func (k *keeper) obtain(ctx context.Context, conn *hubConn, token lineage.Token, key ports.Key) error {
-	state := k.cfg.over(conn.state)
+	state := k.cfg.over(conn.state, k.profile)
 	csr, err := pki.NewRequest(state.Name, key)
 	if err != nil {
 		return fault.KeyStore.Errorf("the new key cannot sign: %w", err)
@@ -129,7 +131,7 @@ func (k *keeper) obtain(ctx context.Context, conn *hubConn, token lineage.Token,
 	if segment, _, ok := identity.AgentOf(identity.URIOf(next.Cert)); ok {
 		next.State.Segment = segment // the token may have set another segment
 	}
-	if given := next.Cert.Subject.CommonName; !strings.HasPrefix(state.Name, given) { // a certificate truncates a long name
+	if given := next.Cert.Subject.CommonName; k.profile.Name == "" && !sameName(state.Name, given) {
 		next.State.Name = given // a recovered agent has its old name, which the next rotation must not undo
 	}
 	id, err := k.commit(conn, next, reply.SignedPolicy)

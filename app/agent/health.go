@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"cyphers.example/scout/domain/fault"
@@ -36,12 +37,23 @@ const (
 	StorageFailed       message.WarningCode = "storage_failed"
 	CleanupFailed       message.WarningCode = "cleanup_failed"
 	ExportFailed        message.WarningCode = "export_failed"
+	Revoked             message.WarningCode = "revoked"
+	PolicyBehind        message.WarningCode = "policy_behind"
+	SegmentDiffers      message.WarningCode = "segment_differs"
+	IdentityNotStored   message.WarningCode = "identity_not_stored"
+	IdentityRestored    message.WarningCode = "identity_restored"
 )
 
 // health holds the latest failure of each activity, until that activity succeeds. It is only output.
 type health struct {
 	log     *slog.Logger
 	running func() bool
+	// segment is the configured one.
+	segment identity.Segment
+	// hubPolicy is the version that the Hub last named.
+	hubPolicy atomic.Int64
+	// changed wakes the heartbeats.
+	changed signal
 
 	mu     sync.Mutex
 	causes map[message.WarningCode]error
@@ -52,8 +64,13 @@ func (h *health) record(code message.WarningCode, err error) {
 	if errors.Is(err, context.Canceled) {
 		return
 	}
+	if refusal := fault.CodeOf(err); code != Revoked && (refusal == fault.AgentRevoked || refusal == fault.CertificateRevoked) {
+		_ = h.swap(code, nil)
+		code = Revoked
+	}
 	// Without Run, only the failures of clean-up are logged: the caller gets the others as errors.
 	logged := h.running() || code == CleanupFailed || code == ExportFailed
+	logged = logged && (code == Revoked || !h.has(Revoked))
 	switch before := h.swap(code, err); {
 	case err == nil && before != nil:
 		h.log.Info("warning cleared", "code", code)
@@ -66,10 +83,26 @@ func (h *health) swap(code message.WarningCode, err error) (before error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	before, h.causes[code] = h.causes[code], err
+	if (before == nil) != (err == nil) {
+		trySend(h.changed, struct{}{})
+	}
 	return before
 }
 
+func (h *health) has(code message.WarningCode) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.causes[code] != nil
+}
+
+func (h *health) hubHasPolicy(version int64) {
+	if h.hubPolicy.Swap(version) != version {
+		trySend(h.changed, struct{}{})
+	}
+}
+
 // warnings are first those that follow from an identity, which may be nil, and then the recorded ones.
+// A revoked host has only that warning, since the others follow from it or are cured with it.
 func (h *health) warnings(id *verifiedIdentity, now time.Time) []message.Warning {
 	warnings := []message.Warning{}
 	add := func(code message.WarningCode, cause error) {
@@ -77,17 +110,25 @@ func (h *health) warnings(id *verifiedIdentity, now time.Time) []message.Warning
 			warnings = append(warnings, message.WarningOf(code, cause))
 		}
 	}
+	h.mu.Lock()
+	causes := maps.Clone(h.causes)
+	h.mu.Unlock()
+	if add(Revoked, causes[Revoked]); len(warnings) > 0 {
+		return warnings
+	}
 	if id != nil {
 		add(checkDates(id.Cert, now))
 		add(PolicyBlocks, id.permitsNATS(now))
 		if id.State.CA.IsZero() {
 			add(PinsNotStored, errNoPins.Hint("the next rotation stores them"))
 		}
+		if causes[PolicyRefused] == nil { // else it has arrived
+			add(PolicyBehind, id.checkPolicyVersion(h.hubPolicy.Load()))
+		}
+		add(SegmentDiffers, checkSegment(h.segment, id.uri))
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, code := range slices.Sorted(maps.Keys(h.causes)) {
-		add(code, h.causes[code])
+	for _, code := range slices.Sorted(maps.Keys(causes)) {
+		add(code, causes[code])
 	}
 	return warnings
 }
@@ -127,7 +168,7 @@ func (a *Agent) Status() Status {
 	route := a.cfg.addresses.lastRoute()
 	return Status{
 		HubURLInUse: route.url, Notices: route.notices(),
-		AgentID: id.State.AgentID, Name: id.State.Name, URI: id.State.URI,
+		AgentID: id.State.AgentID, Name: id.name(), URI: id.State.URI,
 		Serial: pki.SerialOf(id.Cert), NotAfter: id.Cert.NotAfter, RotateAfter: rotateAfter(id.Cert).Truncate(time.Millisecond),
 		KeyStore: id.location.Kind, HubURL: cmp.Or(a.cfg.HubURL, id.State.HubURL), Pins: id.pins(),
 		PolicyVersion: id.policy.Version, PolicyExpiresAt: id.policy.ExpiresAt,
@@ -137,14 +178,19 @@ func (a *Agent) Status() Status {
 
 var errNoPins = fault.Trust.Errorf("state.json has no pins, so the CA in ca.crt is trusted as it stands")
 
+func overdueAfter(cert *x509.Certificate) time.Time {
+	return rotateAfter(cert).Add(pki.ValidityOf(cert).CheckInterval())
+}
+
 func checkDates(cert *x509.Certificate, now time.Time) (message.WarningCode, error) {
 	const rotates = "`scout run` rotates by itself when it can reach the Hub; `scout rotate` shows what stops it"
 	switch {
 	case now.After(cert.NotAfter):
-		return CertificateExpired, fault.Trust.Errorf("the certificate expired at %s, and this clock says %s", stamp(cert.NotAfter), stamp(now)).Hint(rotates)
+		return CertificateExpired, fault.Trust.Errorf("the certificate expired at %s, and this clock says %s", stamp(cert.NotAfter), stamp(now)).
+			Hint(rotates + "; past the Hub's expiry_grace it takes a token and `scout enroll --replace`")
 	case now.Before(cert.NotBefore):
 		return CertificateTooEarly, pki.CheckCurrent("the certificate", cert, now)
-	case now.After(rotateAfter(cert).Add(pki.ValidityOf(cert).CheckInterval())):
+	case now.After(overdueAfter(cert)):
 		return RotationOverdue, fault.Trust.Errorf("rotation has been due since %s", stamp(rotateAfter(cert))).Hint(rotates)
 	}
 	return "", nil

@@ -25,6 +25,8 @@ type hubConn struct {
 	as *verifiedIdentity
 	// state is the caller's, with the Hub's brokers, its successions and the pins that they lead to.
 	state ports.HostState
+	// policyVersion is the Hub's, or 0 if it names none.
+	policyVersion int64
 	// chain is from the last verified handshake, never from a reply.
 	chain atomic.Pointer[pki.Chain]
 }
@@ -50,6 +52,7 @@ func dialHub(ctx context.Context, cfg *Config, state ports.HostState, as *verifi
 	}
 	c.state.Pins, c.state.Successions, c.state.Brokers = course.Pins, course.Successions, brokersIn(info, state.Brokers)
 	c.addresses = info.Addresses
+	c.policyVersion = info.PolicyVersion
 	return c, nil
 }
 

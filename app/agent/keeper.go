@@ -6,6 +6,8 @@ import (
 	"reflect"
 	"sync"
 
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
 )
 
@@ -21,6 +23,8 @@ type keeper struct {
 	// writing is the one operation that may use the data directory, such as a rotation.
 	writing   flight
 	committed bool // that operation has stored a new identity
+	// profile is what the next certificate is asked for with. Only the operation that is writing uses it.
+	profile identity.Profile
 	// cleaning is the one run of cleanUp. It begins before writing, never within it.
 	cleaning flight
 	cleaned  *x509.Certificate // the last for which cleanUp succeeded
@@ -32,7 +36,7 @@ type keeper struct {
 }
 
 func newKeeper(cfg *Config, health *health, schedule *schedule) *keeper {
-	k := &keeper{cfg: cfg, health: health, schedule: schedule, keys: keyring{cfg}, writing: make(flight, 1), cleaning: make(flight, 1)}
+	k := &keeper{cfg: cfg, profile: cfg.Profile, health: health, schedule: schedule, keys: keyring{cfg}, writing: make(flight, 1), cleaning: make(flight, 1)}
 	k.monitor = newKeyMonitor(func(err error) { k.retryOnFailure(KeyStoreFailed, err) })
 	return k
 }
@@ -106,6 +110,9 @@ func (k *keeper) reconcile(id *verifiedIdentity) (err error) {
 			if err != nil {
 				return err
 			}
+			if later.uri != id.uri && k.health.running() {
+				return fault.LocalState.Errorf("%s holds another identity than the one in use", k.cfg.DataDir).Hint("restart Scout to use that one")
+			}
 			k.use(later)
 		}
 		if k.unsure = stored.Unfinished != nil; k.unsure {
@@ -125,6 +132,7 @@ func (k *keeper) use(id *verifiedIdentity) {
 	k.retryOnFailure(StorageFailed, id.Unfinished)
 	k.health.record(RotationFailed, nil)
 	k.health.record(HubUnavailable, nil)
+	k.health.record(Revoked, nil)
 	k.current.set(id)
 	k.schedule.hubDialed(nil, false)
 }

@@ -101,7 +101,10 @@ func (k *keeper) refresh(ctx context.Context, wantPolicy bool) error {
 func (k *keeper) catchUp(ctx context.Context, conn *hubConn, wantPolicy bool) (err error) {
 	before, now := conn.as, k.cfg.Now()
 	legacy := before.State.Signer.IsZero() // it gets its signer by rotating
-	fetch := !legacy && (wantPolicy || before.State.Signer != conn.state.Signer || before.policyStale(now) || before.permitsNATS(now) != nil)
+	if conn.policyVersion != 0 {
+		k.health.hubHasPolicy(conn.policyVersion)
+	}
+	fetch := !legacy && (wantPolicy || conn.policyVersion > before.policy.Version || before.State.Signer != conn.state.Signer || before.policyStale(now) || before.permitsNATS(now) != nil)
 	var offer message.SignedPolicy
 	if fetch {
 		offer, err = conn.Policy(ctx)
@@ -129,6 +132,15 @@ func (k *keeper) catchUp(ctx context.Context, conn *hubConn, wantPolicy bool) (e
 // policyStale means that half of the policy's life is over, so its daily renewals are not arriving.
 func (id *verifiedIdentity) policyStale(now time.Time) bool {
 	return id.policy.ExpiresAt.Sub(now) < now.Sub(id.policy.IssuedAt)
+}
+
+// checkPolicyVersion fails if the Hub has a newer policy. A host without one has another warning.
+func (id *verifiedIdentity) checkPolicyVersion(hubs int64) error {
+	if id.State.Policy == "" || hubs <= id.policy.Version {
+		return nil
+	}
+	return fault.Unreachable.Errorf("the Hub has version %d of the policy, and version %d is still in force here", hubs, id.policy.Version).
+		Hint("`scout run` fetches it by itself; if this stays, check that large replies from the Hub reach this host")
 }
 
 // permitsNATS says why the policy allows no connection to the Hub, if it does not.

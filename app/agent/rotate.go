@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
 )
@@ -25,7 +27,7 @@ func (k *keeper) writeEnrolled(ctx context.Context, work func(storageErr error) 
 	})
 }
 
-func (k *keeper) rotate(ctx context.Context, store ports.KeyStore) error {
+func (k *keeper) rotate(ctx context.Context, store ports.KeyStore, profile identity.Profile) error {
 	return k.writeEnrolled(ctx, func(storageErr error) error {
 		id := k.settled()
 		if id == nil {
@@ -36,7 +38,12 @@ func (k *keeper) rotate(ctx context.Context, store ports.KeyStore) error {
 			return err
 		}
 		defer conn.Close()
-		return k.rotateOn(ctx, conn, store)
+		before := k.profile
+		k.profile = overlay(before, profile)
+		if err = k.rotateOn(ctx, conn, store); err != nil {
+			k.profile = before
+		}
+		return err
 	})
 }
 
@@ -52,7 +59,7 @@ func (k *keeper) rotateIfDue(ctx context.Context) error {
 	id := k.current.get()
 	// A pending key means that a rotation was cut off. It is finished even if none is due.
 	pending, err := k.cfg.Dir.Pending(defaultSlot)
-	due := id.due(k.cfg.Now()) || err == nil && pending.Ref != nil
+	due := id.due(k.cfg.Now()) || err == nil && pending.Ref != nil || ProfileChanged(k.profile, id.State)
 	conn, err := dialHubAs(ctx, k.cfg, id)
 	if k.recordDial(conn, err); err != nil {
 		return err
@@ -78,6 +85,9 @@ func (k *keeper) rotateOn(ctx context.Context, conn *hubConn, store ports.KeySto
 	if store == "" {
 		slot, store = defaultSlot, conn.as.location.Store
 	}
+	if ProfileChanged(k.profile, conn.state) {
+		slot = profileSlot(slot, k.profile)
+	}
 	key, _, err := k.keys.pendingKey(ctx, slot, store)
 	if err != nil {
 		return err
@@ -88,7 +98,31 @@ func (k *keeper) rotateOn(ctx context.Context, conn *hubConn, store ports.KeySto
 // recordDial records the outcome of a dial that no operator asked for.
 func (k *keeper) recordDial(conn *hubConn, err error) {
 	if fault.KindOf(err) != fault.KeyStore && !errors.Is(err, context.Canceled) { // the key has its own warning
-		k.health.record(HubUnavailable, err)
+		if k.health.record(HubUnavailable, err); err == nil {
+			k.health.record(Revoked, nil)
+		}
 		k.schedule.hubDialed(err, err == nil && conn.hasNewCA())
 	}
+}
+
+// admissionTimeout keeps `scout enroll` quick on an enrolled host whose Hub does not answer.
+const admissionTimeout = 3 * time.Second
+
+func (k *keeper) checkAdmission(ctx context.Context) error {
+	id := k.current.get()
+	if id == nil {
+		return errNotEnrolled
+	}
+	ctx, cancel := context.WithTimeout(ctx, admissionTimeout)
+	defer cancel()
+	conn, err := dialHubAs(ctx, k.cfg, id)
+	if err == nil {
+		conn.Close()
+	}
+	// A rotation may have replaced the certificate meanwhile.
+	if current := k.current.get(); fault.KindOf(err) != fault.Denied || current == nil || current.Cert != id.Cert {
+		return nil
+	}
+	k.recordDial(nil, err)
+	return err
 }

@@ -105,6 +105,9 @@ func (s *schedule) brokerAnswered() {
 	s.change(func() { s.hubBack = s.hubBack || s.hubErr != nil && fault.RetryAfterOf(s.hubErr) == 0 })
 }
 
+// filesRestored ends the backoff of checks, which may have failed for want of the directory.
+func (s *schedule) filesRestored() { s.change(func() { s.hubBack = true }) }
+
 // holdRotation keeps a wrong clock, by which every certificate is due, from causing a loop of rotations.
 func (s *schedule) holdRotation(pause time.Duration) {
 	s.change(func() { s.holdUntil = s.cfg.Uptime() + pause })

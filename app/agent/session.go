@@ -80,6 +80,7 @@ func (s *session) serve(ctx context.Context, conn *brokerConn) (changed <-chan s
 		return changed, err
 	}
 	s.setFailure(nil)
+	s.health.record(Revoked, nil)
 	s.onConnect()
 	s.health.record(RevocationUnknown, conn.peer.warning(id.rule()))
 	defer func() { _ = s.health.swap(RevocationUnknown, nil) }()
@@ -104,35 +105,4 @@ func (s *session) serve(ctx context.Context, conn *brokerConn) (changed <-chan s
 		}
 	}
 	return changed, nil
-}
-
-// sendHeartbeats sends one at once, at the Hub's interval, and when the identity changes. An
-// unanswered one does not end the connection: NATS has its own pings for that.
-func (s *session) sendHeartbeats(ctx context.Context, conn *brokerConn) {
-	reach := reachCheck{keeper: s.keeper}
-	defer reach.work.Wait()
-	for interval := defaultHeartbeat; ctx.Err() == nil; {
-		id, changed := s.keeper.current.watch()
-		call, cancel := context.WithTimeout(ctx, answerTimeout)
-		reply, err := conn.Heartbeat(call, message.Heartbeat{
-			Process: s.process, Version: s.cfg.Version, KeyStore: string(id.location.Kind),
-			AddressesDigest: s.cfg.addresses.digest(),
-			PolicyVersion:   id.policy.Version, Warnings: s.health.warnings(id, s.cfg.Now()),
-		})
-		cancel()
-		switch {
-		case err != nil:
-			s.cfg.Log.Debug("heartbeat not answered", "error", err)
-		case s.keeper.current.get().policy.Version != id.policy.Version: // a push has overtaken the reply
-		case reply.Policy != "":
-			trySend(s.policies, reply.Policy)
-		default:
-			s.health.record(PolicyRefused, nil) // the Hub's policy is the one in force
-		}
-		if reply.Interval > 0 {
-			interval = min(max(reply.Interval.Duration(), 100*time.Millisecond), time.Hour)
-		}
-		reach.onHeartbeat(ctx, reply, interval)
-		sleep(ctx, interval, changed)
-	}
 }

@@ -21,7 +21,10 @@ type Settings struct {
 	HubURL  string
 	Brokers []string
 	Pins    policy.Pins
-	Token   lineage.Token
+	// StandingPins is true if Pins come from a config or the environment, which successions leave behind. An
+	// enrollment then never goes back to them from the stored pins that they lead to.
+	StandingPins bool
+	Token        lineage.Token
 	// KeyStore is where a first key is made.
 	KeyStore ports.KeyStore
 	Profile  identity.Profile
@@ -49,6 +52,26 @@ func (s Settings) CanEnroll(stored ports.HostState) error {
 
 func (s Settings) pinsOver(stored policy.Pins) policy.Pins {
 	return policy.Pins{CA: cmp.Or(s.Pins.CA, stored.CA), Signer: cmp.Or(s.Pins.Signer, stored.Signer)}
+}
+
+// enrollmentPins lists the pins under which an enrollment may dial, in order, each with the successions that lead
+// to it. Only a configured signer can vouch for a move from a configured CA.
+func (s Settings) enrollmentPins(stored ports.HostState) (choices []policy.Progress) {
+	given := s.pinsOver(stored.Pins)
+	vouched := !s.Pins.Signer.IsZero() || given.CA == stored.CA
+	leads := vouched && s.Pins.LeadTo(stored.Pins, stored.Successions) && !stored.CA.IsZero() && !stored.Signer.IsZero()
+	if !leads || !s.StandingPins && given != stored.Pins {
+		choices = append(choices, policy.Progress{Pins: given})
+	}
+	if !leads {
+		return choices
+	}
+	choices = append(choices, policy.Progress{Pins: stored.Pins, Successions: stored.Successions})
+	// The host may have heard of a new CA, and lost its key before it rotated.
+	if ahead, err := stored.Follow(stored.Successions, stored.Successions); err == nil && ahead.Pins != stored.Pins {
+		choices = append(choices, ahead)
+	}
+	return choices
 }
 
 // checkPins fails unless the stored successions lead from the configured pins to the stored ones.
@@ -84,12 +107,9 @@ func (s Settings) brokerURLs(named []string) []string {
 }
 
 // over returns the state with the settings that may change after enrollment.
-func (s Settings) over(state ports.HostState) ports.HostState {
+func (s Settings) over(state ports.HostState, profile identity.Profile) ports.HostState {
 	state.HubURL = cmp.Or(s.HubURL, state.HubURL)
-	state.Name = cmp.Or(s.Profile.Name, state.Name, s.Profile.Hostname)
-	state.Location = cmp.Or(s.Profile.Location, state.Location)
-	if len(s.Profile.Labels) > 0 {
-		state.Labels = s.Profile.Labels
-	}
+	profile = overlay(profileOf(state), profile)
+	state.Name, state.Location, state.Labels = cmp.Or(profile.Name, s.Profile.Hostname), profile.Location, profile.Labels
 	return state
 }

@@ -30,6 +30,9 @@ func (s *Service) Describe(ctx context.Context, peer Peer) (message.HubInfo, err
 	if s.Addresses != nil {
 		info.Addresses = s.Addresses()
 	}
+	if source, ok := s.Authority.(interface{ PolicyVersion() int64 }); ok {
+		info.PolicyVersion = source.PolicyVersion()
+	}
 	return info, nil
 }
 

@@ -24,6 +24,9 @@ const (
 	maxSentence  = 400
 )
 
+// maxBriefPolicy takes two seconds at 32 kbit/s.
+const maxBriefPolicy = 8 << 10
+
 // Heartbeat records a heartbeat and returns the reply, or false if there is none. Only one Hub of a cluster gets
 // each heartbeat. It does not block.
 func (s *Service) Heartbeat(agent identity.AgentID, body []byte) (message.HeartbeatReply, bool) {
@@ -41,6 +44,9 @@ func (s *Service) Heartbeat(agent identity.AgentID, body []byte) (message.Heartb
 	reply := message.HeartbeatReply{Interval: s.Settings().HeartbeatInterval, Addresses: addresses}
 	if s.needsPolicy(beat.PolicyVersion) {
 		reply.Policy = s.Authority.Policy().Policy
+		if own := s.Authority.PolicyVersion(); beat.Brief && beat.PolicyVersion < own && len(reply.Policy) > maxBriefPolicy {
+			reply.Policy, reply.PolicyVersion = "", own
+		}
 		return reply, from.withinLimit(len(reply.Policy))
 	}
 	return reply, true

@@ -28,12 +28,13 @@ It changes nothing. A running Scout does the tests itself, as its own user and w
   scout doctor --hub-url https://hub.example.org --ca-fingerprint sha256:…   # before enrolling`,
 	}
 	h.hubFlags(cmd.Flags())
+	h.segmentFlag(cmd.Flags())
 	h.exportFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		diagnosis, err := control.Client{Dir: h.DataDir}.Doctor(cmd.Context(), control.Hub{URL: h.HubURL, Brokers: h.Brokers, Pins: h.Pins})
+		diagnosis, err := control.Client{Dir: h.DataDir}.Doctor(cmd.Context(), control.Hub{URL: h.HubURL, Brokers: h.Brokers, Pins: h.Pins, Segment: h.Profile.Segment})
 		if err != nil {
 			if _, unreadable := statedir.Peek(h.DataDir); errors.Is(err, control.ErrNotRunning) || unreadable != nil {
-				err = nil
+				err = statedir.CheckDisplaced(h.DataDir)
 			}
 			diagnosis = h.diagnose(cmd.Context(), agent.Status{}, err)
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cyphers.example/scout/adapters/control"
+	"cyphers.example/scout/adapters/statedir"
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/fault"
@@ -22,7 +23,8 @@ func enrollCommand(h *host) *cobra.Command {
 		Short: "Get this host its identity",
 		Long: `Enroll makes a key and gets a certificate for it from the Hub. It needs a token, both pins and the
 Hub's URL; "scout-hub token create" prints the whole line. It is safe to run again: a cut-off
-attempt is picked up, and a host that is already enrolled keeps its identity and spends no token.`,
+attempt is picked up, and a host that is already enrolled keeps its identity and spends no token.
+If the Hub refuses that identity, enroll fails, and --replace enrolls over it.`,
 		Example: `  scout enroll --hub-url https://hub.example.org --token-file token.txt \
       --ca-fingerprint sha256:… --policy-signer-fp sha256:…
   scout enroll --replace --token-file recovery.txt --key-store tpm`,
@@ -45,7 +47,10 @@ attempt is picked up, and a host that is already enrolled keeps its identity and
 			if _, err := h.inspect(ctx); err != nil {
 				return err
 			}
-			return printOutcome(cmd, status, alreadyEnrolled)
+			if err := running.CheckAdmission(ctx); err != nil {
+				return explainRefusal(status, err, "stop Scout and ")
+			}
+			return printOutcome(cmd, status.WithSegment(h.Profile.Segment), alreadyEnrolled)
 		}
 		if *replace {
 			viaRun = refuseIfRunning
@@ -64,10 +69,22 @@ attempt is picked up, and a host that is already enrolled keeps its identity and
 				return printOutcome(cmd, scout.Status(), "Enrolled as %s. `scout run` keeps it valid and connected.")
 			}
 			scout.CleanUp(ctx)
+			if err := scout.CheckAdmission(ctx); err != nil {
+				return explainRefusal(scout.Status(), err, "")
+			}
 			return printOutcome(cmd, scout.Status(), alreadyEnrolled)
 		})
 	}
 	return cmd
+}
+
+// explainRefusal is for an enrolled host that the Hub does not admit. First is what must come before --replace.
+func explainRefusal(status agent.Status, err error, first string) error {
+	if fault.KindOf(err) != fault.Denied {
+		return err
+	}
+	return fault.Denied.Errorf("this host is enrolled as %s, so no token was used, but the Hub refuses it: %w", status.AgentID, err).
+		Hint("to use the token, %srun this again with --replace. The Hub's advice: %s", first, fault.HintOf(err))
 }
 
 func resetCommand(h *host) *cobra.Command {
@@ -85,6 +102,9 @@ The Hub is not told: use "scout-hub agent revoke" there.`,
 			return fault.Usage.Errorf("this deletes the identity in %s for good", h.DataDir).Hint("add --yes to go ahead")
 		}
 		ctx := cmd.Context()
+		if err := statedir.CheckDisplaced(h.DataDir); err != nil { // that Scout would put the identity back
+			return err
+		}
 		if _, err := os.Stat(h.DataDir); !errors.Is(err, fs.ErrNotExist) {
 			if err := h.withLock(ctx, refuseIfRunning, func(scout *agent.Agent) error { return scout.Reset(ctx) }); err != nil {
 				return err

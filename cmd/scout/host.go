@@ -50,12 +50,16 @@ func (h *host) profileFlags(flags *pflag.FlagSet) {
 	flags.Var(cli.Pairs(&h.Profile.Labels), "label", "a `key=value` tag; repeatable")
 }
 
+func (h *host) segmentFlag(flags *pflag.FlagSet) {
+	flags.Var(cli.Value(&h.Profile.Segment, identity.ParseSegment), "segment", "`segment` of the fleet, which is part of the identity for good")
+}
+
 // enrollFlags are all that a first enrollment takes.
 func (h *host) enrollFlags(flags *pflag.FlagSet) (token cli.Secret) {
 	h.hubFlags(flags)
 	h.profileFlags(flags)
 	h.exportFlags(flags)
-	flags.Var(cli.Value(&h.Profile.Segment, identity.ParseSegment), "segment", "`segment` of the fleet, which is part of the identity for good")
+	h.segmentFlag(flags)
 	keyStoreFlag(flags, &h.KeyStore, "`store` in which to make the key: file (the default), tpm, or a pkcs11: URI")
 	return cli.SecretFlags(flags, "token", "the enrollment token")
 }
@@ -74,6 +78,7 @@ func (h *host) prepare(cmd *cobra.Command, token cli.Secret, replace bool) error
 	if err := h.checkExportFlags(); err != nil {
 		return err
 	}
+	h.StandingPins = !cli.OnCommandLine(cmd, "ca-fingerprint") && !cli.OnCommandLine(cmd, "policy-signer-fp")
 	stored, err := statedir.Peek(h.DataDir)
 	if !replace && (err != nil || stored.Cert != nil) {
 		return h.Profile.Check() // opening the directory reports any fault in it
@@ -153,7 +158,7 @@ func refuseIfRunning(ctx context.Context, running control.Client) error {
 func (h *host) withIdentity(ctx context.Context, viaRun func(context.Context, control.Client) error, work func(*agent.Agent) error) error {
 	if _, err := os.Stat(h.DataDir); err != nil {
 		_, err := h.inspect(ctx)
-		return err
+		return cmp.Or(statedir.CheckDisplaced(h.DataDir), err)
 	}
 	return h.withLock(ctx, viaRun, func(scout *agent.Agent) error {
 		if err := scout.Open(ctx); err != nil {

@@ -66,7 +66,7 @@ func usable(status agent.Status) error {
 	}
 	for _, warning := range status.Warnings {
 		switch warning.Code {
-		case agent.CertificateExpired, agent.CertificateTooEarly, agent.KeyStoreFailed:
+		case agent.CertificateExpired, agent.CertificateTooEarly, agent.KeyStoreFailed, agent.Revoked, agent.IdentityNotStored:
 			return errors.New(string(warning.Code))
 		}
 	}

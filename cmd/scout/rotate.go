@@ -7,8 +7,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"cyphers.example/scout/adapters/control"
+	"cyphers.example/scout/adapters/statedir"
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/ports"
 )
 
@@ -17,7 +19,8 @@ func rotateCommand(h *host) *cobra.Command {
 		Use:   "rotate",
 		Short: "Replace the key and certificate now",
 		Long: `Rotate gets a new key and certificate for the same agent. If it fails, the old ones stay in use.
-A running Scout does the work, with its own settings, and reconnects without a restart.`,
+A running Scout does the work and reconnects without a restart. It takes the name, location and labels
+that are given here, and keeps its other settings.`,
 		Example: `  scout rotate
   scout rotate --key-store tpm`,
 	}
@@ -30,14 +33,17 @@ A running Scout does the work, with its own settings, and reconnects without a r
 	cli.PerInvocation(cmd.Flags(), "key-store")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx := cmd.Context()
-		if err := cmp.Or(h.checkExportFlags(), h.exporter().CheckStore(store)); err != nil {
+		if err := cmp.Or(h.Profile.Check(), h.checkExportFlags(), h.exporter().CheckStore(store)); err != nil {
 			return err
 		}
 		var status agent.Status
 		err := h.withIdentity(ctx,
 			func(ctx context.Context, running control.Client) (err error) {
-				status, err = running.Rotate(ctx, store)
-				return err
+				var applied bool
+				if status, applied, err = running.RotateAs(ctx, store, h.Profile); err != nil || applied {
+					return err
+				}
+				return h.checkProfileStored()
 			},
 			func(scout *agent.Agent) error {
 				err := scout.Rotate(ctx, store)
@@ -50,4 +56,14 @@ A running Scout does the work, with its own settings, and reconnects without a r
 		return printOutcome(cmd, status, "%s has a new key and certificate.")
 	}
 	return cmd
+}
+
+// checkProfileStored follows a rotation by an older Scout, which sends only the profile that it started with.
+func (h *host) checkProfileStored() error {
+	stored, err := statedir.Peek(h.DataDir)
+	if err != nil || !agent.ProfileChanged(h.Profile, stored.State) {
+		return err
+	}
+	return fault.Usage.Errorf("the running Scout is an older release: it has rotated, but without this name, location or labels").
+		Hint("restart it (`systemctl restart scout`), and run this again")
 }

@@ -11,6 +11,7 @@ import (
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/cmd/internal/systemd"
+	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/ports"
 )
@@ -52,7 +53,17 @@ func (h *host) run(ctx context.Context, scout *agent.Agent, metricsAddr string) 
 	defer func() { closeSocket() }()
 	return scout.Run(ctx, func() {
 		h.exporter().WriteCurrent(scout)
-		closeSocket = control.Serve(h.DataDir, service{scout, *h})
+		scout.VerifyFiles() // from here on, other commands find this Scout even without its directory
+		held := make(chan struct{})
+		closeSocket = control.Serve(h.DataDir, service{scout, *h, held})
+		background.Go(func() {
+			scout.KeepFiles(ctx, func() {
+				select {
+				case held <- struct{}{}:
+				default:
+				}
+			})
+		})
 		background.Go(func() { systemd.Run(ctx, scout.Alive) })
 	})
 }
@@ -61,6 +72,18 @@ func (h *host) run(ctx context.Context, scout *agent.Agent, metricsAddr string) 
 type service struct {
 	*agent.Agent
 	host host
+	held <-chan struct{}
+}
+
+var _ control.Service = service{}
+
+// DirHeld implements control.Service.
+func (s service) DirHeld() <-chan struct{} { return s.held }
+
+// Status looks at the files first, so that damage shows at once.
+func (s service) Status() agent.Status {
+	s.VerifyFiles()
+	return s.Agent.Status()
 }
 
 // Diagnose prefers the caller's settings, so that an edited config is tested before a restart.
@@ -68,16 +91,17 @@ func (s service) Diagnose(ctx context.Context, asked control.Hub) message.Diagno
 	h := s.host
 	h.HubURL = cmp.Or(asked.URL, h.HubURL)
 	h.Pins.CA, h.Pins.Signer = cmp.Or(asked.Pins.CA, h.Pins.CA), cmp.Or(asked.Pins.Signer, h.Pins.Signer)
+	h.Profile.Segment = cmp.Or(asked.Segment, h.Profile.Segment)
 	if len(asked.Brokers) > 0 {
 		h.Brokers = asked.Brokers
 	}
 	return h.diagnose(ctx, s.Status(), nil)
 }
 
-// Rotate refuses a store that would end the export.
-func (s service) Rotate(ctx context.Context, store ports.KeyStore) error {
+// RotateAs refuses a store that would end the export.
+func (s service) RotateAs(ctx context.Context, store ports.KeyStore, profile identity.Profile) error {
 	if err := s.host.exporter().CheckStore(store); err != nil {
 		return err
 	}
-	return s.Agent.Rotate(ctx, store)
+	return s.Agent.RotateAs(ctx, store, profile)
 }

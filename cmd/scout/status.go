@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"cyphers.example/scout/adapters/control"
+	"cyphers.example/scout/adapters/statedir"
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/message"
@@ -24,6 +25,7 @@ func statusCommand(h *host) *cobra.Command {
   scout status --check --json`,
 	}
 	h.hubFlags(cmd.Flags())
+	h.segmentFlag(cmd.Flags())
 	h.exportFlags(cmd.Flags())
 	check := cmd.Flags().Bool("check", false, "fail unless Scout is running, connected and free of warnings")
 	cli.PerInvocation(cmd.Flags(), "check")
@@ -43,7 +45,10 @@ func statusCommand(h *host) *cobra.Command {
 func (h *host) status(ctx context.Context) (agent.Status, error) {
 	status, err := control.Client{Dir: h.DataDir}.Status(ctx)
 	if !errors.Is(err, control.ErrNotRunning) {
-		return status, err
+		return status.WithSegment(h.Profile.Segment), err
+	}
+	if err := statedir.CheckDisplaced(h.DataDir); err != nil {
+		return agent.Status{}, err
 	}
 	scout, err := h.inspect(ctx)
 	if err != nil {

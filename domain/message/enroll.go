@@ -48,6 +48,8 @@ type HubInfo struct {
 	Time time.Time `json:"time,omitzero"`
 	// Addresses are the enrollment URLs of the Hub that answers.
 	Addresses policy.SignedAddresses `json:"addresses,omitempty"`
+	// PolicyVersion tells a host that it is behind, even if the policy is too large to reach it.
+	PolicyVersion int64 `json:"policy_version,omitempty"`
 }
 
 // AttestRequest asks for a challenge, after /enroll has answered attestation_required.

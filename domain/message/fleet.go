@@ -57,6 +57,8 @@ type Heartbeat struct {
 	Warnings      []Warning `json:"warnings"`
 	// AddressesDigest names the address list that the Scout last got. The Hub does not store it.
 	AddressesDigest string `json:"addresses_digest,omitempty"`
+	// Brief asks for a reply without a large policy, so that the Hub's version arrives on any link.
+	Brief bool `json:"brief,omitempty"`
 }
 
 // HeartbeatReply lets a Scout catch up on what it missed.
@@ -66,6 +68,8 @@ type HeartbeatReply struct {
 	Policy policy.Signed `json:"policy,omitempty"`
 	// Addresses is set if the heartbeat named another address list than the Hub's.
 	Addresses policy.SignedAddresses `json:"addresses,omitempty"`
+	// PolicyVersion is set in place of a newer Policy that is too large for a brief reply.
+	PolicyVersion int64 `json:"policy_version,omitempty"`
 }
 
 // CommandName is one of the few things that the Hub can ask of a host.

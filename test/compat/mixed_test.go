@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/postgres"
 	"cyphers.example/scout/test/rig/programs"
@@ -109,6 +110,23 @@ func TestAClusterOfBothVersionsServes(t *testing.T) {
 			scout.AwaitConnected(false)
 			rig.Eventually(t, "the revocation to reach the CRL", func() bool { return programs.InCRL(t, scout.Certificate()) })
 			scout.Stop()
+		}
+	})
+}
+
+func TestAnOlderRunningScoutThatDropsAProfileIsNoSuccess(t *testing.T) {
+	eachRelease(t, func(t *testing.T, release version) {
+		hub, scout := today(t).newHub(t).Init().Serve(), release.newScout(t)
+		scout.Enroll(hub.Invite(), "--label", "site=rome").OK()
+		id := connect(hub, scout)
+		scout.Bin = today(t).newScout(t).Bin // the package was upgraded, and the service not yet restarted
+		scout.Do("rotate", "--label", "site=rome").OK()
+		scout.Enroll(hub.Invite()).OK()
+		rotated := scout.Do("rotate", "--label", "site=oslo")
+		if applied := strings.Contains(hub.Do("agent", "show", id).OK().Stdout, "site=oslo"); !applied {
+			rotated.Fails(fault.Usage, "older release", "restart")
+		} else {
+			rotated.OK()
 		}
 	})
 }

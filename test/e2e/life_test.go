@@ -45,7 +45,11 @@ func TestARestartWithTheSpentTokenKeepsTheIdentityWhateverTheHubDoes(t *testing.
 	scout.Enroll(invitation).OK()
 	before := identityOf(t, scout)
 	restart := func(hubIs string, settle func()) {
-		scout.Enroll(invitation).OK()
+		if enrolled := scout.Enroll(invitation); hubIs == "refusing" {
+			enrolled.Fails(fault.Denied, "revoked", "--replace")
+		} else {
+			enrolled.OK()
+		}
 		scout.Run(invitation.Flags()...)
 		settle()
 		if scout.Stop().OK(); identityOf(t, scout) != before {
@@ -55,7 +59,7 @@ func TestARestartWithTheSpentTokenKeepsTheIdentityWhateverTheHubDoes(t *testing.
 	restart("up", func() { awaitHealthy(t, scout) })
 	hub.Do("agent", "revoke", scout.Status().AgentID).OK()
 	scout.Do("rotate").Fails(fault.Denied, "revoked")
-	restart("refusing", func() { awaitWarning(t, scout, "hub_unavailable") })
+	restart("refusing", func() { awaitWarning(t, scout, "revoked") })
 	hub.Stop().OK()
 	restart("down", func() { awaitWarning(t, scout, "hub_unavailable") })
 }
@@ -148,7 +152,7 @@ func TestRevocationCutsOneHostOffAndNoOther(t *testing.T) {
 	hub := programs.StartHub(t)
 	revoked, bystander := hub.Connect("--name", "revoked"), hub.Connect("--name", "bystander")
 	hub.Do("agent", "revoke", "revoked").OK()
-	awaitWarning(t, revoked, "not_connected")
+	awaitWarning(t, revoked, "revoked")
 	hub.Do("agent", "command", "bystander", "ping").OK()
 	if log := bystander.Stop().OK().Stderr; strings.Count(log, "msg=connected") != 1 {
 		t.Errorf("the bystander had to connect again:\n%s", log)

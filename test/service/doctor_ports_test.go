@@ -61,8 +61,7 @@ func TestDoctorNamesARevocationEvenFromTheCRLAlone(t *testing.T) {
 	wantAll(t, scout.Do("doctor").Stdout, "the CRL lists this host's certificate as revoked")
 
 	firewall["enroll_port"].Heal()
-	awaitWarning(t, scout.Run(), "not_connected")
-	awaitWarning(t, scout, "hub_unavailable") // NATS refuses without saying why
+	awaitWarning(t, scout.Run(), "revoked")
 	wantOnly(t, doctor(t, scout), "admission", fault.Denied, "revoked", "enroll --replace")
 	scout.Do("status", "--check").Fails(fault.Denied, "revoked")
 }

@@ -52,3 +52,30 @@ func TestARecoveredHostKeepsItsConfigAfterItsFirstCAWasRetired(t *testing.T) {
 	host.Enroll(hub.Invite("--recover", "host"), "--replace").OK()
 	awaitMoved(t, host.Run(), next)
 }
+
+func TestTheLostKeyRunbookFollowsTheStoredSuccessionsFromAnOldConfig(t *testing.T) {
+	t.Parallel()
+	hub := programs.StartHub(t)
+	host := enrolled(t, hub.Invite(), "host")
+	switchCA(hub)
+	next := switchTo(hub, "signer")
+	host.Do("rotate").OK()
+	hub.Do("ca", "retire").OK()
+	rig.Check(os.Remove(host.File("agent.key")))
+	token := hub.Invite("--recover", "host").Token
+
+	// Successions that start elsewhere lead nowhere, and only a pinned signer vouches for one.
+	config, stranger := host.Env, programs.StartHub(t).Invite()
+	stranger.HubURL = hub.Invite().HubURL
+	for _, env := range [][]string{
+		{configFor(t, stranger)},
+		{config[0], "SCOUT_POLICY_SIGNER_FP=" + stranger.Signer},
+	} {
+		host.Env = env
+		host.Do("enroll", "--replace", "--token", token).Fails(fault.Trust)
+	}
+
+	host.Env = config
+	host.Do("enroll", "--replace", "--token", token).OK()
+	awaitMoved(t, host.Run(), next)
+}

@@ -36,6 +36,12 @@ func PerInvocation(flags *pflag.FlagSet, names ...string) {
 // Given reports whether a flag, the environment or the config file gave this setting.
 func Given(cmd *cobra.Command, name string) bool { return cmd.Flags().Changed(name) }
 
+// OnCommandLine reports whether a flag gave this setting.
+func OnCommandLine(cmd *cobra.Command, name string) bool {
+	flag := cmd.Flags().Lookup(name)
+	return flag.Changed && !marked(flag, fromFileMark) && !marked(flag, fromEnvMark)
+}
+
 // Overlay fills in the settings that were not Given, from values by flag name. It skips those
 // that this command lacks. Errors name the source.
 func Overlay(cmd *cobra.Command, source string, values map[string][]string) error {
