@@ -58,6 +58,12 @@ func (a *Authority) Warnings() []message.Warning {
 			warn("key_failing", fault.HintOf(err), "%v", err)
 		}
 	}
+	for _, k := range v.keys {
+		if k.fileGone.Load() {
+			warn("key_missing", "copy that file into the data directory, from a Hub or a backup that has it",
+				"%s is gone: this Hub still signs with that key, but cannot after a restart", keyFile(k.id))
+		}
+	}
 	for _, ca := range v.issuers {
 		if own := ca.leaf.Load(); own != nil && now.Before(ca.Chain.NotAfter()) && !own.staple.Current(now) {
 			warn("staple_stale", "fix the CA's key, and check the clock", "this Hub has no current staple under the CA %s", ca.pin)

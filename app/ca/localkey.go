@@ -28,6 +28,8 @@ type localKey struct {
 
 	opened atomic.Pointer[ports.Key]
 	err    atomic.Pointer[error]
+	// fileGone is set while a key that works has no file, so that a restart would fail.
+	fileGone atomic.Bool
 	// addresses is this Hub's address list, if this key is a policy signer and has signed it.
 	addresses atomic.Pointer[policy.SignedAddresses]
 }
@@ -86,6 +88,8 @@ func (k *localKey) check(ctx context.Context, keys ports.Keys, ring ports.KeyRin
 	if ctx.Err() == nil {
 		k.setError(err)
 	}
+	_, err = ring.Load(k.id)
+	k.fileGone.Store(k.works() && errors.Is(err, ports.ErrNotFound))
 }
 
 func (k *localKey) open(ctx context.Context, keys ports.Keys, ring ports.KeyRing) error {

@@ -59,7 +59,7 @@ func (a *Authority) Leave(ctx context.Context) {
 }
 
 func (v *view) needsRefresh(now time.Time) bool {
-	return slices.ContainsFunc(v.keys, func(k *localKey) bool { return !k.works() }) ||
+	return slices.ContainsFunc(v.keys, func(k *localKey) bool { return !k.works() || k.fileGone.Load() }) ||
 		slices.ContainsFunc(v.issuers, func(ca *issuer) bool { return ca.leafDue(now) || ca.stapleDue(now) || ca.crl.postponed.Load() })
 }
 

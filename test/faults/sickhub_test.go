@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	_ "modernc.org/sqlite"
 
@@ -127,6 +128,19 @@ func TestAHubWhoseCAHasExpiredIsNotReady(t *testing.T) {
 	h.awaitUnready("ca_expired")
 	h.SetClock(0)
 	h.recovers()
+}
+
+func TestAHubWarnsOfAKeyFileThatARestartWouldMiss(t *testing.T) {
+	t.Parallel()
+	h := serveProbed(t, programs.NewHub(t).SetClock(0))
+	keys := filepath.Join(h.Dir, "keys")
+	warns := func() bool { return strings.Contains(h.Do("ca", "status", "--json").OK().Stdout, "key_missing") }
+	rig.Check(os.Rename(keys, keys+".moved"))
+	h.SetClock(2 * time.Minute) // keys are checked once a minute
+	rig.Eventually(t, "a warning", warns)
+	h.recovers()
+	rig.Check(os.Rename(keys+".moved", keys))
+	rig.Eventually(t, "the warning to end", func() bool { return !warns() })
 }
 
 func TestNothingIsAcknowledgedThatARestartWouldLose(t *testing.T) {
