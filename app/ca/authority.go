@@ -20,7 +20,7 @@ type Store interface {
 	ports.Registry
 }
 
-// Config is what an Authority runs on. Hosts, EnrollURL and the last three are optional.
+// Config is what an Authority runs on. Hosts, EnrollURL and the last four are optional.
 type Config struct {
 	Store Store
 	Keys  ports.Keys
@@ -36,6 +36,9 @@ type Config struct {
 	Now       func() time.Time
 	// SystemNow is the machine's clock, where Now may correct it. The Hubs compare theirs with each other.
 	SystemNow func() time.Time
+	// Earliest is the earliest that the time may be. Policy versions and CRL numbers follow it, because one
+	// from the future would be above those that follow a restore.
+	Earliest func() time.Time
 	// ClockInDoubt says that Now may be wrong, so Open keeps the stored policy.
 	ClockInDoubt bool
 	// OtherWarnings are the Hub's other warnings, which Status shows too.

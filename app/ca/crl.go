@@ -121,7 +121,7 @@ func (r *Revocation) signCRL(ctx context.Context, ca *issuer, revoked []pki.Revo
 			return nil, errCannotSign
 		}
 		now := r.source.now()
-		last.Number = max(last.Number+1, now.UnixMilli())
+		last.Number = max(last.Number+1, r.source.earliest().UnixMilli())
 		if next.Status, err = ca.SignCRL(revoked, last.Number, now); !ca.key.signed(err) {
 			return nil, errCannotSign
 		}

@@ -30,8 +30,10 @@ type policyRecord struct {
 }
 
 // sign signs the rules, with a version above both the stored one and the one being served.
-func (r *policyRecord) sign(signer *localKey, v *view, now time.Time) error {
-	next := policy.Next(max(r.Version, v.policy.content.Version), v.TrustDomain, r.Rules, now)
+func (r *policyRecord) sign(signer *localKey, v *view, now, earliest time.Time) error {
+	previous := max(r.Version, v.policy.content.Version)
+	next := policy.Next(previous, v.TrustDomain, r.Rules, now)
+	next.Version = max(previous+1, earliest.UnixMilli())
 	signed, err := next.Sign(signer)
 	if err != nil {
 		return err
@@ -150,6 +152,6 @@ func (p *PolicyPublisher) editPolicy(ctx context.Context, edit func(*policyRecor
 		if err != nil {
 			return nil, err
 		}
-		return events, stored.sign(v.signer, p.source.view(), p.source.now())
+		return events, stored.sign(v.signer, p.source.view(), p.source.now(), p.source.earliest())
 	})
 }

@@ -124,7 +124,7 @@ func (s *SigningKeys) activateSigner(r *record, v *view, _, next *signerKey) err
 		r.Successions = append(r.Successions, succession)
 	}
 	first := s.source.policy.Get()
-	err = first.sign(signer, s.source.view(), s.source.now())
+	err = first.sign(signer, s.source.view(), s.source.now(), s.source.earliest())
 	r.FirstPolicy = first.Signed
 	return err
 }

@@ -24,6 +24,7 @@ type Source struct {
 	hosts     []string
 	pkiURL    string
 	now       func() time.Time
+	earliest  func() time.Time
 	record    *state.Document[record]
 	policy    *state.Document[policyRecord]
 	failures  atomic.Int64
@@ -35,7 +36,10 @@ type Source struct {
 }
 
 func openSource(ctx context.Context, config Config) (_ *Source, err error) {
-	s := &Source{hosts: config.Hosts, now: config.Now}
+	s := &Source{hosts: config.Hosts, now: config.Now, earliest: config.Earliest}
+	if s.earliest == nil {
+		s.earliest = s.now
+	}
 	if s.record, err = openRecord(ctx, config.Store); errors.Is(err, ports.ErrNotFound) {
 		return nil, fault.LocalState.Errorf("the deployment was %w", err).Hint("make one with `scout-hub init`, or `scout-hub serve --setup`")
 	} else if err != nil {

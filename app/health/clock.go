@@ -138,6 +138,14 @@ func (c *Clock) InDoubt() bool {
 	return last != nil && last.verdict == undecided
 }
 
+// Earliest is Now, or the database's time if that is earlier and may be the right one.
+func (c *Clock) Earliest() time.Time {
+	if last := c.last.Load(); last != nil && last.verdict == undecided {
+		return c.Now().Add(-max(last.ahead, 0))
+	}
+	return c.Now()
+}
+
 const clockHint = "set the clocks of the Hubs' and the database's machines by NTP"
 
 func (c *Clock) problems() []problem {

@@ -105,8 +105,9 @@ func (h *hub) openAuthority(ctx context.Context) error {
 	name, _ := os.Hostname() // only for people to tell Hubs apart
 	h.Authority, err = ca.Open(ctx, ca.Config{
 		Store: h.storage.store, Keys: h.storage.keys, Ring: h.storage.ring, Node: ports.Node{ID: id, Name: name}, Hosts: h.storage.hosts,
-		Now: h.now, SystemNow: systemNow, ClockInDoubt: h.health.Clock.InDoubt(), OtherWarnings: h.health.Warnings,
-		EnrollURL: func(host string) string { return h.options.hubURL(host, h.listeners.enroll.Addr().String()) },
+		Now: h.now, SystemNow: systemNow, Earliest: h.health.Clock.Earliest, ClockInDoubt: h.health.Clock.InDoubt(),
+		OtherWarnings: h.health.Warnings,
+		EnrollURL:     func(host string) string { return h.options.hubURL(host, h.listeners.enroll.Addr().String()) },
 		PKIURL: func(host string) string {
 			return cmp.Or(h.options.publicPKIURL, endpoint.PKI.URL(host, portOf(h.listeners.pki.Addr().String())))
 		},

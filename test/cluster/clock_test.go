@@ -64,8 +64,12 @@ func (c *cluster) goesByTheRightTime(h *member, idle *programs.Scout) {
 		}
 	}
 	for _, event := range well.Events() {
-		isNow("the event "+string(event.Action), event.At)
+		if event.Action != "policy.apply" { // one test applies it before the Hub is outvoted
+			isNow("the event "+string(event.Action), event.At)
+		}
 	}
+	recovered := apply(h.Invite("--recover", status.AgentID).Token).granted(t, h.EnrollAddr)
+	isNow("a recovery's generation", time.UnixMilli(int64(pki.SerialOf(recovered.Cert).Generation())))
 }
 
 func TestAHubWithAWrongClockIsNotReadyAndHarmsNobody(t *testing.T) {
@@ -139,6 +143,8 @@ func TestAHubThatStartsAloneWithAWrongClockPrunesNothingAndIsOutvotedLater(t *te
 	sick.SetClock(400 * span.Day).Serve()
 	sick.awaitWarning("clock_wrong", http.StatusServiceUnavailable)
 	sick.Do("agent", "prune", "--unseen", "90d").OK()
+	rules := write(t, sick.Do("policy", "show", "--json").OK().Stdout)
+	sick.Do("policy", "apply", rules).OK()
 	well.Serve()
 	rig.Eventually(t, "it to replace its certificate", func() bool {
 		cert, _ := served(sick.EnrollAddr)
