@@ -52,7 +52,6 @@ func movingTheHub(t *testing.T, page *manual.Page) {
 	}
 	idle.Run()
 	shows(t, page.Step(onHub(t, hub, nil), heading, 1), "web-01", "idle")
-	idle.Stop().OK()
 
 	old.enroll.Block()
 	old.nats.Block()
@@ -64,6 +63,7 @@ func movingTheHub(t *testing.T, page *manual.Page) {
 	shows(t, scout.Do("status"), "hub in use", "hub_url_failed")
 	shows(t, scout.Do("doctor"), "does not work", next.url()+" is the pinned Hub")
 	scout.Do("rotate").OK()
+	idle.Stop().OK()
 	idle.Do("rotate").OK()
 	rig.OK(t, os.Remove(idle.File("agent.key")))
 	idle.Do("enroll", "--replace", "--token", hub.Invite("--recover", "idle").Token).OK()
