@@ -130,9 +130,11 @@ func TestOnlyThePinnedSignersListForThisTrustDomainIsTried(t *testing.T) {
 func TestThePinIsCheckedAtEveryAddress(t *testing.T) {
 	n, h := movedHost(t)
 	stranger := newHub(t)
+	n.serveAt(newURL)
+	rig.OK(t, h.check())
 	n.leads = map[string]*lyingHub{newURL: stranger}
 	same := h.unchanged(true)
-	fails(t, h.rotate(), fault.Unreachable, newURL)
+	fails(t, h.rotate(), fault.Trust, newURL)
 	same()
 	n.leads = map[string]*lyingHub{oldURL: stranger, newURL: n.hub}
 	rig.OK(t, h.rotate())
