@@ -125,6 +125,12 @@ type HubDialer interface {
 	Dial(url string, handshake Handshake) EnrollClient
 }
 
+// ProxyChecker is a HubDialer that takes its proxies from settings.
+type ProxyChecker interface {
+	// CheckProxies names a setting that cannot be used, without its password.
+	CheckProxies() error
+}
+
 // EnrollClient carries requests to the enrollment port.
 type EnrollClient interface {
 	Info(ctx context.Context) (message.HubInfo, error)

@@ -95,7 +95,7 @@ func (c Client) call(ctx context.Context, asked request) (reply, error) {
 
 	var answer reply
 	if err = json.NewEncoder(conn).Encode(asked); err == nil {
-		err = json.NewDecoder(io.LimitReader(conn, maxMessage)).Decode(&answer)
+		err = json.NewDecoder(io.LimitReader(whileAlive{conn}, maxMessage)).Decode(&answer)
 	}
 	if err != nil {
 		return reply{}, fault.Unreachable.Errorf("the running Scout did not answer: %w", err).

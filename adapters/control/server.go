@@ -174,6 +174,10 @@ func serveConn(ctx context.Context, conn net.Conn, scout Scout, work *sync.WaitG
 		cancel()
 	})
 
+	stopShowing := func() {}
+	if asked.Verb == rotate {
+		asked.Timeout, stopShowing = cmp.Or(asked.Timeout, rotateTimeout), showAlive(conn)
+	}
 	var answer reply
 	if d, ok := scout.(Doctor); ok && asked.Verb == doctor {
 		answer.Diagnosis = d.Diagnose(ctx, asked.Hub)
@@ -182,6 +186,7 @@ func serveConn(ctx context.Context, conn net.Conn, scout Scout, work *sync.WaitG
 	}
 	answer.Status = scout.Status()
 	_, answer.ReadsProfile = scout.(Service)
+	stopShowing()
 	_ = conn.SetWriteDeadline(time.Now().Add(requestTimeout))
 	_ = json.NewEncoder(conn).Encode(answer) // a caller that left cannot be told
 }

@@ -71,6 +71,11 @@ func (d *doctor) probeURL(ctx context.Context, url string, pin pki.Fingerprint) 
 
 func (d *doctor) testPorts(ctx context.Context) {
 	open := d.testEnrollPort()
+	if checker, ok := d.cfg.Hub.(ports.ProxyChecker); ok {
+		if err := checker.CheckProxies(); err != nil {
+			d.warn(message.EnrollPortCheck, err)
+		}
+	}
 	if d.id == nil {
 		for _, check := range []message.Check{message.AdmissionCheck, message.NATSPortCheck, message.PKIPortCheck} {
 			d.skip(check, needsIdentity)

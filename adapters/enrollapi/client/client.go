@@ -37,6 +37,9 @@ func (Dialer) Dial(url string, handshake ports.Handshake) ports.EnrollClient {
 	return client{url: url, http: &dial.HTTP{Plan: plan, TLS: tls.Config(), Explain: tls.Explain}}
 }
 
+// CheckProxies implements ports.ProxyChecker.
+func (Dialer) CheckProxies() error { return dial.CheckProxies() }
+
 func (c client) Close() { c.http.Close() }
 
 func (c client) Info(ctx context.Context) (message.HubInfo, error) {

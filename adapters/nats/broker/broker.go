@@ -67,7 +67,7 @@ func Listen(config Config) (*Broker, error) {
 		return nil, fault.Usage.Errorf("cannot set up NATS: %w", err).Hint("check --nats-addr and the --cluster flags")
 	}
 	// Pings find dead peers, so the port sends no TCP keepalives.
-	listener, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", config.Addr)
+	listener, err := (&net.ListenConfig{KeepAlive: -1, Control: endStalls}).Listen(context.Background(), "tcp", config.Addr)
 	if err != nil {
 		return nil, cannotStart(err.Error())
 	}
@@ -98,7 +98,7 @@ func (c Config) options(auth *authenticator) (*server.Options, error) {
 		NoHeaderSupport:            true,
 		CustomClientAuthentication: auth,
 		TLSConfig:                  &tls.Config{MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true, GetConfigForClient: listen.Handshake(auth.configFor)},
-		TLSTimeout:                 timeout.Seconds(), AuthTimeout: timeout.Seconds(), WriteDeadline: timeout,
+		TLSTimeout:                 timeout.Seconds(), AuthTimeout: timeout.Seconds(), WriteDeadline: writeTimeout,
 		MaxPayload: message.MaxSize + envelope, MaxPending: 16 << 20, MaxSubs: 16,
 		// A low limit would let idle connections keep everyone else out. The listener drops the oldest instead.
 		MaxConn:      1 << 20,

@@ -48,7 +48,7 @@ func (c Cluster) configure(options *server.Options) error {
 	}
 	options.Cluster = server.ClusterOpts{
 		Name: "scout", Host: host, Port: port, TLSConfig: config,
-		TLSTimeout: timeout.Seconds(), AuthTimeout: timeout.Seconds(), PingInterval: 5 * time.Second,
+		TLSTimeout: timeout.Seconds(), AuthTimeout: timeout.Seconds(), PingInterval: 5 * time.Second, WriteDeadline: timeout,
 		// One route to each peer, as there is one account.
 		PoolSize: -1,
 		// Scouts get their brokers from the enrollment port. A node's own address is of no use behind a load balancer.

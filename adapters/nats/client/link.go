@@ -37,7 +37,7 @@ func (l *link) Close() {
 }
 
 // flush returns once all that was on its way, in either direction, has arrived. If that stalls, it ends
-// the connection. The progress of what Scout sends cannot be seen, so it gets the time for its size.
+// the connection.
 func (l *link) flush(ctx context.Context, first time.Duration) error {
 	limited, cancel := context.WithTimeout(ctx, longestTransfer)
 	defer cancel()
@@ -52,15 +52,15 @@ func (l *link) flush(ctx context.Context, first time.Duration) error {
 	return err
 }
 
-// untilUnanswered returns a context that ends when the reply to a request of this size is neither here nor on its way.
-func (l *link) untilUnanswered(ctx context.Context, size int) (context.Context, context.CancelFunc) {
+// untilUnanswered returns a context that ends when the reply to a request is neither here nor on its way.
+func (l *link) untilUnanswered(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	timer := time.AfterFunc(answerTimeout, func() {
 		defer cancel()
 		// After a slow flush the request may only just have arrived, so the Hub's time starts again.
 		for limit := time.Now().Add(longestTransfer); time.Now().Before(limit); {
 			began := time.Now()
-			if l.flush(ctx, dial.StallTimeout+dial.TransferTime(size)) != nil {
+			if l.flush(ctx, dial.StallTimeout+l.socket.sendTime()) != nil {
 				return
 			}
 			took := time.Since(began)
@@ -119,7 +119,7 @@ func (l *link) Report(ctx context.Context, kind identity.ReportKind, body []byte
 }
 
 func request[T message.HeartbeatReply | message.ReportAck](ctx context.Context, l *link, subject string, body []byte) (reply T, err error) {
-	waiting, stop := l.untilUnanswered(ctx, len(body))
+	waiting, stop := l.untilUnanswered(ctx)
 	defer stop()
 	msg, err := l.conn.RequestWithContext(waiting, subject, body)
 	switch {

@@ -24,6 +24,8 @@ type keptAlive struct {
 	// spoke is when Scout last wrote, and unanswered counts the bytes that have arrived since.
 	spoke      atomic.Pointer[time.Time]
 	unanswered atomic.Int64
+	// backlog is how long, from spoke, all that has been written would take to leave on the slowest link.
+	backlog atomic.Int64
 }
 
 func (k *keptAlive) start(ping func()) {
@@ -47,7 +49,17 @@ func (k *keptAlive) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// sendTime is how much longer what has been written may be on its way, since its progress cannot be seen.
+func (k *keptAlive) sendTime() time.Duration {
+	spoke := k.spoke.Load()
+	if spoke == nil {
+		return 0
+	}
+	return max(time.Duration(k.backlog.Load())-time.Since(*spoke), 0)
+}
+
 func (k *keptAlive) Write(p []byte) (int, error) {
+	k.backlog.Store(int64(min(k.sendTime()+dial.TransferTime(len(p)), longestTransfer)))
 	k.spoke.Store(new(time.Now()))
 	k.unanswered.Store(0)
 	return k.Conn.Write(p)
