@@ -39,6 +39,8 @@ type HostIdentity struct {
 	State HostState
 	// Unfinished says why a committed identity is not in its four files yet.
 	Unfinished error
+	// Addresses are the stored address lists, not yet verified. Commit does not write them.
+	Addresses []policy.SignedAddresses
 }
 
 // IdentitySource gives the identity that a Scout is using, and tells of changes to it.
@@ -59,6 +61,15 @@ type DataDir interface {
 	// Erase deletes the identity and all pending keys.
 	Erase() error
 	KeyLedger
+}
+
+// RestorableDir is a DataDir that remembers the identity in it, and so can undo what others do to its files.
+type RestorableDir interface {
+	// Verify fails unless the next start would find that identity. Held is false if the path does not lead to
+	// the directory that this process has locked. Verify changes no file.
+	Verify() (held bool, err error)
+	// Restore writes the identity back, unless that would overwrite another or take another process's directory.
+	Restore() error
 }
 
 // KeySlot names what a pending key is for, in a-z, 0-9 and -.
@@ -114,6 +125,12 @@ type HubDialer interface {
 	Dial(url string, handshake Handshake) EnrollClient
 }
 
+// ProxyChecker is a HubDialer that takes its proxies from settings.
+type ProxyChecker interface {
+	// CheckProxies names a setting that cannot be used, without its password.
+	CheckProxies() error
+}
+
 // EnrollClient carries requests to the enrollment port.
 type EnrollClient interface {
 	Info(ctx context.Context) (message.HubInfo, error)
@@ -128,7 +145,8 @@ type BrokerDialer interface {
 	Connect(ctx context.Context, url string, agent identity.AgentID, handshake Handshake) (BrokerLink, error)
 }
 
-// BrokerLink is one NATS connection. It never reconnects by itself.
+// BrokerLink is one NATS connection. It never reconnects by itself. A request waits for as long as
+// it or its reply is on its way, and gives up by itself if the Hub does not answer.
 type BrokerLink interface {
 	// Listen subscribes, which the Hub takes as "connected". The handlers must not block.
 	Listen(onCommand func(message.Command), onPolicy func(policy.Signed)) error
@@ -143,4 +161,10 @@ type BrokerLink interface {
 // CRLSource fetches a revocation list as DER, unverified.
 type CRLSource interface {
 	FetchCRL(ctx context.Context, url string) ([]byte, error)
+}
+
+// CRLFinder is a CRLSource that can ask several Hubs.
+type CRLFinder interface {
+	// FindCRL returns the first list that passes check, which may be called concurrently.
+	FindCRL(ctx context.Context, url string, check func(der []byte) error) ([]byte, error)
 }

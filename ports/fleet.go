@@ -46,7 +46,7 @@ type AgentFilter struct {
 	UnseenSince time.Time
 }
 
-// AgentCounts counts agents. Overdue, Silent, Flagged and ByCA leave out the revoked.
+// AgentCounts counts agents. All but ByStatus leave out the revoked.
 type AgentCounts struct {
 	ByStatus map[lineage.Status]int
 	// ByCA counts by the issuer of the current certificate.
@@ -54,7 +54,9 @@ type AgentCounts struct {
 	// Overdue agents should have tried to rotate by now.
 	Overdue int
 	Silent  int
+	// Flagged agents have the clone flag. ByFlag counts the other flags.
 	Flagged int
+	ByFlag  map[lineage.Flag]int
 }
 
 // Registry answers queries about many agents. It leaves out pruned ones.
@@ -83,7 +85,7 @@ type Report struct {
 // MaxReportKinds is how many kinds of report an agent may have.
 const MaxReportKinds = 32
 
-// HostMessages keeps what hosts send over NATS. It drops what comes from an agent that is unknown or pruned.
+// HostMessages keeps what hosts send over NATS. It drops what comes from an agent that is unknown or revoked.
 type HostMessages interface {
 	// Sight stores each agent's latest heartbeat.
 	Sight(ctx context.Context, heartbeats []LastHeartbeat) error

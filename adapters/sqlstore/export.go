@@ -16,6 +16,8 @@ type (
 	exportHeader struct {
 		Schema int64 `json:"schema"`
 		Tables int   `json:"tables"`
+		// RetentionClock is in milliseconds.
+		RetentionClock *int64 `json:"retention_clock,omitempty"`
 	}
 	tableHeader struct {
 		Table   string   `json:"table"`
@@ -68,7 +70,11 @@ func (s *Store) Export(ctx context.Context, w io.Writer) error {
 	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
 	defer cancel()
 	buffered := bufio.NewWriter(w)
-	err := s.transact(ctx, s.backups, snapshot, "", func(tx *transaction) error { return tx.export(json.NewEncoder(buffered)) })
+	db := s.backups
+	if s.checkFiles() != nil {
+		db = s.probes // only a connection that is open already can still read the files
+	}
+	err := s.transact(ctx, db, snapshot, "", func(tx *transaction) error { return tx.export(json.NewEncoder(buffered)) })
 	// Flush returns the writer's own error, which must not be blamed on the database.
 	if failed := buffered.Flush(); failed != nil {
 		return failed
@@ -81,7 +87,13 @@ func (tx *transaction) export(out *json.Encoder) error {
 	if err != nil {
 		return err
 	}
-	if err := out.Encode(exportHeader{schema, len(exported)}); err != nil {
+	header := exportHeader{Schema: schema, Tables: len(exported)}
+	if schema >= retentionSchema {
+		if err := tx.sql.QueryRowContext(tx.ctx, `SELECT retention_clock FROM changes`).Scan(&header.RetentionClock); err != nil {
+			return err
+		}
+	}
+	if err := out.Encode(header); err != nil {
 		return err
 	}
 	for _, table := range exported {

@@ -17,7 +17,7 @@ import (
 func (s *Store) Import(ctx context.Context, r io.Reader) error {
 	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
 	defer cancel()
-	return s.transact(ctx, s.backups, readWrite, s.lockBulk, func(tx *transaction) error {
+	return s.transact(ctx, s.backups, readWrite, s.lockImport, func(tx *transaction) error {
 		if err := tx.checkEmpty(); err != nil {
 			return err
 		}
@@ -67,7 +67,7 @@ func (tx *transaction) load(in *json.Decoder) error {
 	if _, err := in.Token(); !errors.Is(err, io.EOF) {
 		return badBackup(cmp.Or(err, errors.New("something follows its last table")))
 	}
-	return nil
+	return tx.execAll(restoreRetentionClock(header.RetentionClock))
 }
 
 // loadTable checks the names of the table and its columns against the schema, since they go into SQL.

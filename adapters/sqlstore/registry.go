@@ -49,38 +49,38 @@ func (s *Store) Members(ctx context.Context, filter ports.AgentFilter) iter.Seq2
 
 // Certificates implements ports.Registry.
 func (s *Store) Certificates(ctx context.Context, id identity.AgentID, limit int) ([]lineage.Certificate, error) {
-	return scan(ctx, s, certificateFields, `SELECT `+certificateColumns+` FROM certificates
-		WHERE agent_id = $1 AND EXISTS (SELECT 1 FROM agents WHERE id = $1 AND NOT pruned)
-		ORDER BY seq DESC LIMIT $2`, text(id), int64(max(limit, 0)))
+	return scan(ctx, s, certificateFields, `SELECT `+selectedCertificate+certificatesWithAgents+` WHERE NOT a.pruned
+		AND c.seq IN (SELECT seq FROM certificates WHERE agent_id = $1 ORDER BY seq DESC LIMIT $2) ORDER BY c.seq DESC`, text(id), int64(max(limit, 0)))
 }
 
 // Ended implements ports.Registry. It includes what is left of a pruned agent's certificates.
 func (s *Store) Ended(ctx context.Context, serials []pki.Serial) ([]lineage.Certificate, error) {
-	return scan(ctx, s, certificateFields, `SELECT `+certificateColumns+` FROM certificates
-		WHERE serial IN `+listed+` AND state IN ('retired', 'revoked')`, list(serials, pki.Serial.String))
+	return scan(ctx, s, certificateFields, `SELECT `+selectedCertificate+certificatesWithAgents+`
+		WHERE c.serial IN `+listed+` AND c.state NOT IN ('candidate', 'active')`, list(serials, pki.Serial.String))
 }
 
-// countsRow counts either the revoked or the unrevoked agents of one CA.
+// countsRow counts either the revoked or the unrevoked agents that have one CA and one set of flags.
 type countsRow struct {
 	ca                                     pki.Fingerprint
 	revoked                                bool
+	otherFlags                             []lineage.Flag
 	all, expired, overdue, silent, flagged int
 }
 
 func (r *countsRow) fields() []any {
-	return []any{asParsed(&r.ca), &r.revoked, &r.all, &r.expired, &r.overdue, &r.silent, &r.flagged}
+	return []any{asParsed(&r.ca), &r.revoked, asJSON(&r.otherFlags), &r.all, &r.expired, &r.overdue, &r.silent, &r.flagged}
 }
 
 // Census implements ports.Registry.
 func (s *Store) Census(ctx context.Context, now, silentSince time.Time) (ports.AgentCounts, error) {
-	rows, err := scan(ctx, s, (*countsRow).fields, `SELECT a.ca, a.revoked_at IS NOT NULL, COUNT(*),
+	rows, err := scan(ctx, s, (*countsRow).fields, `SELECT a.ca, a.revoked_at IS NOT NULL, a.flags, COUNT(*),
 		COUNT(*) FILTER (WHERE a.not_after IS NULL OR a.not_after < $1), COUNT(*) FILTER (WHERE a.rotate_by < $1),
 		COUNT(*) FILTER (WHERE `+unseen("$2")+`), COUNT(*) FILTER (WHERE a.clone_suspected)`+
-		agentsWithHeartbeats+` WHERE NOT a.pruned GROUP BY 1, 2`, now.UnixMilli(), silentSince.UnixMilli())
+		agentsWithHeartbeats+` WHERE NOT a.pruned GROUP BY 1, 2, 3`, now.UnixMilli(), silentSince.UnixMilli())
 	if err != nil {
 		return ports.AgentCounts{}, err
 	}
-	counts := ports.AgentCounts{ByStatus: map[lineage.Status]int{}, ByCA: map[pki.Fingerprint]int{}}
+	counts := ports.AgentCounts{ByStatus: map[lineage.Status]int{}, ByCA: map[pki.Fingerprint]int{}, ByFlag: map[lineage.Flag]int{}}
 	for _, row := range rows {
 		if row.revoked {
 			counts.ByStatus[lineage.StatusRevoked] += row.all
@@ -88,10 +88,13 @@ func (s *Store) Census(ctx context.Context, now, silentSince time.Time) (ports.A
 		}
 		counts.ByStatus[lineage.StatusActive] += row.all - row.expired
 		counts.ByStatus[lineage.StatusExpired] += row.expired
-		counts.ByCA[row.ca] = row.all
+		counts.ByCA[row.ca] += row.all
 		counts.Overdue += row.overdue
 		counts.Silent += row.silent
 		counts.Flagged += row.flagged
+		for _, flag := range row.otherFlags {
+			counts.ByFlag[flag] += row.all
+		}
 	}
 	maps.DeleteFunc(counts.ByStatus, func(_ lineage.Status, agents int) bool { return agents == 0 })
 	return counts, nil

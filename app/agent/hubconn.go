@@ -18,10 +18,15 @@ type hubConn struct {
 	ports.EnrollClient
 	cfg *Config
 	url string
+	// untried are the URLs after url, and addresses is the list that the Hub offered.
+	untried   []string
+	addresses policy.SignedAddresses
 	// as is the identity that is presented, or nil.
 	as *verifiedIdentity
 	// state is the caller's, with the Hub's brokers, its successions and the pins that they lead to.
 	state ports.HostState
+	// policyVersion is the Hub's, or 0 if it names none.
+	policyVersion int64
 	// chain is from the last verified handshake, never from a reply.
 	chain atomic.Pointer[pki.Chain]
 }
@@ -35,9 +40,9 @@ func dialHub(ctx context.Context, cfg *Config, state ports.HostState, as *verifi
 	if err != nil {
 		return nil, err
 	}
-	c := &hubConn{cfg: cfg, url: url, as: as, state: state}
+	c := &hubConn{cfg: cfg, as: as, state: state}
 	var course policy.Progress
-	info, err := c.dial(ctx)
+	info, err := c.dialAny(ctx, cfg.addresses.urls(url, state))
 	if err == nil {
 		course, err = state.Follow(state.Successions, info.Successions)
 	}
@@ -46,6 +51,8 @@ func dialHub(ctx context.Context, cfg *Config, state ports.HostState, as *verifi
 		return nil, err
 	}
 	c.state.Pins, c.state.Successions, c.state.Brokers = course.Pins, course.Successions, brokersIn(info, state.Brokers)
+	c.addresses = info.Addresses
+	c.policyVersion = info.PolicyVersion
 	return c, nil
 }
 

@@ -12,8 +12,8 @@ import (
 
 const (
 	defaultHeartbeat = 30 * time.Second
-	// answerTimeout is how long the Hub has to answer a heartbeat or a report.
-	answerTimeout = 5 * time.Second
+	// answerTimeout bounds a heartbeat or a report on the slowest link. The link gives up much sooner on a silent Hub.
+	answerTimeout = 15 * time.Minute
 )
 
 // session keeps a host on NATS. It watches the keeper's identity, and passes policies on to it.
@@ -80,6 +80,7 @@ func (s *session) serve(ctx context.Context, conn *brokerConn) (changed <-chan s
 		return changed, err
 	}
 	s.setFailure(nil)
+	s.health.record(Revoked, nil)
 	s.onConnect()
 	s.health.record(RevocationUnknown, conn.peer.warning(id.rule()))
 	defer func() { _ = s.health.swap(RevocationUnknown, nil) }()
@@ -99,35 +100,9 @@ func (s *session) serve(ctx context.Context, conn *brokerConn) (changed <-chan s
 		case <-time.After(pollInterval):
 		case <-ctx.Done():
 		case <-conn.Alive().Done():
+			s.cfg.addresses.doubtRoute()
 			return changed, context.Cause(conn.Alive())
 		}
 	}
 	return changed, nil
-}
-
-// sendHeartbeats sends one at once, at the Hub's interval, and when the identity changes. An
-// unanswered one does not end the connection: NATS has its own pings for that.
-func (s *session) sendHeartbeats(ctx context.Context, conn *brokerConn) {
-	for interval := defaultHeartbeat; ctx.Err() == nil; {
-		id, changed := s.keeper.current.watch()
-		call, cancel := context.WithTimeout(ctx, answerTimeout)
-		reply, err := conn.Heartbeat(call, message.Heartbeat{
-			Process: s.process, Version: s.cfg.Version, KeyStore: string(id.location.Kind),
-			PolicyVersion: id.policy.Version, Warnings: s.health.warnings(id, s.cfg.Now()),
-		})
-		cancel()
-		switch {
-		case err != nil:
-			s.cfg.Log.Debug("heartbeat not answered", "error", err)
-		case s.keeper.current.get().policy.Version != id.policy.Version: // a push has overtaken the reply
-		case reply.Policy != "":
-			trySend(s.policies, reply.Policy)
-		default:
-			s.health.record(PolicyRefused, nil) // the Hub's policy is the one in force
-		}
-		if reply.Interval > 0 {
-			interval = min(max(reply.Interval.Duration(), 100*time.Millisecond), time.Hour)
-		}
-		sleep(ctx, interval, changed)
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/ports"
 )
 
 const expiryNotice = 180 * span.Day
@@ -27,6 +28,22 @@ func (a *Authority) Snapshot() Snapshot {
 	return Snapshot{SigningFailures: a.failures.Load(), CAExpiry: a.view().current.Chain.NotAfter()}
 }
 
+// Ready fails unless the current CA can issue a certificate, and a host would accept this Hub and its policy.
+// Anyone may read the reason. Warnings has the details.
+func (a *Authority) Ready() error {
+	switch v, now := a.view(), a.now(); {
+	case !now.Before(v.current.Chain.NotAfter()):
+		return errors.New("the CA has expired")
+	case !v.current.key.works():
+		return errors.New("the CA's key is unavailable")
+	case !v.current.leaf.Load().usable(now):
+		return errors.New("the Hub has no certificate to serve")
+	case !v.policy.content.Current(now):
+		return errors.New("the Hub has no current policy")
+	}
+	return nil
+}
+
 // Warnings says what is wrong with this Hub's keys and with what they have signed.
 func (a *Authority) Warnings() []message.Warning {
 	v, now := a.view(), a.now()
@@ -41,9 +58,19 @@ func (a *Authority) Warnings() []message.Warning {
 			warn("key_failing", fault.HintOf(err), "%v", err)
 		}
 	}
+	for _, k := range v.keys {
+		if k.fileGone.Load() {
+			warn("key_missing", "copy that file into the data directory, from a Hub or a backup that has it",
+				"%s is gone: this Hub still signs with that key, but cannot after a restart", keyFile(k.id))
+		}
+	}
 	for _, ca := range v.issuers {
 		if own := ca.leaf.Load(); own != nil && now.Before(ca.Chain.NotAfter()) && !own.staple.Current(now) {
 			warn("staple_stale", "fix the CA's key, and check the clock", "this Hub has no current staple under the CA %s", ca.pin)
+		}
+		if list := ca.crl.Load(); list != nil && len(list.serials) >= ports.MaxRevocations {
+			warn("crl_full", "have other servers ask by OCSP, or replace the CA and retire it; this ends as the certificates expire",
+				"the CRL of the CA %s is full, and may leave out older certificates of revoked agents that had very many", ca.pin)
 		}
 	}
 	if !v.policy.content.Current(now) {

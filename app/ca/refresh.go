@@ -59,7 +59,7 @@ func (a *Authority) Leave(ctx context.Context) {
 }
 
 func (v *view) needsRefresh(now time.Time) bool {
-	return slices.ContainsFunc(v.keys, func(k *localKey) bool { return !k.works() }) ||
+	return slices.ContainsFunc(v.keys, func(k *localKey) bool { return !k.works() || k.fileGone.Load() }) ||
 		slices.ContainsFunc(v.issuers, func(ca *issuer) bool { return ca.leafDue(now) || ca.stapleDue(now) || ca.crl.postponed.Load() })
 }
 
@@ -76,6 +76,7 @@ func (a *Authority) Refresh(ctx context.Context) error {
 	for _, ca := range v.issuers {
 		errs = append(errs, a.renewLeaf(ctx, ca))
 	}
+	a.signAddresses(v)
 	if !slices.ContainsFunc(errs, isStoreError) {
 		if v.signer.works() && a.policyDue(a.policy.Get()) {
 			errs = append(errs, a.renewPolicy(ctx, a.policyDue))
@@ -95,7 +96,7 @@ func (a *Authority) Refresh(ctx context.Context) error {
 // node describes this Hub to the others.
 func (a *Authority) node() ports.Node {
 	v := a.view()
-	node := ports.Node{ID: a.config.Node.ID, Name: a.config.Node.Name, SeenAt: a.now().Round(0), FeatureLevel: cluster.Level}
+	node := ports.Node{ID: a.config.Node.ID, Name: a.config.Node.Name, SeenAt: a.config.SystemNow().Round(0), FeatureLevel: cluster.Level}
 	for _, k := range v.keys {
 		if k.works() {
 			node.Keys = append(node.Keys, k.id)

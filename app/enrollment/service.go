@@ -53,6 +53,8 @@ type Service struct {
 	URL      string
 	Brokers  []string
 	TPMRoots *x509.CertPool
+	// Addresses, if set, gives this Hub's address list.
+	Addresses func() policy.SignedAddresses
 
 	retired             retirements
 	enrolled, rotations atomic.Int64
@@ -78,7 +80,7 @@ func (s *Service) Rotations() int64 { return s.rotations.Load() }
 // auditRefusal returns err, and audits it if it is a refusal.
 func (s *Service) auditRefusal(err error, peer Peer, agent identity.AgentID) error {
 	switch code := fault.CodeOf(err); {
-	case fault.KindOf(err) != fault.Denied:
+	case fault.KindOf(err) != fault.Denied && code != fault.TooManyCertificates:
 	case code == fault.AttestationRequired: // a step of every attested enrollment
 	case code == fault.CertificateUnknown: // anyone can put any agent's id in such a certificate
 		s.Refusals.Count(peer.origin().Did("agent.refuse", s.Now(), "%s", code))

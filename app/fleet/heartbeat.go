@@ -12,6 +12,7 @@ import (
 
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/ports"
 )
 
@@ -23,6 +24,9 @@ const (
 	maxSentence  = 400
 )
 
+// maxBriefPolicy takes two seconds at 32 kbit/s.
+const maxBriefPolicy = 8 << 10
+
 // Heartbeat records a heartbeat and returns the reply, or false if there is none. Only one Hub of a cluster gets
 // each heartbeat. It does not block.
 func (s *Service) Heartbeat(agent identity.AgentID, body []byte) (message.HeartbeatReply, bool) {
@@ -31,13 +35,32 @@ func (s *Service) Heartbeat(agent identity.AgentID, body []byte) (message.Heartb
 	if !ok {
 		return message.HeartbeatReply{}, false
 	}
+	addresses := s.addressesFor(beat.AddressesDigest)
+	beat.AddressesDigest = ""
 	s.heartbeats.keep(ports.LastHeartbeat{Agent: agent, At: s.Now(), Heartbeat: beat})
-	reply := message.HeartbeatReply{Interval: s.Settings().HeartbeatInterval}
+	if from.isRevoked() { // storeHeartbeats drops the heartbeat, and announces the revocation again
+		return message.HeartbeatReply{}, false
+	}
+	reply := message.HeartbeatReply{Interval: s.Settings().HeartbeatInterval, Addresses: addresses}
 	if s.needsPolicy(beat.PolicyVersion) {
 		reply.Policy = s.Authority.Policy().Policy
+		if own := s.Authority.PolicyVersion(); beat.Brief && beat.PolicyVersion < own && len(reply.Policy) > maxBriefPolicy {
+			reply.Policy, reply.PolicyVersion = "", own
+		}
 		return reply, from.withinLimit(len(reply.Policy))
 	}
 	return reply, true
+}
+
+// addressesFor returns this Hub's address list, unless the Scout has it or takes none.
+func (s *Service) addressesFor(digest string) policy.SignedAddresses {
+	if s.Addresses == nil || digest == "" {
+		return ""
+	}
+	if own := s.Addresses(); own.Digest() != digest {
+		return own
+	}
+	return ""
 }
 
 // needsPolicy is also true for a Scout whose version is ahead, so that it raises a warning. The exception is a
@@ -107,7 +130,14 @@ func (s *Service) storeHeartbeats(ctx context.Context) {
 	if len(taken) == 0 {
 		return
 	}
-	if err := s.Store.Sight(ctx, slices.Collect(maps.Values(taken))); err != nil {
+	revoked, err := s.revokedAmong(ctx, slices.Collect(maps.Keys(taken))...)
+	for _, agent := range revoked {
+		delete(taken, agent)
+	}
+	if err == nil {
+		err = s.Store.Sight(ctx, slices.Collect(maps.Values(taken)))
+	}
+	if err != nil {
 		slog.Debug("cannot store heartbeats yet", "error", err)
 		s.heartbeats.putBack(taken)
 	}

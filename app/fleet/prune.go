@@ -27,7 +27,12 @@ func (s *Service) Prune(ctx context.Context, by audit.Origin, request PruneReque
 				Code(fault.Malformed).Hint("give it as in --unseen 90d"))
 			return
 		}
-		since := s.Now().Add(-request.Unseen.Duration())
+		reached, err := s.retentionTime(ctx)
+		if err != nil {
+			yield(Agent{}, err)
+			return
+		}
+		since := reached.Add(-request.Unseen.Duration())
 		for batch, err := range batches(s.Store.Members(ctx, ports.AgentFilter{UnseenSince: since})) {
 			batch = slices.DeleteFunc(batch, func(entry ports.RegistryEntry) bool { return s.Bus.Connected(entry.ID) })
 			if err == nil && len(batch) > 0 && !request.DryRun {
@@ -46,6 +51,14 @@ func (s *Service) Prune(ctx context.Context, by audit.Origin, request PruneReque
 	}
 }
 
+// retentionTime keeps a clock that is far ahead from making every agent look long unseen.
+func (s *Service) retentionTime(ctx context.Context) (time.Time, error) {
+	if store, ok := s.Store.(ports.RetentionTime); ok {
+		return store.RetentionTime(ctx, s.Now())
+	}
+	return s.Now(), nil
+}
+
 // prune prunes a batch, and returns it without the agents that were seen in the meantime.
 func (s *Service) prune(ctx context.Context, batch []ports.RegistryEntry, since time.Time, event audit.Event) ([]ports.RegistryEntry, error) {
 	var ids []identity.AgentID
@@ -53,6 +66,7 @@ func (s *Service) prune(ctx context.Context, batch []ports.RegistryEntry, since 
 		ids = append(ids, entry.ID)
 	}
 	pruned, err := s.Store.Prune(ctx, ids, since, event)
+	s.announceRevoked(pruned...)
 	return slices.DeleteFunc(batch, func(entry ports.RegistryEntry) bool { return !slices.Contains(pruned, entry.ID) }), err
 }
 

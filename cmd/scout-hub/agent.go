@@ -64,7 +64,7 @@ func agentList() *cobra.Command {
 
 func printAgents(cmd *cobra.Command, agents iter.Seq2[fleet.Agent, error]) (int, error) {
 	heading := []string{"ID", "NAME", "SEGMENT", "STATUS", "CONNECTED", "LAST SEEN", "EXPIRES", "ATTENTION"}
-	return cli.PrintEach(cmd, agents, heading, func(agent fleet.Agent) []string {
+	return cli.PrintPages(cmd, agents, heading, func(agent fleet.Agent) []string {
 		var attention []string
 		for _, flag := range agent.Flags {
 			attention = append(attention, string(flag))
@@ -109,9 +109,12 @@ in the CRL and OCSP, and its recovery tokens are void.
 func agentUnflag() *cobra.Command {
 	return changeAgent(&cobra.Command{
 		Use:   "unflag AGENT",
-		Short: "Clear an agent's clone flag",
-		Long: `Clear an agent's clone flag. First give the copy its own identity, with a new token
-and "scout enroll --replace", or the flag comes back.
+		Short: "Clear an agent's flags",
+		Long: `Clear an agent's flags. First remove the cause, or the flag comes back:
+
+  clone_suspected        give the copy its own identity, with a new token and "scout enroll --replace"
+  too_many_certificates  stop what rotates in a loop on the host, and let its certificates expire
+  flooding               stop what floods NATS from the host
 
 ` + agentArgHelp,
 		Example: "  scout-hub agent unflag web-01",
@@ -123,6 +126,9 @@ func changeAgent(cmd *cobra.Command, route wire.Call[wire.AgentName, fleet.Agent
 	cmd.Args = cobra.ExactArgs(1)
 	return adminCommand(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
 		return callAndPrint(cmd, hub, route, wire.AgentName{Agent: args[0]}, func(agent fleet.Agent) fmt.Stringer {
+			if agent.Connected && !agent.RevokedAt.IsZero() {
+				return cli.Line(done+" A Hub still has it connected: stop any Hub that has lost the database.", agent.ID, agent.Name)
+			}
 			return cli.Line(done, agent.ID, agent.Name)
 		})
 	})

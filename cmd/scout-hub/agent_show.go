@@ -33,6 +33,9 @@ func agentShow() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if cli.JSON(cmd) { // the description would copy every report
+			return cli.PrintJSON(cmd, details)
+		}
 		return cli.Print(cmd, details, describeAgent(details, time.Now())...)
 	})
 }
@@ -68,8 +71,8 @@ func agentFields(agent fleet.Agent, now time.Time) cli.Fields {
 		{"agent", string(agent.ID)}, {"name", agent.Name}, {"SPIFFE ID", agent.SPIFFEID},
 		{"status", string(agent.Status)}, {"connected", yesOrNo(agent.Connected)},
 	}
-	if slices.Contains(agent.Flags, fleet.CloneSuspected) {
-		fields.Add("flag", string(fleet.CloneSuspected)+": see `scout-hub agent unflag --help`")
+	for _, flag := range agent.Flags {
+		fields.Add("flag", string(flag)+": see `scout-hub agent unflag --help`")
 	}
 	fields.Add("last seen", cli.Moment(agent.LastSeen, now))
 	fields.Add("enrolled", cli.Moment(agent.EnrolledAt, now))

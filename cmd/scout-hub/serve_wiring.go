@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"net"
 	"os"
 	"strings"
 
@@ -16,6 +17,7 @@ import (
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/fleet"
+	"cyphers.example/scout/app/health"
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/app/upkeep"
@@ -28,12 +30,14 @@ import (
 // hub is one process's services and ports.
 type hub struct {
 	adminapi.Services
-	options *serveOptions
-	storage *storage
+	options  *serveOptions
+	proxying proxying
+	storage  *storage
 
 	listeners         listeners
 	broker            *broker.Broker
 	adminCertificates adminapi.Certificates
+	health            *health.Monitor
 	watch             *state.Watch
 	refusals          *auditlog.Refusals
 }
@@ -51,7 +55,10 @@ func (h *hub) assemble(cmd *cobra.Command) error {
 	if err := h.openAuthority(ctx); err != nil {
 		return err
 	}
-	h.broker, err = broker.Listen(broker.Config{Addr: h.options.natsAddr, Certificate: h.Authority.Certificate, Cluster: cluster})
+	h.broker, err = broker.Listen(broker.Config{
+		Addr: h.options.natsAddr, Certificate: h.Authority.Certificate, Cluster: cluster,
+		Wrap: func(listener net.Listener) net.Listener { return h.proxying.wrap(natsPort, listener) },
+	})
 	if err != nil {
 		return err
 	}
@@ -60,6 +67,9 @@ func (h *hub) assemble(cmd *cobra.Command) error {
 	}
 	h.Authority.OnPolicy(h.Fleet.PushPolicy)
 	h.watch = state.NewWatch(h.storage.store)
+	if cluster.Addr != "" {
+		h.Fleet.Cluster = fleet.Cluster{Mesh: h.broker, Revoked: h.storage.store, Logins: h.Auth, StoreFailing: h.watch.Unreachable}
+	}
 	// These are separate, so that waiting for an HSM cannot delay disconnecting a revoked agent.
 	h.watch.Follow(h.Auth.Refresh, h.Upkeep.Refresh, h.Fleet.Recheck)
 	h.watch.Follow(h.Authority.Refresh, h.Fleet.Recheck) // for a CA that was retired
@@ -86,10 +96,18 @@ func (h *hub) openAuthority(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// The clock is checked before anything is signed.
+	h.health = &health.Monitor{Database: h.storage.store, Clock: &health.Clock{Self: id, System: systemNow}}
+	if strings.Contains(h.storage.database, "://") {
+		h.health.Clock.Store = h.storage.store
+	}
+	h.health.Check(ctx)
 	name, _ := os.Hostname() // only for people to tell Hubs apart
 	h.Authority, err = ca.Open(ctx, ca.Config{
 		Store: h.storage.store, Keys: h.storage.keys, Ring: h.storage.ring, Node: ports.Node{ID: id, Name: name}, Hosts: h.storage.hosts,
-		Now: h.now,
+		Now: h.now, SystemNow: systemNow, Earliest: h.health.Clock.Earliest, ClockInDoubt: h.health.Clock.InDoubt(),
+		OtherWarnings: h.health.Warnings,
+		EnrollURL:     func(host string) string { return h.options.hubURL(host, h.listeners.enroll.Addr().String()) },
 		PKIURL: func(host string) string {
 			return cmp.Or(h.options.publicPKIURL, endpoint.PKI.URL(host, portOf(h.listeners.pki.Addr().String())))
 		},
@@ -111,21 +129,32 @@ func (h *hub) openServices(ctx context.Context, nodeSecret string) error {
 	if err != nil {
 		return err
 	}
-	if h.Upkeep, err = upkeep.Open(ctx, upkeep.Config{Store: store, Given: h.options.given, Now: h.now}); err != nil {
+	if h.Upkeep, err = upkeep.Open(ctx, h.upkeepConfig()); err != nil {
 		return err
 	}
 	h.Enrollment = &enrollment.Service{
 		Store: store, Authority: h.Authority, Settings: h.Upkeep.Settings, Refusals: h.refusals, TPMRoots: roots, Now: h.now,
 		URL:     h.options.hubURL(host, h.listeners.enroll.Addr().String()),
-		Brokers: h.options.publicNATSURLs,
+		Brokers: h.options.publicNATSURLs, Addresses: h.Authority.Addresses,
 	}
 	if len(h.Enrollment.Brokers) == 0 {
 		h.Enrollment.Brokers = []string{endpoint.NATS.URL(host, portOf(h.broker.Addr().String()))}
 	}
 	h.Fleet = fleet.New(fleet.Config{
-		Store: store, Bus: h.broker, Authority: h.Authority, Scouts: h.Enrollment, Users: h.Auth, Settings: h.Upkeep.Settings, Now: h.now,
+		Addresses: h.Authority.Addresses,
+		Store:     store, Bus: h.broker, Authority: h.Authority, Scouts: h.Enrollment, Users: h.Auth, Settings: h.Upkeep.Settings, Now: h.now,
 	})
 	return nil
+}
+
+func (h *hub) upkeepConfig() upkeep.Config {
+	config := upkeep.Config{
+		Store: h.storage.store, Given: h.options.given, GivenMaxCertificates: h.options.givenMaxCertificates, Hubs: h.Authority.Cluster, Now: h.now,
+	}
+	if strings.HasPrefix(h.storage.database, "postgres") { // SQLite's clock is the Hub's own
+		config.DatabaseClock = h.storage.store
+	}
+	return config
 }
 
 // openAdmin picks the admin API's certificates, and tells commands on this host how to reach it.
@@ -147,6 +176,6 @@ func (h *hub) openAdmin(nodeSecret string) error {
 	}
 	h.adminCertificates = certificates
 	return h.storage.dir.WriteAccess(hubdir.Access{
-		URL: localURL(h.listeners.admin.Addr()), Pin: pin, Password: account.NodePassword([]byte(nodeSecret)),
+		URL: localURL(cmp.Or(h.listeners.local, h.listeners.admin).Addr()), Pin: pin, Password: account.NodePassword([]byte(nodeSecret)),
 	})
 }

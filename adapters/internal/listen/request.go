@@ -25,6 +25,7 @@ var errBusy = fault.Unreachable.Errorf("the Hub is too busy").Code(fault.Unavail
 // ServeHTTP calls the handler once the whole request has arrived and has a turn.
 func (p *port) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := r.Context().Value(connKey{}).(*conn)
+	r.RemoteAddr = c.RemoteAddr().String() // net/http asked before a balancer could name the client
 	if err := p.prepare(w, r, c); err != nil {
 		if c.isEvicted() {
 			panic(http.ErrAbortHandler) // the connection is closed, so net/http need not reply or linger
@@ -45,7 +46,7 @@ func (p *port) prepare(w http.ResponseWriter, r *http.Request, c *conn) error {
 		return fault.Transport.Errorf("this port speaks TLS, and the request was plain HTTP").
 			Code(fault.TLSRequired).Hint("use https://%s", cmp.Or(r.Host, c.LocalAddr().String()))
 	}
-	if err := p.receiveBody(w, r); err != nil {
+	if err := p.receiveBody(w, r, c); err != nil {
 		return err
 	}
 	c.served.Store(true)
@@ -60,7 +61,7 @@ func (p *port) prepare(w http.ResponseWriter, r *http.Request, c *conn) error {
 }
 
 // receiveBody reads the body ahead of the handler, so that a slow sender holds no turn.
-func (p *port) receiveBody(w http.ResponseWriter, r *http.Request) error {
+func (p *port) receiveBody(w http.ResponseWriter, r *http.Request, c *conn) error {
 	if r.ContentLength == 0 {
 		return nil
 	}
@@ -68,7 +69,7 @@ func (p *port) receiveBody(w http.ResponseWriter, r *http.Request) error {
 		leaveBodyUnread(w, r)
 		return problem.TooLarge(p.maxBody)
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, p.maxBody))
+	body, err := io.ReadAll(http.MaxBytesReader(w, &progressBody{ReadCloser: r.Body, conn: c}, p.maxBody))
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return problem.TooLarge(p.maxBody)
 	}

@@ -40,13 +40,16 @@ type Config struct {
 	Certificate func(named pki.Fingerprint) (*tls.Certificate, error)
 	// Cluster is zero for a lone Hub.
 	Cluster Cluster
+	// Wrap, if set, wraps the clients' listener, as for the PROXY protocol.
+	Wrap func(net.Listener) net.Listener
 }
 
-// Broker is a running NATS server with the Hub's own connection to it. It is a ports.Bus.
+// Broker is a running NATS server with the Hub's own connection to it. It is a ports.Bus and a ports.Mesh.
 type Broker struct {
 	server *server.Server
 	own    *nats.Conn
 	auth   *authenticator
+	member *queueMember
 	// closeSockets closes every client's socket beneath TLS.
 	closeSockets context.CancelFunc
 	close        func()
@@ -64,12 +67,15 @@ func Listen(config Config) (*Broker, error) {
 		return nil, fault.Usage.Errorf("cannot set up NATS: %w", err).Hint("check --nats-addr and the --cluster flags")
 	}
 	// Pings find dead peers, so the port sends no TCP keepalives.
-	listener, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", config.Addr)
+	listener, err := (&net.ListenConfig{KeepAlive: -1, Control: endStalls}).Listen(context.Background(), "tcp", config.Addr)
 	if err != nil {
 		return nil, cannotStart(err.Error())
 	}
+	if config.Wrap != nil {
+		listener = config.Wrap(listener)
+	}
 	sockets, closeSockets := context.WithCancel(context.Background())
-	b := &Broker{server: auth.server, auth: auth, closeSockets: closeSockets}
+	b := &Broker{server: auth.server, auth: auth, member: &queueMember{}, closeSockets: closeSockets}
 	b.close = sync.OnceFunc(b.shutDown)
 	if err := setListener(listen.Guard(sockets, listener), b.server); err != nil {
 		return nil, errors.Join(err, listener.Close())
@@ -92,7 +98,7 @@ func (c Config) options(auth *authenticator) (*server.Options, error) {
 		NoHeaderSupport:            true,
 		CustomClientAuthentication: auth,
 		TLSConfig:                  &tls.Config{MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true, GetConfigForClient: listen.Handshake(auth.configFor)},
-		TLSTimeout:                 timeout.Seconds(), AuthTimeout: timeout.Seconds(), WriteDeadline: timeout,
+		TLSTimeout:                 timeout.Seconds(), AuthTimeout: timeout.Seconds(), WriteDeadline: writeTimeout,
 		MaxPayload: message.MaxSize + envelope, MaxPending: 16 << 20, MaxSubs: 16,
 		// A low limit would let idle connections keep everyone else out. The listener drops the oldest instead.
 		MaxConn:      1 << 20,

@@ -26,6 +26,13 @@ groups:
           summary: "{{ $value }} identities seem to be in use on more than one host"
           fix: See `scout-hub agent show AGENT`. Revoke the agent, or give the copy its own identity and unflag it.
 
+      - alert: ScoutAgentFlagged
+        expr: max without (instance) (scout_hub_agents_flagged{flag!="clone_suspected"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} agents are flagged {{ $labels.flag }}"
+          fix: See `scout-hub agent show AGENT`. Revoke the agent, or repair the host and unflag it.
+
       - alert: ScoutHubSigningFails
         expr: increase(scout_hub_signing_failures_total[15m]) > 0
         labels: {severity: critical}
@@ -40,6 +47,22 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} warns of {{ $labels.code }}"
           fix: The Hub's log has the cause and a hint.
+
+      - alert: ScoutHubNotReady
+        expr: scout_hub_ready == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot enroll or revoke"
+          fix: Its /readyz names the cause, and its log has a hint.
+
+      - alert: ScoutHubClockDiffers
+        expr: scout_hub_warning{code=~"clock_skewed|clock_wrong|database_clock_wrong"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} warns of {{ $labels.code }}"
+          fix: Set the clocks of the Hubs' and the database's machines by NTP.
 
       - alert: ScoutCAExpiring
         expr: min without (instance) (scout_hub_ca_expiry_timestamp_seconds) - time() < 180 * 86400

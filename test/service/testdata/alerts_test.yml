@@ -47,6 +47,22 @@ tests:
               summary: 2 identities seem to be in use on more than one host
               fix: See `scout-hub agent show AGENT`. Revoke the agent, or give the copy its own identity and unflag it.
 
+  - name: each other flag has its own alert
+    interval: 1m
+    input_series:
+      - {series: 'scout_hub_agents_flagged{instance="a",flag="clone_suspected"}', values: 1 1 1}
+      - {series: 'scout_hub_agents_flagged{instance="a",flag="flooding"}', values: 0 0 2}
+      - {series: 'scout_hub_agents_flagged{instance="b",flag="flooding"}', values: 0 0 2}
+    alert_rule_test:
+      - {alertname: ScoutAgentFlagged, eval_time: 1m}
+      - alertname: ScoutAgentFlagged
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, flag: flooding}
+            exp_annotations:
+              summary: 2 agents are flagged flooding
+              fix: See `scout-hub agent show AGENT`. Revoke the agent, or repair the host and unflag it.
+
   - name: only new signing failures count
     interval: 1m
     input_series:
@@ -75,6 +91,35 @@ tests:
             exp_annotations:
               summary: a warns of staple_stale
               fix: The Hub's log has the cause and a hint.
+
+  - name: a Hub that is not ready for longer than a switchover takes
+    interval: 1m
+    input_series:
+      - {series: 'scout_hub_ready{instance="a"}', values: 1 0 1 1 0x5}
+      - {series: 'scout_hub_ready{instance="b"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: ScoutHubNotReady, eval_time: 5m}
+      - alertname: ScoutHubNotReady
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: a cannot enroll or revoke
+              fix: Its /readyz names the cause, and its log has a hint.
+
+  - name: a wrong clock is reported even if the Hub stays ready
+    interval: 1m
+    input_series:
+      - {series: 'scout_hub_warning{instance="a",code="database_clock_wrong"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: ScoutHubClockDiffers, eval_time: 4m}
+      - alertname: ScoutHubClockDiffers
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, code: database_clock_wrong}
+            exp_annotations:
+              summary: a warns of database_clock_wrong
+              fix: Set the clocks of the Hubs' and the database's machines by NTP.
 
   - name: the CA ends 180 days and 5 minutes from the start
     interval: 1m
