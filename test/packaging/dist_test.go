@@ -117,11 +117,12 @@ func testDebs(t *testing.T, dist string) {
 		wantAll(t, run(t, h.path("usr/bin/"+program), "--help").OK().Stdout, config)
 		wantAll(t, read(control, "control"), "Version: 7.8.9~rc1\n", "libc6 (>= 2.")
 		testMaintainerScripts(t, program, filepath.Join(control, "postinst"), filepath.Join(control, "prerm"))
-
+	}
+	for _, name := range []string{"scout.service", "scout-hub.service", "scout-files@.service"} {
 		// Verify looks for the program on this machine.
-		unit := strings.Replace(read(h.path("usr/lib/systemd/system"), program+".service"), "ExecStart=", "ExecStart="+h.root, 1)
+		unit := strings.Replace(read(h.path("usr/lib/systemd/system"), name), "ExecStart=", "ExecStart="+h.root, 1)
 		verify := h.command([]string{"MANPATH=" + h.path("usr/share/man")},
-			"systemd-analyze", "verify", "--recursive-errors=no", write(t, filepath.Join(h.tmp, program+".service"), unit, 0o644))
+			"systemd-analyze", "verify", "--recursive-errors=no", write(t, filepath.Join(h.tmp, name), unit, 0o644))
 		if said := verify.Run(t).OK().Stderr; said != "" {
 			t.Errorf("systemd-analyze verify: %s", said)
 		}
@@ -148,14 +149,19 @@ func testMaintainerScripts(t *testing.T, program, postinstall, preremove string)
 		}
 	}
 	const setUp = "systemd-sysusers P.conf\nsystemd-tmpfiles --create P.conf\nsystemctl daemon-reload\n"
-	want(postinstall, "configure", setUp+"systemctl try-restart --no-block P.service\n")
+	restart, remove := "systemctl try-restart --no-block P.service", "systemctl disable --now P.service\n"
+	if program == "scout" {
+		restart += " P-files@*.service"
+		remove += "systemctl stop P-files@*.service\nsystemctl disable P-files@.service\n"
+	}
+	want(postinstall, "configure", setUp+restart+"\n")
 	for _, upgrade := range []string{"upgrade", "1"} {
 		want(preremove, upgrade, "")
 	}
 	h.standIn("systemctl", "exit 1") // as in a container or a chroot
 	want(postinstall, "configure", setUp)
 	for _, removal := range []string{"remove", "0"} {
-		want(preremove, removal, "systemctl disable --now P.service\n")
+		want(preremove, removal, remove)
 	}
 }
 
