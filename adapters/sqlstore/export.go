@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 )
 
@@ -26,7 +27,16 @@ type (
 )
 
 // exported are the tables that a backup holds. It leaves out the live Hubs and the change counter.
-var exported = []string{"documents", "tokens", "agents", "certificates", "hub_certificates", "sightings", "reports", "events"}
+var exported = []string{"documents", "tokens", "agents", "certificates", "hub_certificates", "sightings", "reports", "events", "workload_certificates"}
+
+// exportedAt leaves out the tables that a schema does not have yet.
+func exportedAt(schema int64) []string {
+	const workloadSchema = 4
+	if schema < workloadSchema {
+		return exported[:slices.Index(exported, "workload_certificates")]
+	}
+	return exported
+}
 
 // columnType is a column's name and its declared type in either database.
 type columnType struct{ name, declared string }
@@ -87,7 +97,7 @@ func (tx *transaction) export(out *json.Encoder) error {
 	if err != nil {
 		return err
 	}
-	header := exportHeader{Schema: schema, Tables: len(exported)}
+	header := exportHeader{Schema: schema, Tables: len(exportedAt(schema))}
 	if schema >= retentionSchema {
 		if err := tx.sql.QueryRowContext(tx.ctx, `SELECT retention_clock FROM changes`).Scan(&header.RetentionClock); err != nil {
 			return err
@@ -96,7 +106,7 @@ func (tx *transaction) export(out *json.Encoder) error {
 	if err := out.Encode(header); err != nil {
 		return err
 	}
-	for _, table := range exported {
+	for _, table := range exportedAt(schema) {
 		if err := tx.exportTable(out, table); err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/domain/workload"
 )
 
 // MaxSize is the most bytes that a report or a command's result may have.
@@ -15,6 +16,9 @@ const MaxSize = 256 << 10
 
 // WarningCode names a kind of warning. Programs branch on it, so a code never changes.
 type WarningCode string
+
+// WorkloadRenewalOverdue is the warning of a host that should have renewed a workload's certificate by now.
+const WorkloadRenewalOverdue WarningCode = "workload_renewal_overdue"
 
 // Warning is something wrong that has not stopped the program.
 type Warning struct {
@@ -59,6 +63,9 @@ type Heartbeat struct {
 	AddressesDigest string `json:"addresses_digest,omitempty"`
 	// Brief asks for a reply without a large policy, so that the Hub's version arrives on any link.
 	Brief bool `json:"brief,omitempty"`
+	// Workloads are the versions that the host holds, and WorkloadCount is how many identities it has.
+	Workloads     workload.Versions `json:"workloads,omitzero"`
+	WorkloadCount int               `json:"workload_count,omitempty"`
 }
 
 // HeartbeatReply lets a Scout catch up on what it missed.
@@ -70,6 +77,8 @@ type HeartbeatReply struct {
 	Addresses policy.SignedAddresses `json:"addresses,omitempty"`
 	// PolicyVersion is set in place of a newer Policy that is too large for a brief reply.
 	PolicyVersion int64 `json:"policy_version,omitempty"`
+	// Workloads are the versions that the Hub has. A Scout whose own are lower fetches.
+	Workloads workload.Versions `json:"workloads,omitzero"`
 }
 
 // CommandName is one of the few things that the Hub can ask of a host.

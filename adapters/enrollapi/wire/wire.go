@@ -18,6 +18,17 @@ const (
 	EnrollPath = "/enroll"    // POST message.EnrollRequest: message.EnrollReply
 )
 
+// The routes for a host's workloads. Each needs the host's current certificate.
+const (
+	WorkloadsPath           = "/v1/workloads"             // GET: workload.Manifest
+	WorkloadTrustPath       = "/v1/workloads/trust"       // GET: workload.Trust
+	WorkloadCertificatePath = "/v1/workloads/certificate" // POST workload.CertificateRequest: workload.CertificateReply
+	WorkloadTokenPath       = "/v1/workloads/token"       // POST workload.TokenRequest: workload.TokenReply
+)
+
+// MaxTrust is the largest reply of WorkloadTrustPath, in bytes.
+const MaxTrust = 32 << 20
+
 // ProofHeader carries an answered attestation challenge to /enroll.
 const ProofHeader = "Scout-Attestation"
 

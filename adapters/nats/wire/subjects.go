@@ -33,3 +33,6 @@ func (s Subjects) Result(id message.CommandID) string { return s.under("result."
 
 // Inbox is the prefix of the only subjects on which the Hub replies to the agent.
 func (s Subjects) Inbox() string { return s.under("inbox") }
+
+// Workloads is where the Hub tells the agent of newer workload.Versions.
+func (s Subjects) Workloads() string { return s.Inbox() + ".workloads" }
