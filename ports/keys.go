@@ -63,6 +63,15 @@ type Keys interface {
 	Delete(ctx context.Context, ref KeyRef) error
 }
 
+// RSAKeys are Keys that also make RSA keys.
+type RSAKeys interface {
+	// CreateRSA makes a key of RSABits. A store that cannot fails with the fix.
+	CreateRSA(ctx context.Context, store KeyStore, owner KeyOwner) (Key, error)
+}
+
+// RSABits is the size of the RSA keys that the stores make.
+const RSABits = 2048
+
 // Attester is a Key that can prove that it was made inside a TPM.
 type Attester interface {
 	Evidence(ctx context.Context) (attest.Evidence, error)

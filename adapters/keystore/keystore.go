@@ -81,6 +81,20 @@ func (s *Stores) Create(ctx context.Context, store ports.KeyStore, owner ports.K
 	return chosen.Create(ctx, store, owner)
 }
 
+// CreateRSA implements ports.RSAKeys.
+func (s *Stores) CreateRSA(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) (ports.Key, error) {
+	chosen, store, err := s.byName(store)
+	if err != nil {
+		return nil, err
+	}
+	maker, ok := chosen.(ports.RSAKeys)
+	if !ok {
+		return nil, fault.Usage.Errorf("the token key is an RSA key, which the TPM store does not make").Code(fault.Conflict).
+			Hint("choose its store with `scout-hub key prepare jwt --key-store file`, or a pkcs11: URI, and try again")
+	}
+	return maker.CreateRSA(ctx, store, owner)
+}
+
 // Open implements ports.Keys. It also takes RSA and P-256 keys that other programs made.
 func (s *Stores) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, error) {
 	return s.byRef(ref).Open(ctx, ref)

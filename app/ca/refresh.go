@@ -81,6 +81,7 @@ func (a *Authority) Refresh(ctx context.Context) error {
 		if v.signer.works() && a.policyDue(a.policy.Get()) {
 			errs = append(errs, a.renewPolicy(ctx, a.policyDue))
 		}
+		errs = append(errs, a.renewBundle(ctx))
 		for _, ca := range v.issuers {
 			errs = append(errs, a.refreshCRL(ctx, ca))
 		}

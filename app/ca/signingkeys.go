@@ -22,6 +22,8 @@ type SigningKeys struct {
 	agents  ports.Registry
 	hubs    *cluster.Hubs
 	refresh func(context.Context) error
+	// creating is held while the workloads' first keys are made.
+	creating sync.Mutex
 }
 
 // Only a local operator may name hardware, because a reference can load a module and read any file as a PIN.
@@ -36,11 +38,11 @@ func (s *SigningKeys) checkKeys(ctx context.Context, keys []*localKey) {
 	checks.Wait()
 }
 
-// checkRequiredKeys names every key in use that this Hub cannot sign with.
+// checkRequiredKeys names every CA and signer in use that this Hub cannot sign with. The workloads' keys only warn.
 func (s *SigningKeys) checkRequiredKeys(ctx context.Context) (err error) {
 	v := s.source.view()
 	s.checkKeys(ctx, v.keys)
-	for _, k := range v.signingKeys() {
+	for _, k := range v.record.signingKeys() {
 		if k.entry().required() {
 			err = errors.Join(err, v.keyError(k))
 		}

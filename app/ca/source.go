@@ -27,8 +27,11 @@ type Source struct {
 	earliest  func() time.Time
 	record    *state.Document[record]
 	policy    *state.Document[policyRecord]
+	workloads *state.Document[workloadRecord]
 	failures  atomic.Int64
 	published atomic.Pointer[view]
+	// bundleUnsigned is set until this Hub has signed the bundle that it found at its start, so that its version rises after a restore.
+	bundleUnsigned atomic.Bool
 
 	// publishing is never held across I/O or a signature.
 	publishing sync.Mutex
@@ -48,6 +51,10 @@ func openSource(ctx context.Context, config Config) (_ *Source, err error) {
 	if s.policy, err = openDocument[policyRecord](ctx, config.Store, policyDocument); err != nil {
 		return nil, err
 	}
+	if s.workloads, err = openDocument[workloadRecord](ctx, config.Store, workloadDocument); err != nil {
+		return nil, err
+	}
+	s.bundleUnsigned.Store(s.workloads.Version() > 0 && !config.ClockInDoubt)
 	if len(s.hosts) == 0 {
 		s.hosts = s.record.Get().Hosts
 	}
@@ -62,12 +69,12 @@ func openSource(ctx context.Context, config Config) (_ *Source, err error) {
 
 func (s *Source) view() *view { return s.published.Load() }
 
-// load reads both documents from the database, and publishes them.
+// load reads the documents from the database, and publishes them.
 func (s *Source) load(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	defer s.publish()
-	return errors.Join(s.record.Refresh(ctx), s.policy.Refresh(ctx))
+	return errors.Join(s.record.Refresh(ctx), s.policy.Refresh(ctx), s.workloads.Refresh(ctx))
 }
 
 // Hosts are the names and addresses in this Hub's certificates.

@@ -17,6 +17,9 @@ import (
 // so its pins, successions and policy always agree.
 type view struct {
 	record
+	workloads workloadRecord
+	// highestBundle is the highest version that this Hub has seen.
+	highestBundle int64
 	// keys, issuers and accepted leave out what is retired.
 	keys     []*localKey
 	issuers  []*issuer
@@ -46,7 +49,8 @@ type verifiedPolicy struct {
 func (s *Source) publish() *view {
 	s.publishing.Lock()
 	defer s.publishing.Unlock()
-	old, v := s.view(), &view{record: s.record.Get()}
+	old, v := s.view(), &view{record: s.record.Get(), workloads: s.workloads.Get()}
+	v.highestBundle = max(old.highestBundle, v.workloads.Version)
 	for _, k := range v.signingKeys() {
 		if e := k.entry(); e.Stage != Retired {
 			v.keys = append(v.keys, cmp.Or(old.key(e.id()), &localKey{id: e.id(), public: e.Key.PublicKey, failures: &s.failures}))
@@ -88,6 +92,11 @@ func latestPolicy(signer *localKey, stored policy.Signed, served verifiedPolicy,
 		}
 	}
 	return served
+}
+
+// signingKeys lists the keys of every purpose.
+func (v *view) signingKeys() []signingKey {
+	return append(v.record.signingKeys(), v.workloads.signingKeys()...)
 }
 
 func (v *view) key(id pki.Fingerprint) *localKey {

@@ -100,6 +100,8 @@ type Status struct {
 	DER []byte
 	// SignedAt has no monotonic reading, so that its age shows a jump of the clock.
 	SignedAt time.Time
+	// Life is how long it lasts from SignedAt. Zero means a day from its backdated start.
+	Life time.Duration
 }
 
 // Current reports whether the status may be served. The zero Status may not.
@@ -110,6 +112,9 @@ func (s Status) Current(now time.Time) bool {
 
 func (s Status) times() (thisUpdate, nextUpdate time.Time) {
 	thisUpdate = Backdate(s.SignedAt, statusLife)
+	if s.Life > 0 {
+		return thisUpdate, s.SignedAt.Add(s.Life).UTC().Truncate(time.Second)
+	}
 	return thisUpdate, thisUpdate.Add(statusLife)
 }
 
@@ -177,7 +182,12 @@ func (i Issuer) SignOCSP(request OCSPRequest, revokedAt, now time.Time) (Status,
 
 // SignCRL signs the complete list of a CA's revoked certificates.
 func (i Issuer) SignCRL(revoked []Revocation, number int64, now time.Time) (Status, error) {
-	status := Status{SignedAt: now.Round(0)}
+	return i.SignCRLFor(revoked, number, 0, now)
+}
+
+// SignCRLFor is SignCRL for a list that lasts for a given life from now.
+func (i Issuer) SignCRLFor(revoked []Revocation, number int64, life time.Duration, now time.Time) (Status, error) {
+	status := Status{SignedAt: now.Round(0), Life: life}
 	list := &x509.RevocationList{Number: big.NewInt(number)}
 	list.ThisUpdate, list.NextUpdate = status.times()
 	for _, entry := range revoked {

@@ -9,6 +9,7 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/rsa"
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
@@ -30,7 +31,15 @@ func (k key) Ref() ports.KeyRef { return bytes.Clone(k.ref) }
 
 // Create makes a P-384 key whose reference is its PKCS#8 PEM.
 func (Store) Create(context.Context, ports.KeyStore, ports.KeyOwner) (ports.Key, error) {
-	signer, err := ecdsa.GenerateKey(elliptic.P384(), rand.Reader)
+	return newKey(ecdsa.GenerateKey(elliptic.P384(), rand.Reader))
+}
+
+// CreateRSA is Create for an RSA key.
+func (Store) CreateRSA(context.Context, ports.KeyStore, ports.KeyOwner) (ports.Key, error) {
+	return newKey(rsa.GenerateKey(rand.Reader, ports.RSABits))
+}
+
+func newKey(signer crypto.Signer, err error) (ports.Key, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -34,6 +34,21 @@ type handle struct {
 
 // Create makes a P-384 key that can only sign and never leaves the token.
 func (s Store) Create(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) (ports.Key, error) {
+	return s.create(ctx, store, owner, func(t *token, public, private crypto11.AttributeSet) (crypto.Signer, error) {
+		return t.GenerateECDSAKeyPairWithAttributes(public, private, elliptic.P384())
+	})
+}
+
+// CreateRSA is Create for an RSA key.
+func (s Store) CreateRSA(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) (ports.Key, error) {
+	return s.create(ctx, store, owner, func(t *token, public, private crypto11.AttributeSet) (crypto.Signer, error) {
+		return t.GenerateRSAKeyPairWithAttributes(public, private, ports.RSABits)
+	})
+}
+
+type generator func(t *token, public, private crypto11.AttributeSet) (crypto.Signer, error)
+
+func (s Store) create(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner, generate generator) (ports.Key, error) {
 	p, label, err := labelFor(store, owner)
 	if err != nil {
 		return nil, err
@@ -44,7 +59,7 @@ func (s Store) Create(ctx context.Context, store ports.KeyStore, owner ports.Key
 		public := template(id, label, p11.CKA_ENCRYPT, p11.CKA_WRAP, p11.CKA_DERIVE)
 		private := template(id, label, p11.CKA_DECRYPT, p11.CKA_UNWRAP, p11.CKA_DERIVE, p11.CKA_SIGN_RECOVER, p11.CKA_EXTRACTABLE)
 		private.AddIfNotPresent([]*p11.Attribute{p11.NewAttribute(p11.CKA_PRIVATE, true), p11.NewAttribute(p11.CKA_SENSITIVE, true)})
-		if _, err := t.GenerateECDSAKeyPairWithAttributes(public, private, elliptic.P384()); err != nil {
+		if _, err := generate(t, public, private); err != nil {
 			return nil, err
 		}
 		return s.open(t, uri{p, label, string(id)})

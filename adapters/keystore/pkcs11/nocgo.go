@@ -17,6 +17,11 @@ func (Store) Create(context.Context, ports.KeyStore, ports.KeyOwner) (ports.Key,
 	return nil, errNoCgo
 }
 
+// CreateRSA needs cgo.
+func (Store) CreateRSA(context.Context, ports.KeyStore, ports.KeyOwner) (ports.Key, error) {
+	return nil, errNoCgo
+}
+
 // Open needs cgo.
 func (Store) Open(context.Context, ports.KeyRef) (ports.Key, error) { return nil, errNoCgo }
 

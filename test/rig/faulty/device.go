@@ -37,6 +37,11 @@ func (d *Device) Create(ctx context.Context, store ports.KeyStore, owner ports.K
 	return d.wrap(d.Keys.Create(ctx, store, owner))
 }
 
+// CreateRSA implements ports.RSAKeys.
+func (d *Device) CreateRSA(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) (ports.Key, error) {
+	return d.wrap(d.Keys.(ports.RSAKeys).CreateRSA(ctx, store, owner))
+}
+
 // Open implements ports.Keys.
 func (d *Device) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, error) {
 	return d.wrap(d.Keys.Open(ctx, ref))
