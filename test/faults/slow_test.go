@@ -56,6 +56,7 @@ func TestALargePolicyComesOnceWithAHeartbeatOnASlowLink(t *testing.T) {
 	before := h.scout.Status().PolicyVersion
 	h.Do("settings", "set", "heartbeat_interval", "1s").OK()
 	h.applyPolicy(t, bytes)
+	h.enroll.Block() // or the check at start would fetch the policy there
 	h.nats.Throttle(size(64_000, 256_000))
 	h.scout.Run()
 	h.awaitPolicyAfter(t, before)
