@@ -12,7 +12,14 @@ var _ ports.AddressSaver = (*Dir)(nil)
 
 // SaveAddresses implements ports.AddressSaver.
 func (d *Dir) SaveAddresses(lists []policy.SignedAddresses) error {
-	return writeRecord(d, addressesFile, lists)
+	if err := d.checkNotTaken(); err != nil {
+		return err
+	}
+	err := writeRecord(d, addressesFile, lists)
+	if err == nil && d.stored != nil {
+		d.remember(d.stored.fileSet)
+	}
+	return err
 }
 
 func (d *Dir) readAddresses() []policy.SignedAddresses {

@@ -19,13 +19,18 @@ var _ ports.RestorableDir = (*Dir)(nil)
 // storedFiles is what Restore writes.
 type storedFiles struct {
 	fileSet
-	// owner is the content of .owner, without which clean-up would not find the key in its token.
-	owner []byte
+	// records are put back where they are missing. Without them clean-up would not find the key in its token, nor
+	// Scout a Hub that has moved.
+	records []file
 }
 
 func (d *Dir) remember(set fileSet) {
-	owner, _ := d.read(ownerFile) // a host with a file key has none
-	d.stored = &storedFiles{set, owner}
+	d.stored = &storedFiles{fileSet: set}
+	for _, name := range []string{ownerFile, addressesFile} {
+		if content, _ := d.read(name); len(content) > 0 { // most hosts have neither
+			d.stored.records = append(d.stored.records, file{name, content, private})
+		}
+	}
 }
 
 // Verify implements ports.RestorableDir.
@@ -52,8 +57,10 @@ func (d *Dir) Restore() error {
 	if err = cmp.Or(err, d.checkNotTaken()); err != nil || len(changed) == 0 {
 		return err
 	}
-	if owner, _ := d.read(ownerFile); len(owner) == 0 && d.stored.owner != nil {
-		changed = append([]file{{ownerFile, d.stored.owner, private}}, changed...)
+	for _, record := range d.stored.records {
+		if content, _ := d.read(record.name); len(content) == 0 {
+			changed = append([]file{record}, changed...)
+		}
 	}
 	if err := d.stage(changed...); err != nil {
 		return err

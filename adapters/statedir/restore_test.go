@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/test/rig"
 )
 
@@ -46,15 +47,19 @@ func TestACommitIntoADirectoryThatLeavesItsPathFails(t *testing.T) {
 	}
 }
 
-func TestRestoreKeepsTheOwnerOfKeysInAToken(t *testing.T) {
+func TestRestoreKeepsTheOwnerOfKeysAndTheHubsAddresses(t *testing.T) {
 	dir, path := enrolled(t)
 	owner := rig.Must(dir.Owner())
 	rig.OK(t, dir.Commit(sample(t, "new")))
+	rig.OK(t, dir.SaveAddresses([]policy.SignedAddresses{"list"}))
 	rig.Must(dir.Verify())
 	rig.OK(t, os.RemoveAll(path))
 	rig.OK(t, dir.Restore())
 	if after := rig.Must(dir.Owner()); after != owner {
 		t.Errorf("the owner went from %s to %s", owner, after)
+	}
+	if lists := dir.readAddresses(); len(lists) != 1 {
+		t.Errorf("the addresses are %v", lists)
 	}
 }
 
