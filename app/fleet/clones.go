@@ -47,7 +47,7 @@ type reappearance struct {
 // DetectClones checks a heartbeat for signs of a clone. Every Hub of a cluster gets every heartbeat, since the
 // copies may be connected to different Hubs. It does not block.
 func (s *Service) DetectClones(agent identity.AgentID, body []byte) {
-	from := s.received(agent, len(body))
+	from := s.senders.get(agent)
 	beat, ok := from.readHeartbeat(body)
 	if !ok {
 		return

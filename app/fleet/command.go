@@ -26,12 +26,9 @@ type pendingCommand struct {
 
 // Result hands a command's result to whoever waits for it on this Hub. It does not block.
 func (s *Service) Result(agent identity.AgentID, command message.CommandID, body []byte) {
-	waiter, ok := s.pending.LoadAndDelete(pendingCommand{agent, command})
-	if !ok {
-		s.received(agent, len(body))
-		return
+	if waiter, ok := s.pending.LoadAndDelete(pendingCommand{agent, command}); ok {
+		waiter.(chan []byte) <- body
 	}
-	waiter.(chan []byte) <- body
 }
 
 // sendCommand sends a command until its result comes, and reports whether it came in time.

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"cyphers.example/scout/app/enrollment"
+	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/pki"
@@ -25,10 +26,18 @@ type IncomingConn struct {
 func (s *Service) AdmitScout(ctx context.Context, incoming IncomingConn, cert *x509.Certificate) (identity.AgentID, error) {
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
+	if _, named, ok := identity.AgentOf(identity.URIOf(cert)); ok {
+		if err := s.refuseIfHeld(ctx, client{agent: named}); err != nil {
+			return "", err
+		}
+	}
 	// List the connection before reading the record, so that a revocation is either in the record or finds it.
 	info := connInfo{served: incoming.Served, serial: pki.SerialOf(cert), notAfter: cert.NotAfter}
 	s.connections.put(incoming.Connection, info)
 	agent, err := s.Scouts.Admit(ctx, enrollment.Peer{Addr: incoming.From, Certificate: cert})
+	if err == nil {
+		err = s.chargeConnection(ctx, client{agent: agent.ID})
+	}
 	if err != nil {
 		s.connections.forget(incoming.Connection)
 		return "", err
@@ -42,11 +51,21 @@ func (s *Service) AdmitScout(ctx context.Context, incoming IncomingConn, cert *x
 
 // AuthenticateUser is AdmitScout for a user with a password.
 func (s *Service) AuthenticateUser(ctx context.Context, incoming IncomingConn, name, password string) error {
+	if named, err := account.ParseName(name); err == nil { // before the password is hashed
+		if err := s.refuseIfHeld(ctx, client{user: named}); err != nil {
+			return err
+		}
+	}
 	login, err := s.Users.Login(ctx, name, password, incoming.From)
+	if err == nil {
+		err = s.chargeConnection(ctx, client{user: login.Name})
+	}
 	if err != nil {
 		return err
 	}
-	s.connections.put(incoming.Connection, connInfo{served: incoming.Served, login: &login})
+	for _, surplus := range s.connections.put(incoming.Connection, connInfo{served: incoming.Served, login: &login}) {
+		s.disconnect(surplus, "the user has too many connections")
+	}
 	if !s.Users.Holds(login) { // the user changed before the connection was listed
 		s.connections.forget(incoming.Connection)
 		return fault.Denied.Errorf("the user was changed during the login").Hint("log in again")

@@ -12,9 +12,18 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// maxConnections is how many connections one agent may have to one Hub. The oldest is closed first, since its peer
+// These are how many connections one agent or user may have to one Hub. The oldest is closed first, since its peer
 // is the most likely to be gone.
-const maxConnections = 8
+const (
+	maxAgentConnections = 8
+	maxUserConnections  = 32
+)
+
+// client is an agent or a user. It is zero for a connection that is not yet admitted.
+type client struct {
+	agent identity.AgentID
+	user  account.Name
+}
 
 // connInfo holds the credentials of a connection.
 type connInfo struct {
@@ -29,27 +38,38 @@ type connInfo struct {
 	retired time.Time
 }
 
-// connections lists this Hub's connections.
-type connections struct {
-	mu      sync.Mutex
-	byConn  map[ports.Connection]connInfo
-	byAgent map[identity.AgentID][]ports.Connection
+func (i connInfo) owner() client {
+	if i.login != nil {
+		return client{user: i.login.Name}
+	}
+	return client{agent: i.agent}
 }
 
-// put lists a connection, and returns its agent's connections that exceed the limit.
+// connections lists this Hub's connections.
+type connections struct {
+	mu       sync.Mutex
+	byConn   map[ports.Connection]connInfo
+	byClient map[client][]ports.Connection
+}
+
+// put lists a connection, and returns its owner's connections that exceed the limit.
 func (c *connections) put(conn ports.Connection, info connInfo) (surplus []ports.Connection) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.byConn == nil {
-		c.byConn, c.byAgent = map[ports.Connection]connInfo{}, map[identity.AgentID][]ports.Connection{}
+		c.byConn, c.byClient = map[ports.Connection]connInfo{}, map[client][]ports.Connection{}
 	}
 	c.byConn[conn] = info
-	if info.agent == "" {
+	if info.owner() == (client{}) {
 		return nil
 	}
-	own := append(slices.DeleteFunc(c.byAgent[info.agent], closed), conn)
-	c.byAgent[info.agent] = own
-	return slices.Clone(own[:max(0, len(own)-maxConnections)])
+	own := append(slices.DeleteFunc(c.byClient[info.owner()], closed), conn)
+	c.byClient[info.owner()] = own
+	limit := maxAgentConnections
+	if info.login != nil {
+		limit = maxUserConnections
+	}
+	return slices.Clone(own[:max(0, len(own)-limit)])
 }
 
 func closed(conn ports.Connection) bool { return !conn.Open() }
@@ -60,10 +80,10 @@ func (c *connections) forget(conn ports.Connection) (connInfo, bool) {
 	defer c.mu.Unlock()
 	info, listed := c.byConn[conn]
 	delete(c.byConn, conn)
-	if own := slices.DeleteFunc(c.byAgent[info.agent], func(other ports.Connection) bool { return other == conn }); len(own) > 0 {
-		c.byAgent[info.agent] = own
+	if own := slices.DeleteFunc(c.byClient[info.owner()], func(other ports.Connection) bool { return other == conn }); len(own) > 0 {
+		c.byClient[info.owner()] = own
 	} else {
-		delete(c.byAgent, info.agent)
+		delete(c.byClient, info.owner())
 	}
 	return info, listed
 }
@@ -88,10 +108,16 @@ func (c *connections) count() int {
 	return len(c.byConn)
 }
 
-func (c *connections) of(agent identity.AgentID) []ports.Connection {
+func (c *connections) of(who client) []ports.Connection {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.Clone(c.byAgent[agent])
+	return slices.Clone(c.byClient[who])
+}
+
+func (c *connections) owner(conn ports.Connection) client {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.byConn[conn].owner()
 }
 
 // sinceRetired returns the time since it was first called for a connection.

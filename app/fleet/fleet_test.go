@@ -27,8 +27,8 @@ func TestClosedConnectionsLeaveNothingBehind(t *testing.T) {
 		listed.put(conn, connInfo{agent: "a"})
 		conn.Cut()
 	}
-	if listed.open(); len(listed.byConn)+len(listed.byAgent) > 0 {
-		t.Errorf("%d connections and %d agents are left", len(listed.byConn), len(listed.byAgent))
+	if listed.open(); len(listed.byConn)+len(listed.byClient) > 0 {
+		t.Errorf("%d connections and %d agents are left", len(listed.byConn), len(listed.byClient))
 	}
 }
 

@@ -30,7 +30,7 @@ const maxBriefPolicy = 8 << 10
 // Heartbeat records a heartbeat and returns the reply, or false if there is none. Only one Hub of a cluster gets
 // each heartbeat. It does not block.
 func (s *Service) Heartbeat(agent identity.AgentID, body []byte) (message.HeartbeatReply, bool) {
-	from := s.received(agent, len(body))
+	from := s.senders.get(agent)
 	beat, ok := from.readHeartbeat(body)
 	if !ok {
 		return message.HeartbeatReply{}, false

@@ -145,7 +145,7 @@ func (s *Service) announceRevoked(agents ...identity.AgentID) {
 func (s *Service) cutRevoked(agents []identity.AgentID) {
 	for _, agent := range agents {
 		s.senders.markRevoked(agent)
-		for _, conn := range s.connections.of(agent) {
+		for _, conn := range s.connections.of(client{agent: agent}) {
 			s.disconnect(conn, "the agent was revoked")
 		}
 	}

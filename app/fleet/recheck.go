@@ -96,7 +96,7 @@ func (s *Service) disconnect(conn ports.Connection, why string) {
 	switch info, listed := s.connections.forget(conn); {
 	case !listed || !s.closeLog.Allow():
 	case info.login != nil:
-		slog.Info("closed a user's connection", "why", why)
+		slog.Info("closed a user's connection", "user", info.login.Name, "why", why)
 	case info.agent != "":
 		slog.Info("closed a connection", "agent", info.agent, "why", why)
 	}

@@ -28,7 +28,7 @@ var errRevoked = errors.New("the agent was revoked")
 // Report stores a report and then acknowledges it. After a transient failure it does not reply, and
 // the host sends the report again. It does not block.
 func (s *Service) Report(ctx context.Context, agent identity.AgentID, kind string, body []byte, acknowledge func(message.ReportAck)) {
-	from, cost := s.received(agent, len(body)), int64(units(len(body)))
+	from, cost := s.senders.get(agent), int64(units(len(body)))
 	if !from.withinLimit(len(body)) || !from.backlog.TryAcquire(cost) {
 		return
 	}

@@ -22,9 +22,8 @@ const revokedFor = 2 * time.Minute
 
 // sender is what this Hub remembers of an agent's recent messages.
 type sender struct {
-	// Messages over readLimit are dropped unread, and the host sends them again. A host that exceeds floodLimit is
-	// disconnected.
-	readLimit, floodLimit *rate.Limiter
+	// Messages over readLimit are dropped unread, and the host sends them again.
+	readLimit *rate.Limiter
 	// backlog holds the units of its reports that are not yet stored.
 	backlog     *semaphore.Weighted
 	lastMessage time.Time // guarded by senders.mu
@@ -50,7 +49,7 @@ func (s *senders) get(agent identity.AgentID) *sender {
 	}
 	from := s.byID[agent]
 	if from == nil {
-		from = &sender{readLimit: rate.NewLimiter(100, 400), floodLimit: rate.NewLimiter(2000, 4000), backlog: semaphore.NewWeighted(128)}
+		from = &sender{readLimit: rate.NewLimiter(100, 400), backlog: semaphore.NewWeighted(128)}
 		s.byID[agent] = from
 	}
 	from.lastMessage = time.Now()
@@ -78,17 +77,6 @@ func (s *senders) forgetIdle(idle time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	maps.DeleteFunc(s.byID, func(_ identity.AgentID, from *sender) bool { return time.Since(from.lastMessage) > idle })
-}
-
-// received counts a message, and disconnects a sender that floods.
-func (s *Service) received(agent identity.AgentID, size int) *sender {
-	from := s.senders.get(agent)
-	if !from.floodLimit.AllowN(time.Now(), units(size)) {
-		for _, conn := range s.connections.of(agent) {
-			s.disconnect(conn, "it sends too much")
-		}
-	}
-	return from
 }
 
 func (s *sender) withinLimit(size int) bool { return s.readLimit.AllowN(time.Now(), units(size)) }

@@ -62,7 +62,7 @@ type Users interface {
 	Holds(login account.Login) bool
 }
 
-// Config holds a Service's dependencies. All but Cluster are required.
+// Config holds a Service's dependencies. Those up to Now are required.
 type Config struct {
 	Store     Store
 	Bus       ports.Bus
@@ -74,6 +74,8 @@ type Config struct {
 	Cluster   Cluster
 	// Addresses, if set, gives this Hub's address list.
 	Addresses func() policy.SignedAddresses
+	// Monotonic times the limits on floods, which a step of Now must not affect. The default is time.Now.
+	Monotonic func() time.Time
 }
 
 // Service manages the Scouts of one Hub, and can reach those of the other Hubs.
@@ -83,6 +85,8 @@ type Service struct {
 	connections   connections
 	closeLog      *rate.Limiter
 	senders       senders
+	allowances    allowances
+	floods        sync.Map // of client to why it was held off, until that is stored
 	heartbeats    heartbeats
 	reappearances chan reappearance
 	pending       sync.Map // of pendingCommand to chan []byte
@@ -94,6 +98,9 @@ type Service struct {
 // New returns a service. The caller must call Run, call Recheck after the watch has refreshed the users, and pass
 // each new policy to PushPolicy.
 func New(config Config) *Service {
+	if config.Monotonic == nil {
+		config.Monotonic = time.Now
+	}
 	return &Service{
 		Config: config, closeLog: rate.NewLimiter(1, 100), reappearances: make(chan reappearance, maxReappearances),
 		reportBacklog: semaphore.NewWeighted(maxBacklog), reportWriters: semaphore.NewWeighted(maxWriters),
@@ -114,7 +121,13 @@ func (s *Service) Run(ctx context.Context) {
 		s.paced(ctx, time.Second, func() { s.storeHeartbeats(ctx) })
 		s.storeHeartbeats(context.WithoutCancel(ctx))
 	})
-	loops.Go(func() { periodic.Every(ctx, time.Minute, func() { s.senders.forgetIdle(s.retention()) }) })
+	loops.Go(func() { periodic.Every(ctx, time.Second, func() { s.recordFloods(ctx) }) })
+	loops.Go(func() {
+		periodic.Every(ctx, time.Minute, func() {
+			s.senders.forgetIdle(s.retention())
+			s.allowances.forgetIdle(s.Monotonic())
+		})
+	})
 	s.paced(ctx, recheckInterval, func() {
 		if err := s.Recheck(ctx); err != nil {
 			slog.Debug("cannot check the live connections yet", "error", err)

@@ -35,7 +35,7 @@ func (g guarded) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	s := g.newSocket(raw)
-	s.budget = newReadBudget(maxHelloBytes, nil)
+	s.budget, s.meter = newReadBudget(maxHelloBytes, nil), &meter{}
 	return s, nil
 }
 

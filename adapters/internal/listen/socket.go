@@ -18,6 +18,7 @@ type socket struct {
 
 	peeked    []byte
 	budget    *readBudget // nil for no limit; used only by whoever reads
+	meter     *meter      // only under Guard; used only by whoever reads
 	computing atomic.Bool // set from the ClientHello to the end of the handshake
 	turn      atomic.Pointer[gate.Gate]
 	served    atomic.Bool
@@ -53,7 +54,7 @@ func (s *socket) Read(p []byte) (int, error) {
 	if s.computing.Load() {
 		s.endTurn()
 	}
-	n, err := s.receive(p)
+	n, err := s.receiveMetered(p)
 	s.port.pending.charge(s, n)
 	if s.computing.Load() && err == nil {
 		// A handshake that has begun is never refused, since half its cost is already paid.

@@ -26,6 +26,7 @@ type authenticator struct {
 	certificate func(pki.Fingerprint) (*tls.Certificate, error)
 	server      *server.Server
 	limiter     *handshakeLimiter
+	payloadOf   func(server.ClientAuthentication) payloadCounters
 
 	lifetime context.Context
 	shut     context.CancelFunc
@@ -97,6 +98,10 @@ func (a *authenticator) Check(client server.ClientAuthentication) bool {
 	completed := found.(handshake)
 	incoming := fleet.IncomingConn{Connection: connection{a.server, client.GetID()}, From: from.AddrPort().Addr().Unmap(), Served: completed.served}
 	user, err := a.login(auth.WithProxied(a.lifetime, listen.Proxied(completed.conn)), incoming, state, client.GetOpts())
+	if err == nil {
+		meter := &trafficMeter{service: a.service, conn: incoming.Connection, payload: a.payloadOf(client)}
+		err = listen.Meter(completed.conn, meter.judge)
+	}
 	if err == nil {
 		listen.Authenticated(completed.conn)
 		client.RegisterUser(user)

@@ -62,6 +62,9 @@ func Listen(config Config) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
+	if auth.payloadOf, err = findPayloadCounters(); err != nil {
+		return nil, err
+	}
 	auth.server, err = server.NewServer(options)
 	if err != nil {
 		return nil, fault.Usage.Errorf("cannot set up NATS: %w", err).Hint("check --nats-addr and the --cluster flags")
