@@ -18,8 +18,9 @@ type RevocationStatus struct {
 	IsHub     bool
 }
 
-// MaxRevocations is the length at which a CRL is full. It is then about 9 MB, and a Scout takes 32 MiB.
-const MaxRevocations = 250_000
+// MaxRevocations is the length at which a CRL is full. It is then about 3.5 MB, which a Hub signs and a Scout
+// fetches within seconds.
+const MaxRevocations = 100_000
 
 // Revocations keeps the Hubs' own certificates, and says what is revoked.
 type Revocations interface {

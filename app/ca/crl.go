@@ -95,6 +95,10 @@ func (r *Revocation) renewCRL(ctx context.Context, ca *issuer, timeout time.Dura
 	// Other clients need the list too, so finish it even if this one has left.
 	ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), signTimeout)
 	defer cancel()
+	// Reading a long list can outlast a client's wait, and that client must not get the last one instead.
+	if last != nil && last.changes != changes {
+		ca.crl.postponed.Store(true)
+	}
 	revoked, err := r.store.Revoked(ctx, ca.pin, now)
 	if err != nil {
 		return err
@@ -102,6 +106,7 @@ func (r *Revocation) renewCRL(ctx context.Context, ca *issuer, timeout time.Dura
 	if last != nil {
 		incomplete := slices.ContainsFunc(revoked, func(entry pki.Revocation) bool { return !last.serials[entry.Serial] })
 		ca.crl.Store(&crl{Status: last.Status, serials: last.serials, changes: changes, incomplete: incomplete})
+		ca.crl.postponed.Store(false)
 		if fresh && !incomplete {
 			return nil
 		}

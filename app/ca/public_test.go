@@ -142,6 +142,20 @@ func TestALongCRLThatMayLackARevocationIsNotServedInAnOutage(t *testing.T) {
 	}
 }
 
+func TestTheLastCRLIsNotServedWhileARevocationIsSlowToBeRead(t *testing.T) {
+	h := newHub(t)
+	cert := h.enroll("web")
+	h.listed(cert)
+	h.revoke(cert)
+	var meanwhile error
+	ask := func() { _, meanwhile = h.CRL(t.Context(), h.Pins().CA) }
+	h.Store.BeforeRevoked.Store(&ask)
+	if h.listed(cert) != pki.Revoked {
+		t.Error("it lacks the revocation")
+	}
+	fails(t, meanwhile, fault.Unreachable, "cannot sign")
+}
+
 func TestALongCRLIsNotSignedForEachRevocationUnlessItIsAskedFor(t *testing.T) {
 	h := newHub(t)
 	first, second := h.enroll("first"), h.enroll("second")

@@ -3,6 +3,7 @@ package hubtest
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"cyphers.example/scout/adapters/sqlstore"
 	"cyphers.example/scout/domain/identity"
@@ -15,8 +16,10 @@ import (
 type Store struct {
 	*sqlstore.Store
 	// AfterFamily runs once, after the next read of an agent's record.
-	AfterFamily  atomic.Pointer[func()]
-	BeforeReport atomic.Pointer[func(identity.AgentID)]
+	AfterFamily atomic.Pointer[func()]
+	// BeforeRevoked runs once, before the next read of a revocation list.
+	BeforeRevoked atomic.Pointer[func()]
+	BeforeReport  atomic.Pointer[func(identity.AgentID)]
 
 	readErr, writeErr atomic.Pointer[error]
 }
@@ -52,6 +55,14 @@ func (s *Store) Ended(ctx context.Context, serials []pki.Serial) ([]lineage.Cert
 		return nil, err
 	}
 	return s.Store.Ended(ctx, serials)
+}
+
+// Revoked can be held up.
+func (s *Store) Revoked(ctx context.Context, ca pki.Fingerprint, now time.Time) ([]pki.Revocation, error) {
+	if hook := s.BeforeRevoked.Swap(nil); hook != nil {
+		(*hook)()
+	}
+	return s.Store.Revoked(ctx, ca, now)
 }
 
 // Commit is a write.
