@@ -15,7 +15,10 @@ func TestRecoveryTokensAreHiddenOnlyFromAnEnroller(t *testing.T) {
 	}
 	for role, want := range map[account.Role]int{account.Admin: 2, account.Viewer: 2, account.Enroller: 1} {
 		seen := 0
-		for token := range VisibleTokens(role, tokens) {
+		for token, err := range VisibleTokens(role, tokens) {
+			if err != nil {
+				t.Fatal(err)
+			}
 			if seen++; role == account.Enroller && token.Recovers != "" {
 				t.Error("an enroller sees a recovery token")
 			}

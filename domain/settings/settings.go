@@ -17,7 +17,8 @@ type Settings struct {
 	ExpiryGrace       span.Span `json:"expiry_grace"`
 	AuditRetention    span.Span `json:"audit_retention"`
 	// MaxCertificates is 0 for no limit, as on a Hub that lacks the setting.
-	MaxCertificates int `json:"max_certificates,omitzero"`
+	// It is a string in JSON, as every setting is.
+	MaxCertificates int `json:"max_certificates,omitzero,string"`
 }
 
 // Name is a setting's name in JSON and in a config file.

@@ -42,6 +42,9 @@ func TestTheInstallerLeavesAnEnrolledHostAndASecondRunChangesNothing(t *testing.
 
 	h.scout("run").Start(t)
 	hub.AwaitConnected(h.status().AgentID, true)
+
+	hub.Do("agent", "revoke", string(h.status().AgentID)).OK()
+	h.install(script, hub.Invite().Token).Fails(fault.Denied, "--replace")
 }
 
 func TestTheTokenIsInNoProcessListOrFile(t *testing.T) {
