@@ -77,11 +77,12 @@ func (h *openHub) count(rows string) (n int) {
 	return n
 }
 
-// plant adds copies of an agent's retired certificate, as a release without a limit stored them in a loop.
+// plant adds copies of an agent's retired certificate, as a release without a limit stored them in a loop. They
+// lack the key and the DER, which would take a gigabyte.
 func (h *openHub) plant(agent string, rows int, state string) {
 	h.exec(`WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < %d)
 		INSERT INTO certificates (agent_id, serial, ca, not_before, not_after, state, issued_at, ended_at, public_key, token_digest, der)
-		SELECT agent_id, '40000000000001' || (100000000000000000 + n), ca, not_before, not_after, '%s', issued_at, ended_at, public_key, token_digest, der
+		SELECT agent_id, '40000000000001' || (100000000000000000 + n), ca, not_before, not_after, '%s', issued_at, ended_at, '', '', NULL
 		FROM (SELECT * FROM certificates WHERE agent_id = '%s' AND state <> 'active' ORDER BY seq LIMIT 1) model, numbers`, rows, state, agent)
 	if h.server != nil {
 		h.exec(`ANALYZE certificates`)

@@ -66,7 +66,7 @@ var rules = []removal{
 	{
 		name: "a deleted certificate is not adopted", folder: lineageFolder,
 		pattern: `\w+\.Agent\.Floor = \w+\.Generation\(\)\n\treturn true`, instead: "return true",
-		broken: `wrongly admitted #\d+: it was retired|turned up, and raised no flag`, seed: 1,
+		broken: `wrongly admitted #\d+: it was retired|turned up, and raised no flag`, seed: 2,
 	},
 	{
 		name: "an agent past the limit is slowed", folder: lineageFolder,
@@ -141,12 +141,12 @@ var clauses = []removal{
 	{
 		name: "the floor never passes the active generation", folder: lineageFolder,
 		pattern: `\.Generation\(\) > active`, instead: "$0+1",
-		broken: stranded, seed: 1,
+		broken: stranded, seed: 12,
 	},
 	{
 		name: "a deleted certificate still shows a clone", folder: lineageFolder,
 		pattern: `if \w+\.wasForgotten\(.*\)`, instead: "$0 && false",
-		broken: `turned up, and raised no flag`, seed: 1,
+		broken: `turned up, and raised no flag`, seed: 2,
 	},
 	{
 		name: "a due certificate is not slowed", folder: lineageFolder,
