@@ -36,7 +36,8 @@ func serveProbed(t *testing.T, hub *programs.Hub) probedHub {
 }
 
 func (h probedHub) get(path string) (status int, body string) {
-	reply := rig.Must(http.Get("http://" + h.metrics + path))
+	reply, err := http.Get("http://" + h.metrics + path)
+	rig.Check(err)
 	defer reply.Body.Close()
 	return reply.StatusCode, string(rig.Must(io.ReadAll(reply.Body)))
 }
