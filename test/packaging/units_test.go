@@ -90,7 +90,7 @@ func TestBothProgramsReportReadinessAndFeedTheWatchdog(t *testing.T) {
 	// With the Hub unreachable, so that an outage neither holds up a boot nor gets Scout killed.
 	env, scoutSays := manager(t)
 	socket := filepath.Join(rig.ShortTempDir(t), "workload.sock")
-	scout.Env = append(env, "SCOUT_WORKLOAD_SOCKET="+socket)
+	scout.Env = append([]string{"SCOUT_WORKLOAD_SOCKET=" + socket}, env...)
 	scout.Run()
 	scoutSays("READY=1")
 	rig.Must(net.Dial("unix", socket)).Close()
