@@ -27,7 +27,8 @@ type Monitor struct {
 	Database ports.DatabaseProbe
 	Clock    *Clock
 
-	found atomic.Pointer[[]problem]
+	found           atomic.Pointer[[]problem]
+	databaseFailing atomic.Bool
 }
 
 type problem struct {
@@ -55,6 +56,7 @@ func (m *Monitor) Check(ctx context.Context) {
 	if m.Clock.check(ctx); ctx.Err() != nil {
 		return
 	}
+	m.databaseFailing.Store(len(found) > 0)
 	found = append(found, m.Clock.problems()...)
 	before := m.problems()
 	m.found.Store(&found)
@@ -107,6 +109,9 @@ func (m *Monitor) Warnings() (warnings []message.Warning) {
 	}
 	return warnings
 }
+
+// DatabaseFailing reports whether the last check could not write to the database.
+func (m *Monitor) DatabaseFailing() bool { return m.databaseFailing.Load() }
 
 // Ready names only a warning's code, since anyone may ask.
 func (m *Monitor) Ready() error {

@@ -68,7 +68,8 @@ func (h *hub) assemble(cmd *cobra.Command) error {
 	h.Authority.OnPolicy(h.Fleet.PushPolicy)
 	h.watch = state.NewWatch(h.storage.store)
 	if cluster.Addr != "" {
-		h.Fleet.Cluster = fleet.Cluster{Mesh: h.broker, Revoked: h.storage.store, Logins: h.Auth, StoreFailing: h.watch.Unreachable}
+		failing := func() bool { return h.watch.Unreachable() || h.health.DatabaseFailing() }
+		h.Fleet.Cluster = fleet.Cluster{Mesh: h.broker, Revoked: h.storage.store, Logins: h.Auth, StoreFailing: failing}
 	}
 	// These are separate, so that waiting for an HSM cannot delay disconnecting a revoked agent.
 	h.watch.Follow(h.Auth.Refresh, h.Upkeep.Refresh, h.Fleet.Recheck)
