@@ -51,8 +51,9 @@ func mayImport(from, to string) bool {
 	return true
 }
 
+// scoutMayLink allows app/gate, which is no use case: it bounds the requests on Scout's metrics port.
 func scoutMayLink(path string) bool {
-	return !under(path, hubLibraries...) && (!under(path, module+"app") || under(path, module+"app/agent"))
+	return !under(path, hubLibraries...) && (!under(path, module+"app") || under(path, module+"app/agent", module+"app/gate"))
 }
 
 type goPackage struct {
