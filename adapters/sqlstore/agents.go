@@ -23,8 +23,8 @@ var (
 		WHERE a.id = $1 AND NOT a.pruned AND c.serial = $2 AND c.state NOT IN ('active', 'candidate')
 		ORDER BY part, seq`
 
-	insertAgent = `INSERT INTO agents (` + agentColumns + `) VALUES (` + placeholders(1, 22) + `) ON CONFLICT DO NOTHING`
-	updateAgent = `UPDATE agents SET (` + strings.TrimPrefix(agentColumns, "id, ") + `) = (` + placeholders(2, 22) + `)
+	insertAgent = `INSERT INTO agents (` + agentColumns + `) VALUES (` + placeholders(1, 23) + `) ON CONFLICT DO NOTHING`
+	updateAgent = `UPDATE agents SET (` + strings.TrimPrefix(agentColumns, "id, ") + `) = (` + placeholders(2, 23) + `)
 		WHERE id = $1 AND revision + 1 = $2`
 )
 
@@ -70,6 +70,9 @@ func (s *Store) Commit(ctx context.Context, change lineage.Change) error {
 	steps = append(steps, do(storeAgent, agentValues(change.Agent)...).orRefuse(ports.ErrConflict))
 	if !change.RevokeAt.IsZero() {
 		steps = append(append(steps, countChange), revokeCertificates(id, revokedBelow(change), change.RevokeAt, revokeBatch)...)
+	}
+	if change.Assigned {
+		steps = append(steps, countChange, markAssigned(id))
 	}
 	if change.VoidRecovery {
 		steps = append(steps, do(`UPDATE tokens SET revoked = TRUE WHERE recovers = $1`, text(id)))

@@ -54,7 +54,8 @@ func forget(ids, large []identity.AgentID, expiredBefore time.Time, event audit.
 		do(`UPDATE agents SET pruned = TRUE, revision = revision + 1, revoked_at = COALESCE(revoked_at, $2),
 			name = '', hostname = '', segment = '', location = '', labels = 'null', binding = '{}', chip = '',
 			serial = '', ca = '', not_before = NULL, not_after = NULL, rotate_by = NULL, highest_generation = 0, floor_generation = 0,
-			enrolled_at = NULL, seen_at = NULL, clone_suspected = FALSE, flags = 'null' WHERE id IN `+listed, agents, now),
+			enrolled_at = NULL, seen_at = NULL, clone_suspected = FALSE, flags = 'null', assignment = '{}', assigned_change = NULL
+			WHERE id IN `+listed, agents, now),
 		do(`DELETE FROM certificates WHERE agent_id IN `+listed+` AND not_after < $2`, small, expiredBefore.UnixMilli()),
 		do(`UPDATE certificates SET state = 'revoked', ended_at = CASE WHEN state = 'revoked' THEN ended_at ELSE $2 END,
 			public_key = '', token_digest = '', der = NULL WHERE agent_id IN `+listed, small, now),

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"time"
@@ -39,6 +40,9 @@ const (
 type Agent struct {
 	ID identity.AgentID `json:"agent_id"`
 	identity.Profile
+	// Assigned is the part of the profile that a token or an operator set. The host only reported the rest.
+	Assigned lineage.Binding `json:"assigned"`
+
 	SPIFFEID  string          `json:"spiffe_id"`
 	Status    lineage.Status  `json:"status"`
 	Flags     []Flag          `json:"flags"`
@@ -91,7 +95,9 @@ func (s *Service) describe(entry ports.RegistryEntry) Agent {
 		KeyStore: beat.KeyStore, Evidence: Reported, Chip: entry.Chip,
 		Version: beat.Version, PolicyVersion: beat.PolicyVersion, Warnings: append([]message.Warning{}, beat.Warnings...),
 	}
-	agent.Labels = identity.Labels{} // never null in JSON
+	agent.Assigned = entry.Bound
+	agent.Location = cmp.Or(entry.Assignment.Location, entry.Location) // the first release stores the reported one
+	agent.Labels = identity.Labels{}                                   // never null in JSON
 	maps.Copy(agent.Labels, entry.Labels)
 	for _, flag := range entry.Flags() {
 		agent.Flags = append(agent.Flags, Flag(flag))

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/app/ca"
+	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
@@ -96,7 +97,7 @@ func (s Site) Restore(ctx context.Context, archive *Archive) (loaded bool, err e
 	}
 	ctx = context.WithoutCancel(ctx)
 	event := Operator.Did("backup.restore", s.Now(), "the backup of %s; all tokens are void", archive.TakenAt.Format(time.RFC3339))
-	if err := s.Store.Record(ctx, event); err != nil {
+	if err := state.RecordRestore(ctx, s.Store, archive.TakenAt, event); err != nil {
 		return true, err
 	}
 	return true, s.Home.Finish()

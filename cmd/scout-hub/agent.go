@@ -22,7 +22,7 @@ const agentArgHelp = "AGENT is an agent's id or, if no other has the same, its n
 
 func agentCommand() *cobra.Command {
 	return group("agent", "See and manage the hosts that have enrolled",
-		agentList(), agentShow(), agentRunCommand(), agentRevoke(), agentUnflag(), agentPrune())
+		agentList(), agentShow(), agentSet(), agentRunCommand(), agentRevoke(), agentUnflag(), agentPrune())
 }
 
 // agentFilterFlags adds --segment and --label. It refuses an empty segment, so that an unset shell
@@ -49,8 +49,12 @@ func agentList() *cobra.Command {
 	agentFilterFlags(cmd.Flags(), &filter.Segment, &filter.Labels)
 	cmd.Flags().Var(cli.Choice(&filter.Status, lineage.StatusActive, lineage.StatusExpired, lineage.StatusRevoked),
 		"status", "only agents with this `status`: active, expired or revoked")
-	cli.PerInvocation(cmd.Flags(), "status")
+	quiet := cmd.Flags().BoolP("quiet", "q", false, "print only their ids")
+	cli.PerInvocation(cmd.Flags(), "status", "quiet")
 	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
+		if *quiet {
+			return printAgentIDs(cmd, hub, filter)
+		}
 		count, err := printAgents(cmd, client.Stream(cmd.Context(), hub, wire.ListAgents, filter))
 		switch {
 		case err != nil || count > 0:
@@ -95,19 +99,25 @@ func counted(count int, noun string) string {
 }
 
 func agentRevoke() *cobra.Command {
-	return changeAgent(&cobra.Command{
-		Use:   "revoke AGENT",
+	return adminCommand(&cobra.Command{
+		Use:   "revoke AGENT...",
 		Short: "End an agent's identity, permanently",
 		Long: `End an agent's identity, permanently. Its connections are cut, its certificates show
 in the CRL and OCSP, and its recovery tokens are void.
 
-` + agentArgHelp,
-		Example: "  scout-hub agent revoke web-01",
-	}, wire.RevokeAgent, "%s (%q) is revoked. To come back, the host needs a new token and `scout enroll --replace`.")
+` + manyAgentsHelp,
+		Example: `  scout-hub agent revoke web-01
+  scout-hub agent list -q --label site=berlin | scout-hub agent revoke -`,
+		Args: cobra.MinimumNArgs(1),
+	}, func(cmd *cobra.Command, args []string, hub *client.Client) error {
+		return forAgents(cmd, args, func(agent string) (fleet.Agent, error) {
+			return client.Call(cmd.Context(), hub, wire.RevokeAgent, wire.AgentName{Agent: agent})
+		}, describeChanged("%s (%q) is revoked. To come back, the host needs a new token and `scout enroll --replace`."))
+	})
 }
 
 func agentUnflag() *cobra.Command {
-	return changeAgent(&cobra.Command{
+	return callCommand(&cobra.Command{
 		Use:   "unflag AGENT",
 		Short: "Clear an agent's flags",
 		Long: `Clear an agent's flags. First remove the cause, or the flag comes back:
@@ -118,20 +128,18 @@ func agentUnflag() *cobra.Command {
 
 ` + agentArgHelp,
 		Example: "  scout-hub agent unflag web-01",
-	}, wire.UnflagAgent, "%s (%q) is not flagged now.")
+		Args:    cobra.ExactArgs(1),
+	}, wire.UnflagAgent, func(args []string) wire.AgentName { return wire.AgentName{Agent: args[0]} }, describeChanged("%s (%q) is not flagged now."))
 }
 
-// changeAgent makes cmd call a route on its argument. done is a format for the agent's id and name.
-func changeAgent(cmd *cobra.Command, route wire.Call[wire.AgentName, fleet.Agent], done string) *cobra.Command {
-	cmd.Args = cobra.ExactArgs(1)
-	return adminCommand(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
-		return callAndPrint(cmd, hub, route, wire.AgentName{Agent: args[0]}, func(agent fleet.Agent) fmt.Stringer {
-			if agent.Connected && !agent.RevokedAt.IsZero() {
-				return cli.Line(done+" A Hub still has it connected: stop any Hub that has lost the database.", agent.ID, agent.Name)
-			}
-			return cli.Line(done, agent.ID, agent.Name)
-		})
-	})
+// describeChanged takes a format for an agent's id and name.
+func describeChanged(done string) func(fleet.Agent) fmt.Stringer {
+	return func(agent fleet.Agent) fmt.Stringer {
+		if agent.Connected && !agent.RevokedAt.IsZero() {
+			return cli.Line(done+" A Hub still has it connected: stop any Hub that has lost the database.", agent.ID, agent.Name)
+		}
+		return cli.Line(done, agent.ID, agent.Name)
+	}
 }
 
 func agentPrune() *cobra.Command {

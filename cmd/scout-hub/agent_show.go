@@ -2,9 +2,6 @@ package main
 
 import (
 	"fmt"
-	"maps"
-	"slices"
-	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -84,11 +81,8 @@ func agentFields(agent fleet.Agent, now time.Time) cli.Fields {
 	fields.Add("host name", agent.Hostname)
 	fields.Add("segment", string(agent.Segment))
 	fields.Add("location", agent.Location)
-	var labels []string
-	for _, key := range slices.Sorted(maps.Keys(agent.Labels)) {
-		labels = append(labels, key+"="+agent.Labels[key])
-	}
-	fields.Add("labels", strings.Join(labels, ", "))
+	fields.Add("labels", commaList(labelPairs(agent.Labels)))
+	fields.Add("assigned", describeAssigned(agent.Assigned))
 	if agent.KeyStore != "" {
 		// The Hub's evidence comes first, so that the host's claim cannot be mistaken for it.
 		fields.Add("key store", fmt.Sprintf("%s: %s", agent.Evidence, agent.KeyStore))

@@ -65,6 +65,9 @@ func (h *hub) assemble(cmd *cobra.Command) error {
 	if err := h.openServices(ctx, nodeSecret); err != nil {
 		return err
 	}
+	if err := h.openRules(ctx); err != nil {
+		return err
+	}
 	h.Authority.OnPolicy(h.Fleet.PushPolicy)
 	h.watch = state.NewWatch(h.storage.store)
 	if cluster.Addr != "" {
@@ -74,6 +77,7 @@ func (h *hub) assemble(cmd *cobra.Command) error {
 	// These are separate, so that waiting for an HSM cannot delay disconnecting a revoked agent.
 	h.watch.Follow(h.Auth.Refresh, h.Upkeep.Refresh, h.Fleet.Recheck)
 	h.watch.Follow(h.Authority.Refresh, h.Fleet.Recheck) // for a CA that was retired
+	h.watch.Follow(h.Rules.Refresh, h.Assignments.Refresh)
 	return h.openAdmin(nodeSecret)
 }
 

@@ -8,9 +8,11 @@ import (
 	"cyphers.example/scout/domain/fault"
 )
 
+// MaxLabels is how many labels an agent may have.
+const MaxLabels = 64
+
 const (
 	maxName       = 253
-	maxLabels     = 64
 	maxLabelKey   = 63
 	maxLabelValue = 255
 )
@@ -20,8 +22,8 @@ type Labels map[string]string
 
 // Check enforces the limits on labels.
 func (l Labels) Check() error {
-	if len(l) > maxLabels {
-		return malformed("there are %d labels, and the limit is %d", len(l), maxLabels).Hint("remove some")
+	if len(l) > MaxLabels {
+		return malformed("there are %d labels, and the limit is %d", len(l), MaxLabels).Hint("remove some")
 	}
 	for key, value := range l {
 		if key == "" || strings.Contains(key, "=") {

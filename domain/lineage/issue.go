@@ -134,7 +134,7 @@ func (r *AgentRecord) updateProfile(reported identity.Profile) error {
 	if len(reported.Labels) == 0 {
 		reported.Labels = r.Agent.Labels
 	}
-	profile := r.Agent.Bound.apply(reported)
+	profile := r.Agent.withAssigned(reported)
 	profile.Name = cmp.Or(profile.Name, r.Agent.Name, string(r.Agent.ID))
 	if err := profile.Check(); err != nil {
 		return err

@@ -16,8 +16,9 @@ type Agent struct {
 	// Revision counts the record's changes. It is 0 for an agent that is not stored.
 	Revision int64
 	identity.Profile
-	// Bound is what its enrollment token fixed. No rotation changes it.
-	Bound Binding
+	// Bound is what its enrollment token and operators assigned. No rotation changes it.
+	Bound      Binding
+	Assignment Assignment
 	// Chip is the TPM that each of its keys must be proven to be in, if any.
 	Chip attest.Chip
 	// Current is the active certificate or, until one is used, the newest candidate.
@@ -115,6 +116,8 @@ type Change struct {
 	RevokeAt time.Time
 	// VoidRecovery revokes the agent's recovery tokens.
 	VoidRecovery bool
+	// Assigned says that its assignments changed. Every Hub learns of it through the change counter.
+	Assigned bool
 	// Moved are stored certificates with a new State and EndedAt. Added are new.
 	Moved, Added []Certificate
 	Events       []audit.Event

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
@@ -62,17 +63,17 @@ func (r *Rule) For(host Facts, d Deployment) (Identity, error) {
 	if err != nil {
 		return Identity{}, err
 	}
-	if id.ID, err = spiffeid.FromPath(d.TrustDomain, path); err != nil || isReserved(path) || len(id.ID.String()) > maxID {
-		return Identity{}, fmt.Errorf("the path %.300q is reserved, or is not a SPIFFE path", path)
+	if id.ID, err = d.id(path); err != nil {
+		return Identity{}, fmt.Errorf("the path %.300q %w", path, err)
 	}
 	for _, template := range r.DNS {
 		name, err := template.expand(host, isDNSLabel)
 		if err != nil {
 			return Identity{}, err
 		}
-		name = strings.ToLower(name)
-		if !isDNSName(name) || slices.ContainsFunc(d.HubNames, func(hub string) bool { return covers(name, hub) }) {
-			return Identity{}, fmt.Errorf("%.300q covers a name of the Hub, or is not a DNS name", name)
+		name = lower(name)
+		if err := d.checkDNS(name); err != nil {
+			return Identity{}, fmt.Errorf("%.300q %w", name, err)
 		}
 		if !slices.Contains(id.DNS, name) {
 			id.DNS = append(id.DNS, name)
@@ -83,9 +84,54 @@ func (r *Rule) For(host Facts, d Deployment) (Identity, error) {
 
 // Match reports whether a host is picked. With nothing set, none is.
 func (h Hosts) Match(host Facts) bool {
-	return (h.All || h.Segment != "" || h.Agent != "" || h.Attested || len(h.Labels) > 0) &&
+	return (h.All || h.isNarrowed()) &&
 		(h.Segment == "" || h.Segment == host.Segment) && (h.Agent == "" || h.Agent == host.ID) &&
 		(!h.Attested || host.Attested) && host.Labels.Include(h.Labels)
+}
+
+func (h Hosts) isNarrowed() bool {
+	return h.Segment != "" || h.Agent != "" || h.Attested || len(h.Labels) > 0
+}
+
+// Unassigned is the error of a placeholder, named without its braces, for which a host has no assigned value.
+type Unassigned string
+
+func (u Unassigned) Error() string { return "{" + string(u) + "} has no assigned value" }
+
+// The errors of id and checkDNS complete a sentence that starts with the name.
+var errNotDNS = errors.New("is not a DNS name")
+
+func (d Deployment) id(path string) (spiffeid.ID, error) {
+	id, err := spiffeid.FromPath(d.TrustDomain, path)
+	switch {
+	case err != nil:
+		return spiffeid.ID{}, fmt.Errorf("is not a SPIFFE path: %w", err)
+	case isReserved(path):
+		return spiffeid.ID{}, errors.New("is reserved: /hub and /agent are for the Hub and the hosts")
+	case len(id.String()) > maxID:
+		return spiffeid.ID{}, fmt.Errorf("makes an ID of more than %d bytes", maxID)
+	}
+	return id, nil
+}
+
+func (d Deployment) checkDNS(name string) error {
+	if !isDNSName(name) {
+		return errNotDNS
+	}
+	if i := slices.IndexFunc(d.HubNames, func(hub string) bool { return covers(name, hub) }); i >= 0 {
+		return fmt.Errorf("covers %s, which is a name of the Hub", d.HubNames[i])
+	}
+	return nil
+}
+
+// lower changes only ASCII, since the Kelvin sign would otherwise become a k.
+func lower(name string) string {
+	return strings.Map(func(r rune) rune {
+		if r > unicode.MaxASCII {
+			return r
+		}
+		return unicode.ToLower(r)
+	}, name)
 }
 
 const maxID, maxDNSName, maxDNSLabel = 2048, 253, 63
@@ -101,7 +147,7 @@ func (t Template) expand(host Facts, fits func(string) bool) (string, error) {
 	expanded := placeholder.ReplaceAllStringFunc(string(t), func(field string) string {
 		value := host.value(field[1 : len(field)-1])
 		if value == "" {
-			err = fmt.Errorf("%s is not assigned", field)
+			err = Unassigned(field[1 : len(field)-1])
 		} else if !fits(value) {
 			err = fmt.Errorf("%s is %.80q, which does not fit in %s", field, value, t)
 		}
@@ -121,9 +167,11 @@ func (f Facts) value(field string) string {
 func isPathSegment(s string) bool { return pathSegment.MatchString(s) && s != "." && s != ".." }
 func isDNSLabel(s string) bool    { return len(s) <= maxDNSLabel && dnsLabel.MatchString(s) }
 
+// isDNSName refuses a last label of digits alone, which clients would take for an IP address.
 func isDNSName(name string) bool {
 	labels := strings.Split(strings.TrimPrefix(name, "*."), ".")
-	return len(name) <= maxDNSName && !slices.ContainsFunc(labels, func(label string) bool { return !isDNSLabel(label) })
+	return len(name) <= maxDNSName && strings.Trim(labels[len(labels)-1], "0123456789") != "" &&
+		!slices.ContainsFunc(labels, func(label string) bool { return !isDNSLabel(label) })
 }
 
 // isReserved ignores case, since some programs compare SPIFFE IDs that way.

@@ -20,6 +20,7 @@ import (
 	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/app/upkeep"
+	"cyphers.example/scout/app/workloads"
 	"cyphers.example/scout/domain/pki"
 )
 
@@ -33,6 +34,9 @@ type Services struct {
 	Enrollment *enrollment.Service
 	Fleet      *fleet.Service
 	Backups    setup.Backups
+
+	Rules       *workloads.Rules
+	Assignments *workloads.Assignments
 }
 
 // routes fills the table. Each area adds its routes from its own file.
@@ -40,6 +44,7 @@ func (s Services) routes() *table {
 	t := newTable(s.Auth)
 	s.userRoutes(t)
 	s.agentRoutes(t)
+	s.workloadRoutes(t)
 	s.tokenRoutes(t)
 	s.upkeepRoutes(t)
 	s.backupRoutes(t)
@@ -53,7 +58,7 @@ type Certificates func(named pki.Fingerprint) (*tls.Certificate, error)
 
 // Serve serves the admin API over TLS 1.3 until ctx ends, and closes the listener.
 func Serve(ctx context.Context, listener net.Listener, services Services, certificates Certificates) error {
-	return listen.Server{Handler: services.routes(), MaxBody: maxBody}.ServeTLS(ctx, listener, &tls.Config{
+	return listen.Server{Handler: services.routes(), MaxBody: maxBody, ReadsOwnBody: hasLargeBody}.ServeTLS(ctx, listener, &tls.Config{
 		MinVersion: tls.VersionTLS13,
 		NextProtos: []string{"http/1.1"},
 		// A resumed session would skip a renewed certificate.

@@ -69,7 +69,7 @@ func input[In any](r *http.Request) (none In, err error) {
 	if r.URL.RawQuery != "" {
 		return none, fault.Usage.Errorf("a POST takes no query").Hint("put its input in the JSON body")
 	}
-	return problem.DecodeRequest[In](r, maxBody, problem.Strict)
+	return problem.DecodeRequest[In](r, bodyLimit(r), problem.Strict)
 }
 
 func (t *table) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -25,6 +25,9 @@ type Server struct {
 	Handler http.Handler
 	// MaxBody is the largest request body in bytes. Zero means 1 MiB.
 	MaxBody int64
+	// ReadsOwnBody, if set, picks requests whose body is not read ahead, and to which MaxBody does not apply.
+	// Handler must check who sent such a request before it reads the body, and must bound it.
+	ReadsOwnBody func(*http.Request) bool
 
 	limits limits
 }
@@ -66,7 +69,7 @@ func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Co
 	open, cutOff := context.WithCancel(context.WithoutCancel(ctx))
 	port := &port{
 		Listener: listener, open: open, config: config, limits: limits,
-		handler: s.Handler, maxBody: cmp.Or(s.MaxBody, 1<<20),
+		handler: s.Handler, maxBody: cmp.Or(s.MaxBody, 1<<20), readsOwnBody: s.ReadsOwnBody,
 		pending:    &pendingConns{maxSockets: limits.waiting, maxBytes: limits.waitingBytes},
 		handshakes: gate.New(limits.handshakes), handlers: gate.New(limits.handlers),
 	}
@@ -118,6 +121,8 @@ type port struct {
 	limits  limits
 	handler http.Handler
 	maxBody int64
+
+	readsOwnBody func(*http.Request) bool
 
 	pending              *pendingConns
 	handshakes, handlers *gate.Gate

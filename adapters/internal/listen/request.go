@@ -65,6 +65,11 @@ func (p *port) receiveBody(w http.ResponseWriter, r *http.Request, c *conn) erro
 	if r.ContentLength == 0 {
 		return nil
 	}
+	if p.readsOwnBody != nil && p.readsOwnBody(r) {
+		w.Header().Set("Connection", "close") // so that net/http does not wait for the body before a refusal
+		r.Body = &progressBody{ReadCloser: r.Body, conn: c}
+		return nil
+	}
 	if r.ContentLength > p.maxBody {
 		leaveBodyUnread(w, r)
 		return problem.TooLarge(p.maxBody)

@@ -17,6 +17,7 @@ import (
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/app/setup"
+	"cyphers.example/scout/app/workloads"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/policy"
@@ -50,6 +51,9 @@ type Hub struct {
 	Enrollment *enrollment.Service
 	Fleet      *fleet.Service
 	Users      *auth.Service
+	// WorkloadRules is not named Rules, which are the policy's.
+	WorkloadRules *workloads.Rules
+	Assignments   *workloads.Assignments
 
 	t testing.TB
 }
@@ -135,7 +139,7 @@ func (h *Hub) Restart() (err error) {
 	h.Fleet = fleet.New(fleet.Config{
 		Store: h.Store, Bus: noBus{}, Authority: h.Authority, Scouts: h.Enrollment, Users: h.Users, Settings: current, Now: h.Now,
 	})
-	return nil
+	return h.openRules()
 }
 
 // Peer returns another Hub on the same database and clock, with copies of the keys. It is not started.

@@ -1,0 +1,51 @@
+package server
+
+import (
+	"context"
+	"net/http"
+
+	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/app/fleet"
+	"cyphers.example/scout/app/workloads"
+	"cyphers.example/scout/domain/workload"
+)
+
+func (s Services) workloadRoutes(t *table) {
+	call(t, wire.ListWorkloads, func(ctx context.Context, _ caller, _ wire.None) (workload.Rules, error) {
+		return s.Rules.Export(ctx)
+	})
+	call(t, wire.ShowWorkload, func(ctx context.Context, _ caller, in wire.WorkloadName) (workloads.Details, error) {
+		return s.Rules.Show(ctx, in.Name)
+	})
+	call(t, wire.AddWorkload, func(ctx context.Context, who caller, in workloads.AddRequest) (workloads.Outcome, error) {
+		return s.Rules.Add(ctx, who.Origin, in)
+	})
+	call(t, wire.RemoveWorkload, func(ctx context.Context, who caller, in workloads.RemoveRequest) (workloads.Outcome, error) {
+		return s.Rules.Remove(ctx, who.Origin, in)
+	})
+	call(t, wire.ApplyWorkloads, func(ctx context.Context, who caller, in workloads.ApplyRequest) (workloads.Outcome, error) {
+		return s.Rules.Apply(ctx, who.Origin, in)
+	})
+	call(t, wire.SetAgent, func(ctx context.Context, who caller, in wire.AgentEdit) (fleet.Agent, error) {
+		agent, err := s.Fleet.Resolve(ctx, in.Agent)
+		if err != nil {
+			return fleet.Agent{}, err
+		}
+		if err := s.Assignments.Set(ctx, who.Origin, agent.ID, in.Edit); err != nil {
+			return fleet.Agent{}, err
+		}
+		return s.Fleet.Describe(ctx, string(agent.ID))
+	})
+}
+
+// hasLargeBody picks the one request whose body may pass maxBody. It is read only once an admin has logged in.
+func hasLargeBody(r *http.Request) bool {
+	return r.Method == wire.ApplyWorkloads.Method && r.URL.Path == wire.ApplyWorkloads.Path
+}
+
+func bodyLimit(r *http.Request) int64 {
+	if hasLargeBody(r) {
+		return wire.MaxApply
+	}
+	return maxBody
+}

@@ -1,0 +1,24 @@
+package main
+
+import (
+	"context"
+	"slices"
+
+	"cyphers.example/scout/app/workloads"
+)
+
+// openRules wires the workload rules and the assignments.
+func (h *hub) openRules(ctx context.Context) (err error) {
+	o := h.options
+	h.Rules, err = workloads.OpenRules(ctx, workloads.RulesConfig{
+		Store: h.storage.store, TrustDomain: h.Authority.TrustDomain(), Hubs: h.Authority.Cluster, Now: h.now,
+		DeploymentNames: h.Authority.DeploymentHosts(),
+		OwnNames:        slices.Concat(h.Authority.Hosts(), o.publicNATSURLs, []string{o.publicURL, o.publicPKIURL}),
+		MakeKeys:        h.Authority.EnsureWorkloadKeys,
+	})
+	if err != nil {
+		return err
+	}
+	h.Assignments = &workloads.Assignments{Store: h.storage.store, Rules: h.Rules, Now: h.now}
+	return nil
+}
