@@ -70,6 +70,7 @@ func (s *Store) Commit(ctx context.Context, change lineage.Change) error {
 	steps = append(steps, do(storeAgent, agentValues(change.Agent)...).orRefuse(ports.ErrConflict))
 	if !change.RevokeAt.IsZero() {
 		steps = append(append(steps, countChange), revokeCertificates(id, revokedBelow(change), change.RevokeAt, revokeBatch)...)
+		steps = append(steps, revokeWorkloadsOf([]identity.AgentID{id}, change.RevokeAt))
 	}
 	if change.Assigned {
 		steps = append(steps, countChange, markAssigned(id))

@@ -62,6 +62,7 @@ func forget(ids, large []identity.AgentID, expiredBefore time.Time, event audit.
 		do(`UPDATE tokens SET revoked = TRUE WHERE recovers IN `+listed, agents),
 		do(`DELETE FROM sightings WHERE agent_id IN `+listed, agents),
 		do(`DELETE FROM reports WHERE agent_id IN `+listed, agents),
+		revokeWorkloadsOf(ids, event.At),
 		countChange,
 	}
 	for _, id := range large {

@@ -1,7 +1,8 @@
 // Package sqlstore keeps the Hub's state in SQLite or PostgreSQL, from one set of queries.
 //
 // In either database only one transaction writes at a time, so what it has read stays true and nothing can
-// deadlock. Writes that arrive together share one transaction and one disk sync.
+// deadlock. Writes that arrive together share one transaction and one disk sync. The one exception is
+// AddWorkloadCertificate on PostgreSQL, which locks only its agent's row.
 package sqlstore
 
 import (
@@ -32,6 +33,8 @@ type Store struct {
 	lookups, scans, writer, backups *sql.DB
 	// probes is one connection that stays open.
 	probes *sql.DB
+	// issuers record workloads' certificates on PostgreSQL, beside the one writer.
+	issuers *sql.DB
 	// prepared maps the text of each lookup and each write to its *sql.Stmt.
 	prepared *sync.Map
 
@@ -81,7 +84,7 @@ func open(ctx context.Context, location string, ready func(s *Store, ctx context
 	}
 	db.condition = new(condition)
 	s := &Store{
-		database: db, lookups: db.pool(4), scans: db.pool(2), writer: db.pool(1), backups: db.pool(0), probes: db.pool(1),
+		database: db, lookups: db.pool(4), scans: db.pool(2), writer: db.pool(1), backups: db.pool(0), probes: db.pool(1), issuers: db.pool(4),
 		prepared: new(sync.Map), writes: make(chan *write, maxBatch), stopped: make(chan struct{}),
 	}
 	running, stop := context.WithCancel(context.Background())
@@ -136,5 +139,5 @@ func (s *Store) Close() error {
 	(*s.stop)()
 	<-s.stopped
 	defer s.files.close()
-	return errors.Join(s.probes.Close(), s.lookups.Close(), s.scans.Close(), s.backups.Close(), s.writer.Close())
+	return errors.Join(s.probes.Close(), s.lookups.Close(), s.scans.Close(), s.backups.Close(), s.issuers.Close(), s.writer.Close())
 }

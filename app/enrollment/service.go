@@ -55,6 +55,8 @@ type Service struct {
 	TPMRoots *x509.CertPool
 	// Addresses, if set, gives this Hub's address list.
 	Addresses func() policy.SignedAddresses
+	// Workloads, if set, answers the requests for workloads.
+	Workloads Workloads
 
 	retired             retirements
 	enrolled, rotations atomic.Int64

@@ -52,6 +52,9 @@ func (s *Service) DetectClones(agent identity.AgentID, body []byte) {
 	if !ok {
 		return
 	}
+	if s.Workloads != nil {
+		s.Workloads.Heard(agent, beat)
+	}
 	from.mu.Lock()
 	defer from.mu.Unlock()
 	if from.processes.observe(beat.Process) {

@@ -42,6 +42,9 @@ func (s *Service) Heartbeat(agent identity.AgentID, body []byte) (message.Heartb
 		return message.HeartbeatReply{}, false
 	}
 	reply := message.HeartbeatReply{Interval: s.Settings().HeartbeatInterval, Addresses: addresses}
+	if s.Workloads != nil {
+		reply.Workloads = s.Workloads.Versions(agent, beat)
+	}
 	if s.needsPolicy(beat.PolicyVersion) {
 		reply.Policy = s.Authority.Policy().Policy
 		if own := s.Authority.PolicyVersion(); beat.Brief && beat.PolicyVersion < own && len(reply.Policy) > maxBriefPolicy {

@@ -76,6 +76,8 @@ type Config struct {
 	Addresses func() policy.SignedAddresses
 	// Monotonic times the limits on floods, which a step of Now must not affect. The default is time.Now.
 	Monotonic func() time.Time
+	// Workloads, if set, learns of heartbeats and adds to their replies.
+	Workloads Workloads
 }
 
 // Service manages the Scouts of one Hub, and can reach those of the other Hubs.

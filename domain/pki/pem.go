@@ -149,10 +149,18 @@ func NewRequest(name string, key crypto.Signer) ([]byte, error) {
 }
 
 // ParseRequest reads a PEM CSR for a P-384 key, and checks that the key signed it.
-func ParseRequest(content []byte) (Request, error) {
-	const howTo = "make one with `openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-384`"
+func ParseRequest(content []byte) (Request, error) { return parseRequest(content, elliptic.P384()) }
+
+// RequestedKey is ParseRequest for a key on any one curve, and returns only that key.
+func RequestedKey(content []byte, curve elliptic.Curve) (*ecdsa.PublicKey, error) {
+	request, err := parseRequest(content, curve)
+	return request.Key, err
+}
+
+func parseRequest(content []byte, curve elliptic.Curve) (Request, error) {
+	const howTo = "make one with `openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:%s`"
 	refuse := func(format string, args ...any) error {
-		return fault.Usage.Errorf(format, args...).Code(fault.Malformed).Hint(howTo)
+		return fault.Usage.Errorf(format, args...).Code(fault.Malformed).Hint(howTo, curve.Params().Name)
 	}
 	for block := range blocks(content) {
 		if !strings.HasSuffix(block.Type, "CERTIFICATE REQUEST") {
@@ -162,9 +170,9 @@ func ParseRequest(content []byte) (Request, error) {
 		if err != nil {
 			return Request{}, refuse("the CSR is damaged: %w", err)
 		}
-		key, ok := p384(csr.PublicKey)
-		if !ok {
-			return Request{}, refuse("the CSR's key is not P-384")
+		key, ok := csr.PublicKey.(*ecdsa.PublicKey)
+		if !ok || key.Curve != curve {
+			return Request{}, refuse("the CSR's key is not %s", curve.Params().Name)
 		}
 		if err := csr.CheckSignature(); err != nil {
 			return Request{}, refuse("the CSR is not signed by its key: %w", err)

@@ -77,6 +77,7 @@ func routes(service *enrollment.Service) http.Handler {
 		}
 		return service.Enroll(r.Context(), peer, request)
 	}))
+	workloadRoutes(mux, service)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		problem.Write(w, r, fault.Usage.Errorf("the enrollment port has no route %s %.80q", r.Method, r.URL.Path).
 			Code(fault.NotFound).Hint("the admin API has its own port, 7444 by default"))
