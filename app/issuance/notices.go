@@ -1,0 +1,192 @@
+package issuance
+
+import (
+	"context"
+	"maps"
+	"reflect"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/workload"
+)
+
+// A request costs a Hub up to about 4 ms, so notices may cause work for 40% of each core, and heartbeats for 20%.
+const (
+	noticedPerCore, healedPerCore = 100, 50
+	burst                         = 4 * workload.MaxIdentities
+)
+
+// host is what a Hub remembers of a host that is connected to it.
+type host struct {
+	revision, assignments int64
+	facts                 workload.Facts
+	identities            int
+	// owed is how many requests its next notice will cause, or 0 if it needs none.
+	owed int
+	// urgent is set if its identities have changed, which goes before a new bundle or CRL.
+	urgent bool
+}
+
+// notices decides which hosts to tell, and when. Each Hub tells those that are connected to it.
+type notices struct {
+	noticed, healed *rate.Limiter
+
+	// Only Notify uses these.
+	changes int64
+	rules   workload.Rules
+	trust   workload.Versions
+
+	// Only Notify writes hosts, and it reads them without the lock.
+	mu    sync.Mutex
+	hosts map[identity.AgentID]host
+	// heard has the version of each host's assignments from its last heartbeat, until Notify takes it.
+	heard map[identity.AgentID]int64
+}
+
+func newNotices() *notices {
+	cores := rate.Limit(runtime.GOMAXPROCS(0))
+	return &notices{
+		noticed: rate.NewLimiter(noticedPerCore*cores, burst), healed: rate.NewLimiter(healedPerCore*cores, burst),
+		hosts: map[identity.AgentID]host{}, heard: map[identity.AgentID]int64{},
+	}
+}
+
+func (n *notices) set(id identity.AgentID, h host) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.hosts[id] = h
+}
+
+// Notify finds the connected hosts that a change touches, and tells as many as the pace allows. Calls must not overlap.
+func (s *Service) Notify(ctx context.Context) error {
+	n := s.notices
+	changes, err := s.Store.Changes(ctx)
+	if err == nil && changes != n.changes {
+		err = s.Rules.CatchUp(ctx)
+	}
+	if err != nil {
+		n.changes = -1 // a failover can set the counter back
+		return err
+	}
+	// The order matters: a host that has just connected must be known before anything is compared.
+	heard := n.takeHeard()
+	if err := s.noteHosts(ctx, changes != n.changes); err != nil {
+		return err
+	}
+	n.changes = changes
+	for id, assignments := range heard {
+		if h, known := n.hosts[id]; known && assignments < h.assignments {
+			h.owed = max(h.owed, 1)
+			n.set(id, h)
+		}
+	}
+	s.noteRules()
+	s.noteTrust()
+	return s.send()
+}
+
+// noteTrust owes a new bundle or CRL to the hosts that have workloads.
+func (s *Service) noteTrust() {
+	n := s.notices
+	trust := workload.Versions{Bundle: s.Authority.BundleVersion(), CRL: s.crls.latest.Load().Number}
+	if trust == n.trust {
+		return
+	}
+	for id, h := range n.hosts {
+		if h.identities > 0 && h.owed == 0 {
+			h.owed = 1
+			n.set(id, h)
+		}
+	}
+	n.trust = trust
+}
+
+// send waits for the first bundle and CRL, without which a host could use no certificate.
+func (s *Service) send() error {
+	n := s.notices
+	if n.trust.Bundle == 0 || n.trust.CRL == 0 {
+		return nil
+	}
+	for _, urgent := range []bool{true, false} {
+		for id, h := range n.hosts {
+			if h.owed == 0 || h.urgent != urgent {
+				continue
+			}
+			if !n.noticed.AllowN(time.Now(), h.owed) {
+				return nil
+			}
+			if err := s.Bus.Notify(id, s.versions(n.rules, h.assignments)); err != nil {
+				return err
+			}
+			h.owed, h.urgent = 0, false
+			n.set(id, h)
+		}
+	}
+	return nil
+}
+
+// noteRules tries only the rules that differ on each host, since there may be 10,000 of both.
+func (s *Service) noteRules() {
+	n, rules, deployment := s.notices, s.Rules.Current(), s.Rules.Deployment()
+	if rules.Version == n.rules.Version {
+		return
+	}
+	gone, added := workload.Rules{Rules: without(n.rules, rules)}, workload.Rules{Rules: without(rules, n.rules)}
+	for id, h := range n.hosts {
+		if lost, gained := len(gone.For(h.facts, deployment)), len(added.For(h.facts, deployment)); lost+gained > 0 {
+			h.identities, h.owed, h.urgent = len(rules.For(h.facts, deployment)), max(h.owed, 1+gained), true
+			n.set(id, h)
+		}
+	}
+	n.rules = rules
+}
+
+func without(all, others workload.Rules) []workload.Rule {
+	byName := make(map[workload.Name]workload.Rule, len(others.Rules))
+	for _, rule := range others.Rules {
+		byName[rule.Name] = rule
+	}
+	return slices.DeleteFunc(slices.Clone(all.Rules), func(rule workload.Rule) bool { return reflect.DeepEqual(rule, byName[rule.Name]) })
+}
+
+// noteHosts follows the connections, and after a change reads the agents whose records differ.
+func (s *Service) noteHosts(ctx context.Context, changed bool) error {
+	n, connected := s.notices, s.Connected()
+	still := make(map[identity.AgentID]bool, len(connected))
+	for _, id := range connected {
+		still[id] = true
+	}
+	n.mu.Lock()
+	maps.DeleteFunc(n.hosts, func(id identity.AgentID, _ host) bool { return !still[id] })
+	n.mu.Unlock()
+	var revisions map[identity.AgentID]int64
+	if changed && len(n.hosts) > 0 {
+		var err error
+		if revisions, err = s.Store.Revisions(ctx, connected); err != nil {
+			return err
+		}
+	}
+	for _, id := range connected {
+		h, known := n.hosts[id]
+		if known && (!changed || revisions[id] == h.revision) {
+			continue
+		}
+		record, err := s.Store.Family(ctx, id, pki.Serial{})
+		if err != nil {
+			return err
+		}
+		after := s.identities(n.rules, record.Agent)
+		if known && !reflect.DeepEqual(n.rules.For(h.facts, s.Rules.Deployment()), after) {
+			h.owed, h.urgent = 1+len(after), true
+		}
+		h.revision, h.assignments, h.facts, h.identities = record.Agent.Revision, assignmentsOf(record.Agent), factsOf(record.Agent), len(after)
+		n.set(id, h)
+	}
+	return nil
+}
