@@ -3,7 +3,6 @@ package sqlstore
 import (
 	"context"
 
-	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/ports"
 )
@@ -11,20 +10,6 @@ import (
 // DocumentVersion reads a document's version without its body. It is 0 for one that was never written.
 func (s *Store) DocumentVersion(ctx context.Context, name ports.DocumentName) (int64, error) {
 	return lookupOne(ctx, s, itself[int64], `SELECT COALESCE(MAX(version), 0) FROM documents WHERE name = $1`, text(name))
-}
-
-// Revisions reads the revisions of some agents.
-func (s *Store) Revisions(ctx context.Context, ids []identity.AgentID) (map[identity.AgentID]int64, error) {
-	type row struct {
-		id       identity.AgentID
-		revision int64
-	}
-	rows, err := scan(ctx, s, func(r *row) []any { return []any{asText(&r.id), &r.revision} }, `SELECT id, revision FROM agents WHERE id IN `+listed, list(ids, text))
-	revisions := make(map[identity.AgentID]int64, len(rows))
-	for _, r := range rows {
-		revisions[r.id] = r.revision
-	}
-	return revisions, err
 }
 
 // CountWarned counts the unrevoked agents whose last heartbeat has a warning.

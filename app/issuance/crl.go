@@ -35,8 +35,6 @@ type crlRecord struct {
 	// Number is the highest of any list so far.
 	Number int64       `json:"number"`
 	Lists  []signedCRL `json:"lists"`
-	// RevokedThrough is the version of the last edit of the rules whose revocations are stored.
-	RevokedThrough int64 `json:"revoked_through"`
 }
 
 type signedCRL struct {
@@ -120,12 +118,8 @@ func (s *Service) renewCRLs(ctx context.Context) error {
 	if err := s.Rules.CatchUp(ctx); err != nil {
 		return err
 	}
-	rules := s.Rules.Current()
 	next := crlRecord{Number: last.Number, Lists: slices.Clone(last.Lists)}
-	if next.RevokedThrough, err = s.revokeWithdrawn(ctx, rules, last.RevokedThrough); err != nil {
-		return err
-	}
-	longest, err := s.longestLife(ctx, rules)
+	longest, err := s.longestLife(ctx, s.Rules.Current())
 	if err != nil {
 		return err
 	}
@@ -151,7 +145,7 @@ func (s *Service) renewCRLs(ctx context.Context) error {
 		next.Number, signed = number, append(signed, ca)
 	}
 	s.crls.latest.Store(&crlSet{last.crlRecord, last.stored, incomplete})
-	if len(signed) == 0 && next.RevokedThrough == last.RevokedThrough {
+	if len(signed) == 0 {
 		return unsigned
 	}
 	// A retired CA's list goes once it has run out. Until then, its CA may be one that this Hub has yet to load.

@@ -22,7 +22,7 @@ func (s *Service) Manifest(ctx context.Context, agent lineage.Agent) (workload.M
 	}
 	rules := s.Rules.Current()
 	return workload.Manifest{
-		Versions: s.versions(rules, assignmentsOf(agent)), Identities: append([]workload.Identity{}, s.identities(rules, agent)...),
+		Versions: s.versions(rules, agent.AssignmentsVersion()), Identities: append([]workload.Identity{}, s.identities(rules, agent)...),
 	}, nil
 }
 

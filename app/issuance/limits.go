@@ -26,7 +26,7 @@ type agentLimits struct {
 	tokens *rate.Limiter
 	// heals limits how much of the pace that all heartbeats share one agent can use up.
 	heals *rate.Limiter
-	used   time.Time // guarded by limits.mu
+	used  time.Time // guarded by limits.mu
 }
 
 func (l *limits) of(agent identity.AgentID) *agentLimits {

@@ -11,7 +11,9 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"cyphers.example/scout/app/workloads"
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/workload"
 )
@@ -24,13 +26,15 @@ const (
 
 // host is what a Hub remembers of a host that is connected to it.
 type host struct {
-	revision, assignments int64
-	facts                 workload.Facts
-	identities            int
+	assignments int64
+	facts       workload.Facts
+	identities  int
 	// owed is how many requests its next notice will cause, or 0 if it needs none.
 	owed int
 	// urgent is set if its identities have changed, which goes before a new bundle or CRL.
 	urgent bool
+	// stale is set until a new assignment is read.
+	stale bool
 }
 
 // notices decides which hosts to tell, and when. Each Hub tells those that are connected to it.
@@ -38,22 +42,23 @@ type notices struct {
 	noticed, healed *rate.Limiter
 
 	// Only Notify uses these.
-	changes int64
-	rules   workload.Rules
-	trust   workload.Versions
+	rules workload.Rules
+	trust workload.Versions
 
 	// Only Notify writes hosts, and it reads them without the lock.
 	mu    sync.Mutex
 	hosts map[identity.AgentID]host
 	// heard has the version of each host's assignments from its last heartbeat, until Notify takes it.
 	heard map[identity.AgentID]int64
+	// assigned has the agents whose records must be read again.
+	assigned map[identity.AgentID]bool
 }
 
 func newNotices() *notices {
 	cores := rate.Limit(runtime.GOMAXPROCS(0))
 	return &notices{
 		noticed: rate.NewLimiter(noticedPerCore*cores, burst), healed: rate.NewLimiter(healedPerCore*cores, burst),
-		hosts: map[identity.AgentID]host{}, heard: map[identity.AgentID]int64{},
+		hosts: map[identity.AgentID]host{}, heard: map[identity.AgentID]int64{}, assigned: map[identity.AgentID]bool{},
 	}
 }
 
@@ -66,20 +71,11 @@ func (n *notices) set(id identity.AgentID, h host) {
 // Notify finds the connected hosts that a change touches, and tells as many as the pace allows. Calls must not overlap.
 func (s *Service) Notify(ctx context.Context) error {
 	n := s.notices
-	changes, err := s.Store.Changes(ctx)
-	if err == nil && changes != n.changes {
-		err = s.Rules.CatchUp(ctx)
-	}
-	if err != nil {
-		n.changes = -1 // a failover can set the counter back
-		return err
-	}
 	// The order matters: a host that has just connected must be known before anything is compared.
 	heard := n.takeHeard()
-	if err := s.noteHosts(ctx, changes != n.changes); err != nil {
+	if err := s.noteHosts(ctx); err != nil {
 		return err
 	}
-	n.changes = changes
 	for id, assignments := range heard {
 		if h, known := n.hosts[id]; known && assignments < h.assignments {
 			h.owed = max(h.owed, 1)
@@ -155,8 +151,17 @@ func without(all, others workload.Rules) []workload.Rule {
 	return slices.DeleteFunc(slices.Clone(all.Rules), func(rule workload.Rule) bool { return reflect.DeepEqual(rule, byName[rule.Name]) })
 }
 
-// noteHosts follows the connections, and after a change reads the agents whose records differ.
-func (s *Service) noteHosts(ctx context.Context, changed bool) error {
+func (n *notices) noteAssigned(_ context.Context, agents []lineage.Agent) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, agent := range agents {
+		n.assigned[agent.ID] = true
+	}
+	return nil
+}
+
+// noteHosts reads the agents that have connected or were reassigned.
+func (s *Service) noteHosts(ctx context.Context) error {
 	n, connected := s.notices, s.Connected()
 	still := make(map[identity.AgentID]bool, len(connected))
 	for _, id := range connected {
@@ -164,17 +169,17 @@ func (s *Service) noteHosts(ctx context.Context, changed bool) error {
 	}
 	n.mu.Lock()
 	maps.DeleteFunc(n.hosts, func(id identity.AgentID, _ host) bool { return !still[id] })
-	n.mu.Unlock()
-	var revisions map[identity.AgentID]int64
-	if changed && len(n.hosts) > 0 {
-		var err error
-		if revisions, err = s.Store.Revisions(ctx, connected); err != nil {
-			return err
+	for id := range n.assigned {
+		if h, known := n.hosts[id]; known {
+			h.stale = true
+			n.hosts[id] = h
 		}
 	}
+	clear(n.assigned)
+	n.mu.Unlock()
 	for _, id := range connected {
 		h, known := n.hosts[id]
-		if known && (!changed || revisions[id] == h.revision) {
+		if known && !h.stale {
 			continue
 		}
 		record, err := s.Store.Family(ctx, id, pki.Serial{})
@@ -184,8 +189,10 @@ func (s *Service) noteHosts(ctx context.Context, changed bool) error {
 		after := s.identities(n.rules, record.Agent)
 		if known && !reflect.DeepEqual(n.rules.For(h.facts, s.Rules.Deployment()), after) {
 			h.owed, h.urgent = 1+len(after), true
+		} else if known && h.assignments != record.Agent.AssignmentsVersion() {
+			h.owed = max(h.owed, 1) // it keeps a receipt of them
 		}
-		h.revision, h.assignments, h.facts, h.identities = record.Agent.Revision, assignmentsOf(record.Agent), factsOf(record.Agent), len(after)
+		h.stale, h.assignments, h.facts, h.identities = false, record.Agent.AssignmentsVersion(), workloads.FactsOf(record.Agent), len(after)
 		n.set(id, h)
 	}
 	return nil

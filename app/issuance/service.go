@@ -12,6 +12,7 @@ import (
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
 	"cyphers.example/scout/app/periodic"
+	"cyphers.example/scout/app/workloads"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
@@ -28,7 +29,6 @@ type Store interface {
 	ports.AgentRecords
 	ports.WorkloadCertificates
 	DocumentVersion(ctx context.Context, name ports.DocumentName) (int64, error)
-	Revisions(ctx context.Context, ids []identity.AgentID) (map[identity.AgentID]int64, error)
 	CountWarned(ctx context.Context, code message.WarningCode) (int, error)
 }
 
@@ -41,20 +41,13 @@ type Authority interface {
 	SignWorkloadToken(ctx context.Context, id spiffeid.ID, audience []string) (workload.Token, error)
 }
 
-// Rules is this Hub's copy of the rules. All but CatchUp answer from memory.
-type Rules interface {
-	Current() workload.Rules
-	// CatchUp loads the stored rules, unless the copy has them. It is cheap if it does.
-	CatchUp(ctx context.Context) error
-	Deployment() workload.Deployment
-}
-
 // Config holds a Service's dependencies. All are required.
 type Config struct {
-	Store     Store
-	Authority Authority
-	Rules     Rules
-	Bus       ports.WorkloadBus
+	Store       Store
+	Authority   Authority
+	Rules       *workloads.Rules
+	Assignments *workloads.Assignments
+	Bus         ports.WorkloadBus
 	// Connected lists the agents that are connected to this Hub.
 	Connected func() []identity.AgentID
 	// Earliest is Now, or an earlier time while the clock is in doubt. CRLs are numbered by it.
@@ -74,7 +67,10 @@ type Service struct {
 
 // New returns a service. The caller must call Run.
 func New(config Config) *Service {
-	return &Service{Config: config, crls: newCRLs(), notices: newNotices()}
+	s := &Service{Config: config, crls: newCRLs(), notices: newNotices()}
+	s.Rules.OnEdit(s.revokeWithdrawn)
+	s.Assignments.OnChange(s.notices.noteAssigned)
+	return s
 }
 
 // Run does the background work until ctx ends. The loops are separate, so that a slow signature delays no notice.
@@ -117,7 +113,7 @@ func (s *Service) versions(rules workload.Rules, assignments int64) workload.Ver
 }
 
 func (s *Service) identities(rules workload.Rules, agent lineage.Agent) []workload.Identity {
-	return rules.For(factsOf(agent), s.Rules.Deployment())
+	return rules.For(workloads.FactsOf(agent), s.Rules.Deployment())
 }
 
 func (s *Service) countOverdue(ctx context.Context) error {
