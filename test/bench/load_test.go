@@ -108,6 +108,12 @@ func (s *server) each(b *testing.B, request func(int, credentials) error) {
 
 // rotate is renew as a real Scout does it: it has used its certificate before, and that request made it active.
 func (s *server) rotate(b *testing.B, turn int) {
+	s.activate(b)
+	s.renew(b, turn)
+}
+
+// activate has each host use its certificate, outside the measurement.
+func (s *server) activate(b *testing.B) {
 	start := time.Now()
 	s.aside.cpu += cpuDuring(b, s.Process, func() {
 		s.each(b, func(_ int, held credentials) error {
@@ -119,7 +125,6 @@ func (s *server) rotate(b *testing.B, turn int) {
 		})
 	})
 	s.aside.elapsed += time.Since(start)
-	s.renew(b, turn)
 }
 
 func (c credentials) client() *http.Client {

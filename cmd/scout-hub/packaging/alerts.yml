@@ -11,6 +11,14 @@ groups:
           summary: "{{ $value }} agents should have rotated by now"
           fix: Find them in `scout-hub agent list`, and run `scout-hub agent command AGENT doctor`.
 
+      - alert: ScoutWorkloadRenewalOverdue
+        expr: max without (instance) (scout_hub_agents_workload_renewal_overdue) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} agents should have renewed a workload's certificate by now"
+          fix: Run `scout status` on the host, which shows the cause and the time that is left.
+
       - alert: ScoutAgentsSilent
         expr: max without (instance) (scout_hub_agents_silent) > 0
         for: 15m

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -40,6 +41,8 @@ var contract = []func(*testing.T, *database){
 	flagsAreRaisedOnceCountedAndCleared, theRetentionClockStartsFromTheDataAndMovesOnce, aClockFarAheadDropsNoRevocation,
 	onlyWhatTheFloorCoversIsDeleted, deletedEventsAreCountedInOneRow, aRevocationCoversMoreRowsThanItRewrites,
 	hubCertificatesAreRevokedOnce, aNodeIsListedAsItAnnouncedItself,
+	workloadCertificatesEndWithTheirAgentAndAreInBackups, aRevocationFindsOrPreventsEachWorkloadCertificate,
+	workloadCertificatesAreForgottenByTheRetentionClock, workloadCertificatesAreListedByRuleAndWarningsCounted,
 	hubsThatStartAtOnceMigrateOnce, aSchemaFromANewerReleaseIsRefused, lookingAtAnUnusedDatabaseCreatesNothing, aClosedStoreSaysTryAgain,
 	anImportThatFailsLeavesTheDatabaseEmpty, anImportNeedsAnEmptyDatabase, anExportIsOfOneMomentAndHoldsUpNoWriter,
 }
@@ -47,7 +50,11 @@ var contract = []func(*testing.T, *database){
 func TestContract(t *testing.T) {
 	t.Parallel()
 	for name, sort := range sorts(t) {
-		for _, clause := range contract {
+		clauses := contract
+		if name == "PostgreSQL" { // SQLite has one writer
+			clauses = append(slices.Clone(clauses), recordingWaitsOnlyForItsOwnAgent)
+		}
+		for _, clause := range clauses {
 			function := runtime.FuncForPC(reflect.ValueOf(clause).Pointer()).Name()
 			t.Run(name+"/"+function[strings.LastIndex(function, ".")+1:], func(t *testing.T) {
 				t.Parallel()

@@ -32,6 +32,21 @@ tests:
               summary: 3 agents have stopped sending heartbeats
               fix: Run `scout doctor` on the host. Forget hosts that are gone with `scout-hub agent prune`.
 
+  - name: hosts whose workloads are overdue are counted once
+    interval: 1m
+    input_series:
+      - {series: 'scout_hub_agents_workload_renewal_overdue{instance="a"}', values: 0x20 2x20}
+      - {series: 'scout_hub_agents_workload_renewal_overdue{instance="b"}', values: 0x20 2x20}
+    alert_rule_test:
+      - {alertname: ScoutWorkloadRenewalOverdue, eval_time: 30m}
+      - alertname: ScoutWorkloadRenewalOverdue
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: 2 agents should have renewed a workload's certificate by now
+              fix: Run `scout status` on the host, which shows the cause and the time that is left.
+
   - name: a clone is reported at once
     interval: 1m
     input_series:
