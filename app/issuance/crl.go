@@ -132,13 +132,18 @@ func (s *Service) renewCRLs(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if incomplete[ca] = lacks(last.of(ca), revoked); !incomplete[ca] && !s.due(last, ca, longest, now) {
+		incomplete[ca] = lacks(last.of(ca), revoked)
+		needed := incomplete[ca] || s.aged(last.of(ca), longest, now)
+		// Each Hub also signs at its start, and after a failover that lost a list, so that the number rises above what hosts hold.
+		if !needed && !s.crls.signed[ca].IsZero() && last.Number >= s.crls.highest {
 			continue
 		}
 		number, life := max(next.Number+1, s.crls.highest+1, s.Earliest().UnixMilli()), longest+2*crlLead(longest)
 		status, err := issuer.SignCRLFor(revoked, number, life, now)
 		if err != nil {
-			unsigned = err
+			if needed {
+				unsigned = err
+			}
 			continue
 		}
 		next.Lists = append(slices.DeleteFunc(next.Lists, func(c signedCRL) bool { return c.CA == ca }), signedCRL{ca, status.DER, status.SignedAt, span.Span(life)})
@@ -176,16 +181,12 @@ func lacks(list *signedCRL, revoked []pki.Revocation) bool {
 // top of the longest life, so it outlasts every certificate that a host got while it held that list.
 func crlLead(longest time.Duration) time.Duration { return min(max(longest/3, time.Hour), span.Day) }
 
-// due reports whether a complete list must be signed again. Each Hub does so once at its start,
-// and after a failover that lost a list, so that the number rises above what hosts hold.
-func (s *Service) due(last *crlSet, ca pki.Fingerprint, longest time.Duration, now time.Time) bool {
-	signedAt, ever := s.crls.signed[ca]
-	if !ever || last.Number < s.crls.highest {
-		return true
+// aged reports whether a list's dates call for a new one. It waits if another Hub has just replaced this one's.
+func (s *Service) aged(list *signedCRL, longest time.Duration, now time.Time) bool {
+	if own := s.crls.signed[list.CA]; !list.SignedAt.Equal(own) && now.Sub(own).Abs() < recheckInterval {
+		return false
 	}
-	list := last.of(ca)
-	aged := !list.status().Current(now) || !list.status().Current(now.Add(longest+crlLead(longest)))
-	return aged && (list.SignedAt.Equal(signedAt) || now.Sub(signedAt).Abs() >= recheckInterval)
+	return !list.status().Current(now) || !list.status().Current(now.Add(longest+crlLead(longest)))
 }
 
 // longestLife covers the certificates that a rule gave before it was shortened or removed.

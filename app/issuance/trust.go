@@ -54,6 +54,18 @@ func (s *Service) CRL(ctx context.Context, ca pki.Fingerprint) ([]byte, error) {
 	return nil, ports.ErrNotFound
 }
 
+// CRLs returns the list of each workload CA that is not retired, as CRL does.
+func (s *Service) CRLs(ctx context.Context) (lists [][]byte, err error) {
+	for _, issuer := range s.Authority.WorkloadIssuers() {
+		list, err := s.CRL(ctx, issuer.Chain.Pin())
+		if err != nil {
+			return nil, err
+		}
+		lists = append(lists, list)
+	}
+	return lists, nil
+}
+
 // latestCRLs has every revocation made so far, if the database and the keys work. Run logs it if they do not.
 func (s *Service) latestCRLs(ctx context.Context) *crlSet {
 	ctx, cancel := context.WithTimeout(ctx, catchUpTimeout)

@@ -1,0 +1,128 @@
+package issuance_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/workload"
+	"cyphers.example/scout/test/rig"
+	"cyphers.example/scout/test/rig/hubtest"
+)
+
+// bus keeps the last notice to each host.
+type bus map[identity.AgentID]workload.Versions
+
+func (b bus) Notify(agent identity.AgentID, versions workload.Versions) error {
+	b[agent] = versions
+	return nil
+}
+
+// connect has a Hub count some agents as connected. Its result does the Hub's background work once, and returns the notices.
+func connect(t *testing.T, h *hubtest.Hub, ids ...identity.AgentID) (round func() bus) {
+	h.Issuance.Connected = func() []identity.AgentID { return ids }
+	return func() bus {
+		sent := bus{}
+		h.Issuance.Bus = sent
+		rig.OK(t, h.WorkloadRules.Refresh(t.Context()))
+		rig.OK(t, h.Assignments.Refresh(t.Context()))
+		rig.OK(t, h.Issuance.RenewCRLs(t.Context()))
+		rig.OK(t, h.Issuance.Notify(t.Context()))
+		return sent
+	}
+}
+
+func told(t *testing.T, sent bus, hosts ...host) {
+	t.Helper()
+	want := bus{}
+	for _, h := range hosts {
+		want[h.AgentID] = h.manifest().Versions
+	}
+	if !maps.Equal(sent, want) {
+		t.Fatalf("got the notices %+v, want %+v", sent, want)
+	}
+}
+
+func heartbeat(h *hubtest.Hub, agent identity.AgentID, held workload.Versions, count int) workload.Versions {
+	reply, _ := h.Fleet.Heartbeat(agent, rig.Must(json.Marshal(message.Heartbeat{Workloads: held, WorkloadCount: count})))
+	return reply.Workloads
+}
+
+func TestOnlyTheHostsThatAChangeTouchesAreTold(t *testing.T) {
+	h := start(t)
+	web, db, gone := enroll(t, h, "web-01", "web"), enroll(t, h, "db-01", "db"), enroll(t, h, "web-02", "web")
+	round := connect(t, h, web.AgentID, db.AgentID)
+	h.AddWorkload(shop)
+	told(t, round(), web)
+	told(t, round())
+
+	other := h.Peer("second")
+	rig.OK(t, other.Restart())
+	backups := logs
+	backups.Hosts = workload.Hosts{Agent: db.AgentID}
+	other.AddWorkload(backups)
+	told(t, round(), db)
+	remove(t, other, "logs", revoke)
+	told(t, round(), db)
+
+	gone.get("shop")
+	other.RevokeAgent(gone.AgentID)
+	told(t, round(), web)
+	other.SetAgent(db.AgentID, lineage.Edit{Binding: lineage.Binding{Labels: shop.Hosts.Labels}})
+	told(t, round(), db)
+	told(t, round())
+}
+
+func TestAHeartbeatHealsALostNoticeWithoutTheDatabase(t *testing.T) {
+	h := start(t, shop)
+	web := enroll(t, h, "web-01", "web")
+	round := connect(t, h, web.AgentID)
+	held := round()[web.AgentID]
+	h.SetAgent(web.AgentID, lineage.Edit{Binding: lineage.Binding{Name: "web-02"}})
+	latest := round()[web.AgentID]
+
+	// Another Hub replies, and this one only hears it.
+	h.Fleet.DetectClones(web.AgentID, rig.Must(json.Marshal(message.Heartbeat{Workloads: held, WorkloadCount: 1})))
+	told(t, round(), web)
+	rig.OK(t, h.Store.Close())
+	if got := heartbeat(h, web.AgentID, held, 1); got != latest || got.Assignments <= held.Assignments {
+		t.Fatalf("got %+v after %+v, want %+v", got, held, latest)
+	}
+}
+
+func TestNoticesAndRepliesArePaced(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		h := hubtest.Start(t)
+		var ids []identity.AgentID
+		for i := range 12 {
+			ids = append(ids, enroll(t, h, fmt.Sprint("web-", i), "web").AgentID)
+		}
+		round := connect(t, h, ids...)
+		for i := range workload.MaxIdentities - 1 {
+			rule := logs
+			rule.Name = workload.Name(fmt.Sprint("logs-", i))
+			h.AddWorkload(rule)
+		}
+		sent := round()
+		waiting := slices.DeleteFunc(slices.Clone(ids), func(id identity.AgentID) bool { return sent[id].Rules > 0 })
+		healed := slices.DeleteFunc(waiting, func(id identity.AgentID) bool { return heartbeat(h, id, workload.Versions{}, 0).Rules == 0 })
+		if len(sent) != 4 || len(healed) != 4 {
+			t.Fatalf("of hosts that each make 64 requests, %d got a notice at once and %d a reply", len(sent), len(healed))
+		}
+		for range 30 {
+			time.Sleep(250 * time.Millisecond)
+			maps.Copy(sent, round())
+		}
+		if len(sent) != len(ids) {
+			t.Fatalf("only %d hosts were told in the end", len(sent))
+		}
+	})
+}
