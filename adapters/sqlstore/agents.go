@@ -75,6 +75,9 @@ func (s *Store) Commit(ctx context.Context, change lineage.Change) error {
 	if change.Assigned {
 		steps = append(steps, countChange, markAssigned(id))
 	}
+	if !change.Workloads.At.IsZero() {
+		steps = append(steps, revokeLostWorkloads(id, change.Workloads))
+	}
 	if change.VoidRecovery {
 		steps = append(steps, do(`UPDATE tokens SET revoked = TRUE WHERE recovers = $1`, text(id)))
 	}

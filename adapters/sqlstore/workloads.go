@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/workload"
 	"cyphers.example/scout/ports"
@@ -46,6 +47,11 @@ func (s *Store) AddWorkloadCertificate(ctx context.Context, c workload.Issued, r
 // revokeWorkloadsOf must follow the statement that updates the agents' rows.
 func revokeWorkloadsOf(agents []identity.AgentID, at time.Time) statement {
 	return do(revokeWorkloads+`agent_id IN `+listed, list(agents, text), at.UnixMilli())
+}
+
+// revokeLostWorkloads must follow the statement that updates the agent's row.
+func revokeLostWorkloads(agent identity.AgentID, lost lineage.WorkloadRevocation) statement {
+	return do(revokeWorkloads+`agent_id = $3 AND (name IN `+listed+` OR rules_version > $4)`, list(lost.Names, text), lost.At.UnixMilli(), text(agent), lost.Rules)
 }
 
 // HeldWorkloadCertificates implements ports.WorkloadCertificates. Latest leaves out what a clock far ahead has issued.

@@ -1,9 +1,6 @@
 package fleet
 
 import (
-	"maps"
-	"slices"
-
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/workload"
@@ -21,5 +18,11 @@ type Workloads interface {
 func (s *Service) ConnectedAgents() []identity.AgentID {
 	s.connections.mu.Lock()
 	defer s.connections.mu.Unlock()
-	return slices.Collect(maps.Keys(s.connections.byAgent))
+	agents := make([]identity.AgentID, 0, len(s.connections.byClient))
+	for owner := range s.connections.byClient {
+		if owner.agent != "" {
+			agents = append(agents, owner.agent)
+		}
+	}
+	return agents
 }

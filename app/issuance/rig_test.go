@@ -30,8 +30,10 @@ var (
 	p256Request = requestFor(newKey(elliptic.P256()))
 )
 
-func newKey(curve elliptic.Curve) crypto.Signer { return rig.Must(ecdsa.GenerateKey(curve, rand.Reader)) }
-func requestFor(key crypto.Signer) string       { return string(rig.Must(pki.NewRequest("any", key))) }
+func newKey(curve elliptic.Curve) crypto.Signer {
+	return rig.Must(ecdsa.GenerateKey(curve, rand.Reader))
+}
+func requestFor(key crypto.Signer) string { return string(rig.Must(pki.NewRequest("any", key))) }
 
 // start returns a Hub whose clock moves only by its Skew.
 func start(t *testing.T, rules ...workload.Rule) *hubtest.Hub {

@@ -45,12 +45,16 @@ func (a *Assignments) Set(ctx context.Context, by audit.Origin, id identity.Agen
 	if err != nil {
 		return err
 	}
+	if err := a.Rules.CatchUp(ctx); err != nil {
+		return err
+	}
 	rules, d := a.Rules.Current().Index(), a.Rules.Deployment()
 	return records.Decide(ctx, a.Store, id, pki.Serial{}, func(record *lineage.AgentRecord) error {
-		had := rules.All(FactsOf(record.Agent), d)
+		before, had := record.Agent, rules.All(FactsOf(record.Agent), d)
 		if err := record.Assign(edit, restores.Latest(), by, a.Now()); err != nil {
 			return err
 		}
+		a.Rules.revokeLost(record, before, a.Now())
 		return checkCount(Host{id, record.Agent.Name}.String(), had, rules.All(FactsOf(record.Agent), d))
 	})
 }

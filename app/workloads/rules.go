@@ -27,6 +27,7 @@ var rulesFeature = cluster.Feature{Name: "workloads", Level: 3}
 type RulesStore interface {
 	ports.Documents
 	ports.Registry
+	DocumentVersion(ctx context.Context, name ports.DocumentName) (int64, error)
 }
 
 // RulesConfig holds the dependencies of Rules. All but OwnNames are required.
@@ -46,6 +47,7 @@ type Rules struct {
 	config   RulesConfig
 	document *state.Document[rulesRecord]
 	names    *state.Document[hubNames]
+	loading  sync.Mutex
 
 	telling   sync.Mutex
 	told      int64 // the version that the listeners know

@@ -65,7 +65,7 @@ func (h *hub) serve(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return enrollapi.Serve(ctx, h.listeners.enroll, h.Enrollment, h.Authority.Certificate) })
 	group.Go(func() error { return h.broker.Serve(ctx, h.Fleet) })
-	group.Go(func() error { return pkiapi.Serve(ctx, h.listeners.pki, h.Authority) })
+	group.Go(func() error { return pkiapi.ServeWithWorkloads(ctx, h.listeners.pki, h.Authority, h.issuance) })
 	group.Go(func() error { return adminapi.Serve(ctx, h.listeners.admin, h.Services, h.adminCertificates) })
 	if h.listeners.local != nil {
 		group.Go(func() error { return adminapi.Serve(ctx, h.listeners.local, h.Services, h.adminCertificates) })
@@ -79,7 +79,7 @@ func (h *hub) serve(ctx context.Context) error {
 		"ca_fingerprint", pins.CA, "policy_signer_fp", pins.Signer)
 
 	for _, loop := range []func(context.Context){
-		h.watch.Run, h.refusals.Run, h.Authority.Run, h.Fleet.Run, h.Upkeep.Run, h.repeatWarnings,
+		h.watch.Run, h.refusals.Run, h.Authority.Run, h.Fleet.Run, h.Upkeep.Run, h.issuance.Run, h.repeatWarnings,
 		func(ctx context.Context) { h.health.Run(ctx, h.watch.Unreachable) },
 		func(ctx context.Context) { systemd.Run(ctx, h.watch.Polling) },
 	} {

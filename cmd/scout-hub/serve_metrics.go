@@ -33,6 +33,7 @@ func (h *hub) serveMetrics(ctx context.Context) error {
 
 	metrics.Counter(r, "scout_hub_enrollments_total", "Enrollments and recoveries answered.", h.Enrollment.Enrollments)
 	metrics.Counter(r, "scout_hub_rotations_total", "Rotations answered.", h.Enrollment.Rotations)
+	h.declareIssuanceMetrics(r)
 	metrics.Counter(r, "scout_hub_refusals_total", "Tokens, certificates and logins refused.", h.refusals.Total)
 	metrics.Counter(r, "scout_hub_signing_failures_total", "Signatures that a CA's or the signer's key failed to make.",
 		func() int64 { return h.Authority.Snapshot().SigningFailures })

@@ -18,6 +18,7 @@ import (
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/app/health"
+	"cyphers.example/scout/app/issuance"
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/app/upkeep"
@@ -38,6 +39,7 @@ type hub struct {
 	broker            *broker.Broker
 	adminCertificates adminapi.Certificates
 	health            *health.Monitor
+	issuance          *issuance.Service
 	watch             *state.Watch
 	refusals          *auditlog.Refusals
 }
@@ -68,6 +70,7 @@ func (h *hub) assemble(cmd *cobra.Command) error {
 	if err := h.openRules(ctx); err != nil {
 		return err
 	}
+	h.openIssuance()
 	h.Authority.OnPolicy(h.Fleet.PushPolicy)
 	h.watch = state.NewWatch(h.storage.store)
 	if cluster.Addr != "" {

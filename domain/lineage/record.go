@@ -118,6 +118,8 @@ type Change struct {
 	VoidRecovery bool
 	// Assigned says that its assignments changed. Every Hub learns of it through the change counter.
 	Assigned bool
+	// Workloads, if its time is set, revokes certificates that the new assignments take away.
+	Workloads WorkloadRevocation
 	// Moved are stored certificates with a new State and EndedAt. Added are new.
 	Moved, Added []Certificate
 	Events       []audit.Event

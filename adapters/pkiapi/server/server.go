@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/crypto/ocsp"
 
-	"cyphers.example/scout/adapters/internal/listen"
 	"cyphers.example/scout/adapters/internal/problem"
 	"cyphers.example/scout/app/ca"
+	"cyphers.example/scout/app/issuance"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
 )
@@ -27,10 +27,13 @@ var errNoSuchPath = fault.Usage.Errorf("nothing is served here for this method a
 
 // Serve answers until ctx ends.
 func Serve(ctx context.Context, listener net.Listener, authority *ca.Authority) error {
-	return listen.Server{Handler: handler{authority}, MaxBody: maxRequest}.ServePlain(ctx, listener)
+	return ServeWithWorkloads(ctx, listener, authority, nil)
 }
 
-type handler struct{ authority *ca.Authority }
+type handler struct {
+	authority *ca.Authority
+	workloads *issuance.Service
+}
 
 // ServeHTTP routes by itself, since a ServeMux would redirect the double slashes that an OCSP
 // request in base64 may hold.
@@ -43,13 +46,15 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case get && path == "/ca.pem":
 		reply(w, "application/x-pem-file", h.authority.Certificates())
 	case get && path == pki.CRLPath(pin):
-		if list, err := h.authority.CRL(r.Context(), pin); err != nil {
+		if list, err := h.crl(r.Context(), pin); err != nil {
 			problem.Write(w, r, err)
 		} else {
 			reply(w, "application/pkix-crl", list)
 		}
 	case get && strings.HasPrefix(path, pki.OCSPPath(pin)+"/"):
 		h.serveOCSP(w, r, pin, base64.NewDecoder(base64.StdEncoding, strings.NewReader(encoded)))
+	case get && path == workloadCRLsPath && h.workloads != nil:
+		h.serveWorkloadCRLs(w, r)
 	case r.Method == http.MethodPost && strings.TrimSuffix(path, "/") == pki.OCSPPath(pin):
 		h.serveOCSP(w, r, pin, r.Body)
 	default:

@@ -16,6 +16,7 @@ import (
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/fleet"
+	"cyphers.example/scout/app/issuance"
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/app/workloads"
 	"cyphers.example/scout/domain/identity"
@@ -54,6 +55,7 @@ type Hub struct {
 	// WorkloadRules is not named Rules, which are the policy's.
 	WorkloadRules *workloads.Rules
 	Assignments   *workloads.Assignments
+	Issuance      *issuance.Service
 
 	t testing.TB
 }

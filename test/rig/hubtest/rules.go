@@ -15,6 +15,9 @@ func (h *Hub) openRules() (err error) {
 		MakeKeys: h.EnsureWorkloadKeys,
 	})
 	h.Assignments = &workloads.Assignments{Store: h.Store, Rules: h.WorkloadRules, Now: h.Now}
+	if err == nil {
+		h.openIssuance()
+	}
 	return err
 }
 
