@@ -19,6 +19,8 @@ type WorkloadCertificates interface {
 	AddWorkloadCertificate(ctx context.Context, cert workload.Issued, revision int64) error
 	// HeldWorkloadCertificates counts an agent's certificates for one identity.
 	HeldWorkloadCertificates(ctx context.Context, agent identity.AgentID, id workload.Identity, now time.Time) (workload.Held, error)
+	// WorkloadSerials lists an agent's unrevoked certificates. Past a few hundred, it lists the newest of each rule.
+	WorkloadSerials(ctx context.Context, agent identity.AgentID) ([]pki.Serial, error)
 	// WorkloadCertificatesBefore lists the unrevoked certificates of some rules, from before a version of the rules.
 	WorkloadCertificatesBefore(ctx context.Context, names []workload.Name, rules int64) iter.Seq2[HeldCertificate, error]
 	RevokeWorkloadCertificates(ctx context.Context, serials []pki.Serial, at time.Time) error

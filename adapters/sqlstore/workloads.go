@@ -62,6 +62,13 @@ func (s *Store) HeldWorkloadCertificates(ctx context.Context, agent identity.Age
 		text(agent), text(id.Name), text(id.Digest()), now.UnixMilli(), now.Add(maxReorder).UnixMilli())
 }
 
+// WorkloadSerials implements ports.WorkloadCertificates.
+func (s *Store) WorkloadSerials(ctx context.Context, agent identity.AgentID) ([]pki.Serial, error) {
+	return lookup(ctx, s, func(serial *pki.Serial) []any { return []any{asParsed(serial)} },
+		`SELECT serial FROM workload_certificates WHERE agent_id = $1 AND revoked_at IS NULL
+		ORDER BY ROW_NUMBER() OVER (PARTITION BY name ORDER BY issued_at DESC, serial), issued_at DESC LIMIT $2`, text(agent), int64(8*workload.MaxIdentities))
+}
+
 // WorkloadCertificatesBefore implements ports.WorkloadCertificates.
 func (s *Store) WorkloadCertificatesBefore(ctx context.Context, names []workload.Name, rules int64) iter.Seq2[ports.HeldCertificate, error] {
 	into := func(c *ports.HeldCertificate) []any {

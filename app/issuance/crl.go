@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -53,6 +54,16 @@ func (r crlRecord) of(ca pki.Fingerprint) *signedCRL {
 		return &r.Lists[i]
 	}
 	return nil
+}
+
+// requests is what serving the lists costs, counted in ordinary requests.
+func (r crlRecord) requests() int {
+	const bytesPerRequest = 256 << 10
+	size := 0
+	for _, list := range r.Lists {
+		size += len(list.DER)
+	}
+	return min(1+size/bytesPerRequest, burst)
 }
 
 // crlSet is a version of the document. It never changes once it is published.
@@ -137,6 +148,10 @@ func (s *Service) renewCRLs(ctx context.Context) error {
 		// Each Hub also signs at its start, and after a failover that lost a list, so that the number rises above what hosts hold.
 		if !needed && !s.crls.signed[ca].IsZero() && last.Number >= s.crls.highest {
 			continue
+		}
+		if len(revoked) >= ports.MaxRevocations {
+			slog.Warn("a workload CA's CRL is full, and has only the newest certificates of each agent", "ca", ca,
+				"hint", "replace the CA with `scout-hub key prepare workload-ca`, and retire this one")
 		}
 		number, life := max(next.Number+1, s.crls.highest+1, s.Earliest().UnixMilli()), longest+2*crlLead(longest)
 		status, err := issuer.SignCRLFor(revoked, number, life, now)

@@ -21,9 +21,14 @@ func (s *Service) Manifest(ctx context.Context, agent lineage.Agent) (workload.M
 		return workload.Manifest{}, err
 	}
 	rules := s.Rules.Current()
-	return workload.Manifest{
+	manifest := workload.Manifest{
 		Versions: s.versions(rules, agent.AssignmentsVersion()), Identities: append([]workload.Identity{}, s.identities(rules, agent)...),
-	}, nil
+	}
+	var err error
+	if len(manifest.Identities) > 0 {
+		manifest.Recorded, err = s.Store.WorkloadSerials(ctx, agent.ID)
+	}
+	return manifest, err
 }
 
 // Certificate signs a certificate, and records it before it answers.

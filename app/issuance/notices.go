@@ -95,8 +95,8 @@ func (s *Service) noteTrust() {
 		return
 	}
 	for id, h := range n.hosts {
-		if h.identities > 0 && h.owed == 0 {
-			h.owed = 1
+		if h.identities > 0 {
+			h.owed = max(h.owed, s.crls.latest.Load().requests())
 			n.set(id, h)
 		}
 	}

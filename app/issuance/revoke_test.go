@@ -2,6 +2,7 @@ package issuance_test
 
 import (
 	"bytes"
+	"slices"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/domain/workload"
 	"cyphers.example/scout/test/rig"
@@ -157,7 +159,7 @@ func TestTheCRLOutlastsEveryCertificateAndItsNumberRises(t *testing.T) {
 	}
 }
 
-func TestARestoredHubNumbersItsCRLAboveTheLostOnes(t *testing.T) {
+func TestARestoredHubNumbersItsCRLHigherAndSaysWhatItKnows(t *testing.T) {
 	h := start(t, shop)
 	web := enroll(t, h, "web-01", "web")
 	recorded := web.get("shop")
@@ -165,6 +167,7 @@ func TestARestoredHubNumbersItsCRLAboveTheLostOnes(t *testing.T) {
 	var backup bytes.Buffer
 	rig.OK(t, h.Store.Export(t.Context(), &backup))
 	h.Skew.Add(int64(time.Minute))
+	web.get("shop")
 	h.RevokeAgent(web.AgentID)
 	lost := crl(t, h)
 
@@ -175,6 +178,9 @@ func TestARestoredHubNumbersItsCRLAboveTheLostOnes(t *testing.T) {
 	rig.OK(t, restored.Restart())
 	if next := crl(t, restored); next.Number.Cmp(lost.Number) <= 0 {
 		t.Fatalf("got the number %s after %s", next.Number, lost.Number)
+	}
+	if got := web.at(restored).manifest().Recorded; !slices.Equal(got, []pki.Serial{pki.SerialOf(recorded)}) {
+		t.Fatalf("the manifest lists %v", got)
 	}
 	restored.RevokeAgent(web.AgentID)
 	revoked(t, restored, recorded)

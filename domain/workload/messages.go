@@ -5,6 +5,8 @@ import (
 	"crypto/x509"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
+
+	"cyphers.example/scout/domain/pki"
 )
 
 // Versions number what a host holds, or what its Hub has. All are 0 in a deployment without rules.
@@ -21,6 +23,9 @@ type Versions struct {
 type Manifest struct {
 	Versions   Versions   `json:"versions"`
 	Identities []Identity `json:"identities"`
+	// Recorded are the host's newest certificates that the Hub knows and has not revoked. Scout renews any other
+	// at once, and serves it until then: it is revoked, or a restored Hub has forgotten it and could not revoke it.
+	Recorded []pki.Serial `json:"recorded,omitempty"`
 }
 
 // SignedBundle is a Bundle as a compact JWS of the policy signer.

@@ -6,10 +6,14 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"encoding/pem"
+	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -121,11 +125,14 @@ func passesNowhere(t *testing.T, posing client, h *member) {
 	if _, status := call[struct{}](t, posing, h.AdminAddr, "/v1/agents", nil); status != http.StatusUnauthorized {
 		t.Errorf("the admin API answers %d", status)
 	}
-	for _, addr := range []string{h.NATSAddr, h.clusterAddr} {
-		if conn, err := posing.connect(addr); err == nil {
-			conn.Close()
-			t.Errorf("%s lets it in", addr)
-		}
+	if _, err := posing.connect(h.NATSAddr); !errors.Is(err, nats.ErrAuthorization) {
+		t.Errorf("NATS answers %v", err)
+	}
+	route := rig.Must(net.Dial("tcp", h.clusterAddr))
+	defer route.Close()
+	rig.OK(t, route.SetDeadline(time.Now().Add(rig.Timeout)))
+	if _, err := tls.Client(route, posing.tls()).Read(make([]byte, 1)); err == nil || !strings.Contains(err.Error(), "remote error: tls") {
+		t.Errorf("the cluster port answers %v", err)
 	}
 }
 

@@ -60,6 +60,8 @@ func workloadCertificatesEndWithTheirAgentAndAreInBackups(t *testing.T, db *data
 	ok(t, s.Commit(ctx, lineage.Change{Agent: revoked, RevokeAt: hours(1)}))
 	rig.Must(s.Prune(ctx, []identity.AgentID{pruned.ID}, hours(1), alice.Did("agent.prune", hours(1), "")))
 	same(t, "revoked", s.revokedWorkloads(hours(2)), want)
+	same(t, "serials of the revoked", rig.Must(s.WorkloadSerials(ctx, revoked.ID)), nil)
+	same(t, "serials of the other", len(rig.Must(s.WorkloadSerials(ctx, kept.ID))), 4)
 	for _, agent := range []lineage.Agent{revoked, pruned, {ID: "unknown"}} {
 		is(t, s.AddWorkloadCertificate(ctx, workloadCertificate(agent.ID), agent.Revision), ports.ErrConflict)
 	}
