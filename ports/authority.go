@@ -34,6 +34,12 @@ type Revocations interface {
 	Revoked(ctx context.Context, ca pki.Fingerprint, now time.Time) ([]pki.Revocation, error)
 }
 
+// WorkloadCensus tells what depends on a workload CA.
+type WorkloadCensus interface {
+	// CountWorkloadCertificates counts those of a CA that are neither expired nor revoked, and says when the last expires.
+	CountWorkloadCertificates(ctx context.Context, ca pki.Fingerprint, now time.Time) (count int, last time.Time, err error)
+}
+
 // NodeID names one Hub process's data directory.
 type NodeID string
 
@@ -45,7 +51,7 @@ type Node struct {
 	ID     NodeID    `json:"id"`
 	Name   string    `json:"name"`
 	SeenAt time.Time `json:"seen_at"`
-	// Keys are the CA and signer keys that it can sign with.
+	// Keys are the signing keys that it can sign with.
 	Keys []pki.Fingerprint `json:"keys"`
 	// Serials are those of the certificates that it serves.
 	Serials      []pki.Serial `json:"serials"`

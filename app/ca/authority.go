@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"cyphers.example/scout/app/cluster"
+	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/settings"
 	"cyphers.example/scout/ports"
 )
 
@@ -20,7 +22,7 @@ type Store interface {
 	ports.Registry
 }
 
-// Config is what an Authority runs on. Hosts, EnrollURL and the last four are optional.
+// Config is what an Authority runs on. Hosts, EnrollURL and all after Now are optional.
 type Config struct {
 	Store Store
 	Keys  ports.Keys
@@ -43,6 +45,10 @@ type Config struct {
 	ClockInDoubt bool
 	// OtherWarnings are the Hub's other warnings, which Status shows too.
 	OtherWarnings func() []message.Warning
+	// Settings gives those of JWT-SVIDs. Open does not call it.
+	Settings func() settings.Settings
+	// Connected reports whether an agent is connected to any Hub. Without it, all count as connected.
+	Connected func(identity.AgentID) bool
 }
 
 // Authority joins the services that sign on one Hub, runs their renewals and reports on them.
@@ -71,9 +77,13 @@ func Open(ctx context.Context, config Config) (*Authority, error) {
 	if config.SystemNow == nil {
 		config.SystemNow = config.Now
 	}
+	if config.Settings == nil {
+		config.Settings = settings.Defaults
+	}
 	a := &Authority{Source: source, config: config}
 	a.Cluster = &cluster.Hubs{Store: config.Store, Self: a.node, Now: config.SystemNow}
 	a.SigningKeys = &SigningKeys{source: source, keys: config.Keys, ring: config.Ring, agents: config.Store, hubs: a.Cluster, refresh: a.Refresh}
+	a.connected = config.Connected
 	a.PolicyPublisher = &PolicyPublisher{source: source, agents: config.Store}
 	a.HubCertificate = &HubCertificate{source: source, store: config.Store, refresh: a.Refresh}
 	if a.Revocation, err = openRevocation(ctx, source, config.Store); err != nil {

@@ -1,13 +1,28 @@
 package ca
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 
 	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/workload"
 )
+
+// PublishedBundle is the bundle for verifiers outside the fleet. It fails with the code fault.NotFound while there is none.
+func (a *Authority) PublishedBundle() (workload.Published, error) {
+	v := a.view()
+	if v.workloads.Version == 0 {
+		return workload.Published{}, fault.Usage.Errorf("this deployment has no keys for workloads").Code(fault.NotFound).
+			Hint("the first `scout-hub workload add` makes them")
+	}
+	return workload.Published{Bundle: v.bundleOf(v.workloads), Issuer: a.TokenIssuer()}, nil
+}
+
+// TokenIssuer is the setting jwt_issuer.
+func (a *Authority) TokenIssuer() string { return a.config.Settings().JWTIssuer }
 
 // bundleOf lists the keys that are not retired.
 func (v *view) bundleOf(r workloadRecord) workload.Bundle {
@@ -34,6 +49,12 @@ func (s *Source) signBundle(ctx context.Context, r *workloadRecord) error {
 	}
 	v := s.publish()
 	r.Version = max(r.Version+1, v.highestBundle+1, s.earliest().UnixMilli())
+	for _, ca := range r.CAs {
+		ca.Since = cmp.Or(ca.Since, r.Version)
+	}
+	for _, k := range r.TokenKeys {
+		k.Since = cmp.Or(k.Since, r.Version)
+	}
 	signed, err := v.bundleOf(*r).Sign(v.signer)
 	if err == nil {
 		_, err = signed.Verify(v.signer.public)

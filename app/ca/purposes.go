@@ -12,8 +12,9 @@ import (
 
 func (s *SigningKeys) cas() purpose[record, *caKey] {
 	return purpose[record, *caKey]{
-		SigningKeys: s, name: "ca", noun: "CA", doc: s.source.record, list: func(r *record) *keyList[*caKey] { return &r.CAs },
+		SigningKeys: s, name: ForCA, noun: "CA", doc: s.source.record, list: func(r *record) *keyList[*caKey] { return &r.CAs },
 		replaced: Former, activate: s.activateCA, checkUnused: s.checkNoAgents,
+		retireFix: "wait for them, or revoke them; with --force each needs a new token",
 	}
 }
 
@@ -58,7 +59,7 @@ func (s *SigningKeys) RetireCA(ctx context.Context, by audit.Origin, pin pki.Fin
 	return s.cas().retire(ctx, by, pin, force)
 }
 
-func (s *SigningKeys) activateCA(r *record, v *view, old, next *caKey) error {
+func (s *SigningKeys) activateCA(_ context.Context, r *record, v *view, old, next *caKey) error {
 	// Try it out again, since it may have been prepared long ago, or by a Hub with other host names.
 	if err := v.ca(next.pin()).TryOut(r.TrustDomain, s.source.hosts, s.source.now()); err != nil {
 		return err
@@ -81,7 +82,7 @@ func (s *SigningKeys) checkNoAgents(ctx context.Context, ca *caKey, fix string) 
 
 func (s *SigningKeys) signers() purpose[record, *signerKey] {
 	return purpose[record, *signerKey]{
-		SigningKeys: s, name: "signer", noun: "policy signer", doc: s.source.record, list: func(r *record) *keyList[*signerKey] { return &r.Signers },
+		SigningKeys: s, name: ForSigner, noun: "policy signer", doc: s.source.record, list: func(r *record) *keyList[*signerKey] { return &r.Signers },
 		replaced: Retired, activate: s.activateSigner, checkUnused: func(context.Context, *signerKey, string) error { return nil },
 	}
 }
@@ -109,7 +110,7 @@ func (s *SigningKeys) SwitchSigner(ctx context.Context, by audit.Origin) error {
 
 // activateSigner lists the signers' successions first, and then the CAs' under the new signer.
 // A host then reaches the current pins in one pass, from any earlier CA and signer.
-func (s *SigningKeys) activateSigner(r *record, v *view, _, next *signerKey) error {
+func (s *SigningKeys) activateSigner(_ context.Context, r *record, v *view, _, next *signerKey) error {
 	signer := v.key(next.id())
 	succession, err := policy.NewSignerSuccession(signer.public, v.signer)
 	if err != nil {

@@ -47,6 +47,8 @@ type record struct {
 
 func (r record) signingKeys() []signingKey { return append(r.CAs.all(), r.Signers.all()...) }
 
+func (record) otherKeys(v *view) []signingKey { return v.workloads.signingKeys() }
+
 func (r record) pins() policy.Pins {
 	return policy.Pins{CA: r.CAs.at(Current).pin(), Signer: r.Signers.at(Current).pin()}
 }
@@ -59,6 +61,8 @@ type signingKey interface {
 	pin() pki.Fingerprint
 	// content differs whenever the key or its certificates do.
 	content() string
+	// chain is nil for a key without a certificate.
+	chain() pki.Chain
 }
 
 // keyEntry is what is stored for a key of any purpose.
@@ -85,6 +89,7 @@ func newCAKey(chain pki.Chain, stage Stage) *caKey {
 }
 
 func (k *caKey) pin() pki.Fingerprint { return k.Chain.Pin() }
+func (k *caKey) chain() pki.Chain     { return k.Chain }
 func (k *caKey) content() string      { return string(pki.EncodeCertificates(k.Chain...)) }
 func (k *caKey) String() string       { return "CA " + k.pin().String() }
 
@@ -96,6 +101,7 @@ func newSignerKey(key ports.Key, stage Stage) *signerKey {
 }
 
 func (k *signerKey) pin() pki.Fingerprint { return k.id() }
+func (*signerKey) chain() pki.Chain       { return nil }
 func (k *signerKey) content() string      { return k.id().String() }
 func (k *signerKey) String() string       { return "policy signer " + k.pin().String() }
 
@@ -175,10 +181,30 @@ func RecordBackup(ctx context.Context, docs ports.Documents, keys []pki.Fingerpr
 	if err != nil {
 		return err
 	}
-	return doc.Update(ctx, func(r *record) ([]audit.Event, error) {
-		for _, k := range r.signingKeys() {
-			k.entry().BackedUp = k.entry().BackedUp || slices.Contains(keys, k.entry().id())
-		}
+	err = doc.Update(ctx, func(r *record) ([]audit.Event, error) {
+		markBackedUp(r, keys)
 		return []audit.Event{event}, nil
 	})
+	if err != nil {
+		return err
+	}
+	workloads, err := openDocument[workloadRecord](ctx, docs, workloadDocument)
+	if err != nil {
+		return err
+	}
+	return workloads.Update(ctx, func(r *workloadRecord) ([]audit.Event, error) {
+		if !markBackedUp(r, keys) {
+			return nil, state.ErrUnchanged
+		}
+		return nil, nil
+	})
+}
+
+func markBackedUp(doc keyDocument, keys []pki.Fingerprint) (changed bool) {
+	for _, k := range doc.signingKeys() {
+		if e := k.entry(); !e.BackedUp && slices.Contains(keys, e.id()) {
+			e.BackedUp, changed = true, true
+		}
+	}
+	return changed
 }

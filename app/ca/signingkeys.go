@@ -11,6 +11,7 @@ import (
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/ports"
 )
 
@@ -22,6 +23,8 @@ type SigningKeys struct {
 	agents  ports.Registry
 	hubs    *cluster.Hubs
 	refresh func(context.Context) error
+	// connected may be nil.
+	connected func(identity.AgentID) bool
 	// creating is held while the workloads' first keys are made.
 	creating sync.Mutex
 }

@@ -54,7 +54,7 @@ func openSource(ctx context.Context, config Config) (_ *Source, err error) {
 	if s.workloads, err = openDocument[workloadRecord](ctx, config.Store, workloadDocument); err != nil {
 		return nil, err
 	}
-	s.bundleUnsigned.Store(s.workloads.Version() > 0 && !config.ClockInDoubt)
+	s.bundleUnsigned.Store(s.workloads.Version() > 0)
 	if len(s.hosts) == 0 {
 		s.hosts = s.record.Get().Hosts
 	}

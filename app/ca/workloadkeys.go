@@ -18,34 +18,23 @@ func (s *SigningKeys) EnsureWorkloadKeys(ctx context.Context, by audit.Origin) e
 	if err := s.source.load(ctx); err != nil || s.source.view().workloads.complete() {
 		return err
 	}
-	var token *tokenKey
-	var ca *workloadCA
-	err := s.source.workloads.Update(ctx, func(r *workloadRecord) (_ []audit.Event, err error) {
+	first, err := s.firstKeys(ctx, by)
+	if err != nil {
+		return err
+	}
+	err = s.source.workloads.Update(ctx, func(r *workloadRecord) ([]audit.Event, error) {
 		if r.complete() { // another Hub came first
 			return nil, state.ErrUnchanged
 		}
-		// The token key comes first, since some stores refuse it.
-		if len(r.TokenKeys) == 0 {
-			if token == nil {
-				if token, err = saved(s.ring)(s.makeTokenKey(ctx, by, "", nil)); err != nil {
-					return nil, err
-				}
-			}
-			r.TokenKeys = keyList[*tokenKey]{token}
-		}
 		if len(r.CAs) == 0 {
-			if ca == nil {
-				var key ports.Key
-				if ca, key, err = s.makeWorkloadCA(ctx, by, "", nil); err != nil {
-					return nil, err
-				}
-				if err := saveKey(s.ring, key); err != nil {
-					return nil, err
-				}
-			}
-			r.CAs = keyList[*workloadCA]{ca}
+			r.CAs = first.CAs
 		}
-		r.TokenKeys[0].Stage, r.CAs[0].Stage = r.TokenKeys.firstStage(), r.CAs.firstStage()
+		if len(r.TokenKeys) == 0 {
+			r.TokenKeys = first.TokenKeys
+		}
+		if !r.CAs.start() || !r.TokenKeys.start() {
+			return nil, errKeysChanged
+		}
 		event := by.Did("key.create", s.source.now(), "%s, %s", r.CAs.at(Current), r.TokenKeys.at(Current))
 		return []audit.Event{event}, s.source.signBundle(ctx, r)
 	})
@@ -55,36 +44,41 @@ func (s *SigningKeys) EnsureWorkloadKeys(ctx context.Context, by audit.Origin) e
 	return err
 }
 
-// firstStage is the stage of a list's first key once the list is in use.
-func (l keyList[K]) firstStage() Stage {
-	if stage := l[0].entry().Stage; stage != Prepared {
-		return stage
+// start makes the prepared key current, unless one is. It reports false if the list is empty.
+func (l keyList[K]) start() bool {
+	if used, prepared := l.split(); len(used) == 0 && len(prepared) > 0 {
+		prepared[0].entry().Stage = Current
 	}
-	return Current
+	return len(l) > 0
 }
 
-func saved(ring ports.KeyRing) func(*tokenKey, ports.Key, error) (*tokenKey, error) {
-	return func(k *tokenKey, key ports.Key, err error) (*tokenKey, error) {
+// firstKeys makes a key, and saves it in the ring, for each purpose that has none.
+func (s *SigningKeys) firstKeys(ctx context.Context, by audit.Origin) (first workloadRecord, _ error) {
+	stored := s.source.view().workloads
+	// The token key comes first, since some stores refuse it.
+	if len(stored.TokenKeys) == 0 {
+		key, err := s.makeTokenKey(ctx, by, "")
+		if err == nil {
+			first.TokenKeys, err = keyList[*tokenKey]{newTokenKey(key)}, saveKey(s.ring, key)
+		}
 		if err != nil {
-			return nil, err
-		}
-		return k, saveKey(ring, key)
-	}
-}
-
-// replacedKey is the key in whose store the next one is made: the current one, or before the first, the Hub's CA's.
-func replacedKey[K signingKey](v *view, list keyList[K]) *localKey {
-	for _, k := range list {
-		if k.entry().Stage == Current {
-			return v.key(k.entry().id())
+			return first, err
 		}
 	}
-	return v.current.key
+	if len(stored.CAs) == 0 {
+		ca, key, err := s.makeWorkloadCA(ctx, by, "")
+		if err != nil {
+			return first, err
+		}
+		first.CAs = keyList[*workloadCA]{ca}
+		return first, saveKey(s.ring, key)
+	}
+	return first, nil
 }
 
-func (s *SigningKeys) makeWorkloadCA(ctx context.Context, by audit.Origin, store ports.KeyStore, ref ports.KeyRef) (*workloadCA, ports.Key, error) {
+func (s *SigningKeys) makeWorkloadCA(ctx context.Context, by audit.Origin, store ports.KeyStore) (*workloadCA, ports.Key, error) {
 	v := s.source.view()
-	key, err := s.openOrCreate(ctx, by, store, ref, replacedKey(v, v.workloads.CAs))
+	key, err := s.openOrCreate(ctx, by, store, nil, replacedKey(v, v.workloads.CAs))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -92,22 +86,26 @@ func (s *SigningKeys) makeWorkloadCA(ctx context.Context, by audit.Origin, store
 	if err != nil {
 		return nil, nil, err
 	}
-	return newWorkloadCA(chain, chain.CA()), key, pki.Issuer{Chain: chain, Key: key}.TryOutForWorkloads(v.TrustDomain, s.source.now())
+	return newWorkloadCA(chain, chain.CA()), key, nil
 }
 
-func (s *SigningKeys) makeTokenKey(ctx context.Context, by audit.Origin, store ports.KeyStore, _ ports.KeyRef) (*tokenKey, ports.Key, error) {
+func (s *SigningKeys) makeTokenKey(ctx context.Context, by audit.Origin, store ports.KeyStore) (ports.Key, error) {
 	v := s.source.view()
 	store, err := s.chooseStore(by, store, replacedKey(v, v.workloads.TokenKeys))
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	stores, ok := s.keys.(ports.RSAKeys)
 	if !ok {
-		return nil, nil, fault.Internal.Errorf("these key stores make no RSA keys")
+		return nil, fault.Internal.Errorf("these key stores make no RSA keys")
 	}
-	key, err := stores.CreateRSA(ctx, store, s.ring.Owner())
-	if err != nil {
-		return nil, nil, err
+	return stores.CreateRSA(ctx, store, s.ring.Owner())
+}
+
+// replacedKey is the key in whose store the next one is made: the current one, or before the first, the Hub's CA's.
+func replacedKey[K signingKey](v *view, list keyList[K]) *localKey {
+	if used, _ := list.split(); len(used) > 0 {
+		return v.key(used.at(Current).entry().id())
 	}
-	return newTokenKey(key), key, nil
+	return v.current.key
 }

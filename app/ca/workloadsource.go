@@ -1,8 +1,8 @@
 package ca
 
 import (
+	"cmp"
 	"context"
-	"time"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
@@ -10,6 +10,7 @@ import (
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/settings"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/domain/workload"
 )
@@ -66,7 +67,10 @@ func (a *Authority) SignWorkloadToken(ctx context.Context, id spiffeid.ID, audie
 	if k == nil || !v.key(k.id()).isOpen() {
 		return "", errNoWorkloadKey
 	}
-	profile := workload.TokenProfile{ID: id, Audience: audience, Life: 5 * time.Minute}
+	current := a.config.Settings()
+	profile := workload.TokenProfile{
+		ID: id, Audience: audience, Issuer: current.JWTIssuer, Life: cmp.Or(current.JWTLifetime.Duration(), settings.JWTLifetime().Default),
+	}
 	if span.Span(profile.Life) > k.LongestLife {
 		if err := a.recordTokenLife(ctx, k.id(), span.Span(profile.Life)); err != nil {
 			return "", err

@@ -45,6 +45,8 @@ type Manifest struct {
 	policy.Pins
 	// Keys are the ring's files, which are secret.
 	Keys map[pki.Fingerprint]ports.KeyRef `json:"keys"`
+	// Lacking are the workloads' keys that the Hub did not have.
+	Lacking []pki.Fingerprint `json:"lacking_keys,omitempty"`
 }
 
 // Held lists the keys in the backup.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"slices"
 	"time"
 
 	"cyphers.example/scout/app/ca"
@@ -48,6 +49,10 @@ func (b Backups) manifest(ctx context.Context) (manifest Manifest, err error) {
 	if err != nil {
 		return manifest, err
 	}
+	wanted, err := ca.WorkloadKeys(ctx, b.Store)
+	if err != nil {
+		return manifest, err
+	}
 	held, err := b.Ring.Held()
 	if err != nil {
 		return manifest, err
@@ -63,6 +68,8 @@ func (b Backups) manifest(ctx context.Context) (manifest Manifest, err error) {
 				Code(fault.Conflict).Hint("copy that file into the data directory, from a Hub that has it")
 		}
 	}
+	// A backup without a workload key still restores the fleet, so it is better than none.
+	manifest.Lacking = slices.DeleteFunc(wanted, func(key pki.Fingerprint) bool { return slices.Contains(held, key) })
 	return manifest, nil
 }
 

@@ -26,7 +26,7 @@ func defaultLimits() limits { return limits{MaxCertificates: settings.MaxCertifi
 // defaultTimes is the blank of the settings' document, which holds no limits.
 func defaultTimes() settings.Settings {
 	times := settings.Defaults()
-	times.MaxCertificates = 0
+	times.MaxCertificates, times.JWTLifetime = 0, 0
 	return times
 }
 
@@ -35,6 +35,7 @@ type Changes struct {
 	Times Values
 	// MaxCertificates is 0 to leave it as it is.
 	MaxCertificates int
+	JWT             JWTChanges
 }
 
 // MarshalJSON implements json.Marshaler.
@@ -45,6 +46,12 @@ func (c Changes) MarshalJSON() ([]byte, error) {
 	}
 	if c.MaxCertificates != 0 {
 		byName[settings.MaxCertificates().Name] = fmt.Append(nil, c.MaxCertificates)
+	}
+	if c.JWT.Lifetime != nil {
+		byName[settings.JWTLifetime().Name] = fmt.Appendf(nil, "%q", *c.JWT.Lifetime)
+	}
+	if c.JWT.Issuer != nil {
+		byName[settings.JWTIssuer], _ = json.Marshal(c.JWT.Issuer) // a string always encodes
 	}
 	return json.Marshal(byName)
 }
@@ -57,9 +64,14 @@ func (c *Changes) UnmarshalJSON(data []byte) (err error) {
 	}
 	*c = Changes{Times: Values{}}
 	for name, value := range byName {
-		if count := settings.MaxCertificates(); strings.ReplaceAll(string(name), "-", "_") == string(count.Name) {
+		switch count := settings.MaxCertificates(); settings.Name(strings.ReplaceAll(string(name), "-", "_")) {
+		case count.Name:
 			c.MaxCertificates, err = count.Parse(strings.Trim(string(value), `"`))
-		} else {
+		case settings.JWTIssuer:
+			err = json.Unmarshal(value, &c.JWT.Issuer)
+		case settings.JWTLifetime().Name:
+			err = json.Unmarshal(value, &c.JWT.Lifetime)
+		default:
 			var length span.Span
 			err = json.Unmarshal(value, &length)
 			c.Times[name] = length
@@ -73,23 +85,27 @@ func (c *Changes) UnmarshalJSON(data []byte) (err error) {
 
 // Change is Set for settings of any kind. If it refuses one, it changes none.
 func (s *Service) Change(ctx context.Context, by audit.Origin, changes Changes) (settings.Settings, error) {
-	if changes.MaxCertificates == 0 {
-		return s.Set(ctx, by, changes.Times)
+	_, err := s.apply(new(settings.Settings), by, changes.Times)
+	if err == nil && changes.MaxCertificates != 0 {
+		err = s.checkLimit(ctx, changes.MaxCertificates)
 	}
-	if _, err := s.apply(new(settings.Settings), by, changes.Times); err != nil {
-		return s.Settings(), err
+	if err == nil {
+		err = s.checkJWT(ctx, changes.JWT)
 	}
-	if err := s.checkLimit(ctx, changes.MaxCertificates); err != nil {
-		return s.Settings(), err
+	before := s.Settings()
+	if err == nil && changes.MaxCertificates != 0 {
+		err = s.limits.Update(ctx, func(stored *limits) ([]audit.Event, error) {
+			return s.setLimit(stored, by, changes.MaxCertificates), nil
+		})
 	}
-	err := s.limits.Update(ctx, func(stored *limits) ([]audit.Event, error) {
-		return s.setLimit(stored, by, changes.MaxCertificates), nil
-	})
-	if err != nil {
-		return s.Settings(), err
+	if err == nil && changes.JWT != (JWTChanges{}) {
+		err = s.jwt.Update(ctx, func(stored *jwtSettings) ([]audit.Event, error) { return s.setJWT(stored, by, changes.JWT), nil })
 	}
-	if _, err = s.Set(ctx, by, changes.Times); err != nil {
-		err = fmt.Errorf("only max_certificates was set: %w", err)
+	if err == nil {
+		_, err = s.Set(ctx, by, changes.Times)
+	}
+	if err != nil && s.Settings() != before {
+		err = fmt.Errorf("only some of the settings were set: %w", err)
 	}
 	return s.Settings(), err
 }

@@ -35,6 +35,7 @@ type Config struct {
 	// Given are the settings that flags or config give explicitly. They seed the stored ones once.
 	Given                Values
 	GivenMaxCertificates int
+	GivenJWT             JWTChanges
 	// Hubs, if set, refuses a setting that a live Hub lacks.
 	Hubs *cluster.Hubs
 	// DatabaseClock, if set, is a second clock that deletion by age never overtakes.
@@ -46,6 +47,7 @@ type Service struct {
 	config    Config
 	settings  *state.Document[settings.Settings]
 	limits    *state.Document[limits]
+	jwt       *state.Document[jwtSettings]
 	retention ports.Retention
 	clock     *retentionClock
 }
@@ -72,6 +74,12 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 	if err := s.seedLimits(ctx); err != nil {
 		return nil, err
 	}
+	if s.jwt, err = state.Open(ctx, config.Store, "jwt", defaultJWT); err != nil {
+		return nil, err
+	}
+	if err := s.seedJWT(ctx); err != nil {
+		return nil, err
+	}
 	if s.retention, _ = config.Store.(ports.Retention); s.retention != nil {
 		s.clock = &retentionClock{store: s.retention, database: config.DatabaseClock, now: config.Now}
 		if err := s.clock.advance(ctx); err != nil {
@@ -85,12 +93,17 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 func (s *Service) Settings() settings.Settings {
 	current := s.settings.Get()
 	current.MaxCertificates = s.limits.Get().MaxCertificates
+	jwt := s.jwt.Get()
+	current.JWTIssuer, current.JWTLifetime = jwt.Issuer, jwt.Lifetime
 	return current
 }
 
 // Refresh loads changes to the settings that another Hub made.
 func (s *Service) Refresh(ctx context.Context) error {
 	if err := s.settings.Refresh(ctx); err != nil {
+		return err
+	}
+	if err := s.jwt.Refresh(ctx); err != nil {
 		return err
 	}
 	return s.limits.Refresh(ctx)
@@ -140,7 +153,7 @@ func (s *Service) Warnings() (warnings []message.Warning) {
 		}
 		warnings = append(warnings, warning)
 	}
-	return warnings
+	return append(warnings, s.jwtWarnings()...)
 }
 
 func overruled(name settings.Name, is, want string) message.Warning {

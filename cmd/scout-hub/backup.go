@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"time"
@@ -23,11 +24,12 @@ type backupSummary struct {
 	File    string    `json:"file"`
 	TakenAt time.Time `json:"taken_at"`
 	policy.Pins
-	Keys int `json:"keys"`
+	Keys    int               `json:"keys"`
+	Lacking []pki.Fingerprint `json:"lacking_keys,omitempty"`
 }
 
 func summarize(file string, manifest setup.Manifest) backupSummary {
-	return backupSummary{File: file, TakenAt: manifest.TakenAt, Pins: manifest.Pins, Keys: len(manifest.Keys)}
+	return backupSummary{File: file, TakenAt: manifest.TakenAt, Pins: manifest.Pins, Keys: len(manifest.Keys), Lacking: manifest.Lacking}
 }
 
 func backupCommand() *cobra.Command {
@@ -86,6 +88,9 @@ func backUp(cmd *cobra.Command, file string, write func(io.Writer) error, stored
 	if err := stored(manifest.Held()); err != nil {
 		return fault.KindOf(err).Errorf("the backup is saved in %s, but the Hub could not be told so: %w", file, err).
 			Hint("it can be restored; take another before `scout-hub ca switch` or `signer switch`")
+	}
+	for _, key := range manifest.Lacking {
+		fmt.Fprint(cmd.ErrOrStderr(), cli.Line("warning: this Hub and its backup lack keys/%s.key, which workloads need; copy it from a Hub that has it", key.Hex()))
 	}
 	return cli.Print(cmd, summarize(file, manifest),
 		cli.Line("Saved the backup in %s. It holds the Hub's key files, so keep it as safe as the Hub.", file))

@@ -35,7 +35,7 @@ func program() (*cobra.Command, []cli.Option) {
 	root.AddCommand(initCommand(), serveCommand(users), fingerprintCommand(), backupCommand(), restoreCommand())
 	root.AddCommand(tokenCommand(), installerCommand(), agentCommand(), workloadCommand())
 	root.AddCommand(userCommand(), settingsCommand(), auditCommand())
-	root.AddCommand(caCommand(), signerCommand(), policyCommand(), certCommand())
+	root.AddCommand(caCommand(), signerCommand(), policyCommand(), certCommand(), keyCommand(), bundleCommand())
 
 	return root, []cli.Option{cli.DefaultConfig(defaultConfig), cli.Section("users", users)}
 }

@@ -169,7 +169,13 @@ func FuzzParseAssignments(f *testing.F) {
 	f.Fuzz(func(t *testing.T, line string) {
 		args := strings.Fields(line)
 		values, err := parseAssignments(args)
-		if err != nil && fault.KindOf(err) != fault.Usage || err == nil && 2*(len(values.Times)+min(values.MaxCertificates, 1)) < len(args) {
+		given := len(values.Times) + min(values.MaxCertificates, 1)
+		for _, set := range []bool{values.JWT.Issuer != nil, values.JWT.Lifetime != nil} {
+			if set {
+				given++
+			}
+		}
+		if err != nil && fault.KindOf(err) != fault.Usage || err == nil && 2*given < len(args) {
 			t.Errorf("%q gave %v, %v", args, values, err)
 		}
 	})

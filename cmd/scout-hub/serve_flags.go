@@ -38,6 +38,7 @@ type serveOptions struct {
 
 	given                upkeep.Values
 	givenMaxCertificates int
+	givenJWT             upkeep.JWTChanges
 }
 
 func serveFlags(cmd *cobra.Command) *serveOptions {
@@ -81,6 +82,16 @@ func serveFlags(cmd *cobra.Command) *serveOptions {
 		o.givenMaxCertificates, err = count.Parse(text)
 		return o.givenMaxCertificates, err
 	}), "max-certificates", count.Meaning+": a `number` that seeds the stored setting once")
+	life := settings.JWTLifetime()
+	flags.Var(cli.Value(new(span.Span(life.Default)), func(text string) (span.Span, error) {
+		given, err := span.Parse(text)
+		o.givenJWT.Lifetime = &given
+		return given, cmp.Or(err, life.Check(given))
+	}), "jwt-lifetime", life.Meaning+": a `time` that seeds the stored setting once")
+	flags.Var(cli.Value(new(string), func(text string) (string, error) {
+		o.givenJWT.Issuer = &text
+		return text, settings.CheckIssuer(text)
+	}), "jwt-issuer", "`URL` that JWT-SVIDs name as their issuer; it seeds the stored setting once")
 	return o
 }
 

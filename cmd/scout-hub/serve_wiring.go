@@ -25,6 +25,8 @@ import (
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/endpoint"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/settings"
 	"cyphers.example/scout/ports"
 )
 
@@ -114,6 +116,8 @@ func (h *hub) openAuthority(ctx context.Context) error {
 	h.Authority, err = ca.Open(ctx, ca.Config{
 		Store: h.storage.store, Keys: h.storage.keys, Ring: h.storage.ring, Node: ports.Node{ID: id, Name: name}, Hosts: h.storage.hosts,
 		Now: h.now, SystemNow: systemNow, Earliest: h.health.Clock.Earliest, ClockInDoubt: h.health.Clock.InDoubt(),
+		Settings:      func() settings.Settings { return h.Upkeep.Settings() },
+		Connected:     func(agent identity.AgentID) bool { return h.broker.Connected(agent) },
 		OtherWarnings: h.health.Warnings,
 		EnrollURL:     func(host string) string { return h.options.hubURL(host, h.listeners.enroll.Addr().String()) },
 		PKIURL: func(host string) string {
@@ -158,6 +162,7 @@ func (h *hub) openServices(ctx context.Context, nodeSecret string) error {
 func (h *hub) upkeepConfig() upkeep.Config {
 	config := upkeep.Config{
 		Store: h.storage.store, Given: h.options.given, GivenMaxCertificates: h.options.givenMaxCertificates, Hubs: h.Authority.Cluster, Now: h.now,
+		GivenJWT: h.options.givenJWT,
 	}
 	if strings.HasPrefix(h.storage.database, "postgres") { // SQLite's clock is the Hub's own
 		config.DatabaseClock = h.storage.store

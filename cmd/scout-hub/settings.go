@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
@@ -48,7 +49,8 @@ func settingsSet() *cobra.Command {
 	for _, setting := range settings.All() {
 		cmd.ValidArgs = append(cmd.ValidArgs, string(setting.Name)+"\t"+setting.Meaning)
 	}
-	cmd.ValidArgs = append(cmd.ValidArgs, string(settings.MaxCertificates().Name)+"\t"+settings.MaxCertificates().Meaning)
+	cmd.ValidArgs = append(cmd.ValidArgs, string(settings.MaxCertificates().Name)+"\t"+settings.MaxCertificates().Meaning,
+		string(settings.JWTLifetime().Name)+"\t"+settings.JWTLifetime().Meaning, string(settings.JWTIssuer)+"\t"+settings.JWTIssuerMeaning)
 	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
 		return callAndPrint(cmd, hub, wire.ChangeSettings, values, settingsTable)
 	})
@@ -71,9 +73,15 @@ func parseAssignments(args []string) (changes upkeep.Changes, err error) {
 			return changes, fault.Usage.Errorf("%.80q is given twice", name).Hint("give each setting once")
 		}
 		given[name] = true
-		if count := settings.MaxCertificates(); name == count.Name {
+		switch count := settings.MaxCertificates(); name {
+		case count.Name:
 			changes.MaxCertificates, err = count.Parse(text)
-		} else {
+		case settings.JWTIssuer:
+			changes.JWT.Issuer, err = &text, settings.CheckIssuer(text)
+		case settings.JWTLifetime().Name:
+			changes.JWT.Lifetime = new(span.Span)
+			*changes.JWT.Lifetime, err = span.Parse(text)
+		default:
 			changes.Times[name], err = span.Parse(text)
 		}
 		if err != nil {
@@ -90,6 +98,10 @@ func settingsTable(current settings.Settings) fmt.Stringer {
 	}
 	if count := settings.MaxCertificates(); current.MaxCertificates != 0 { // an older Hub lacks it
 		table.Row(string(count.Name), strconv.Itoa(current.MaxCertificates), strconv.Itoa(count.Default), count.Meaning)
+	}
+	if life := settings.JWTLifetime(); current.JWTLifetime != 0 {
+		table.Row(string(life.Name), current.JWTLifetime.String(), span.Span(life.Default).String(), life.Meaning)
+		table.Row(string(settings.JWTIssuer), cmp.Or(current.JWTIssuer, "none"), "none", settings.JWTIssuerMeaning)
 	}
 	return table
 }

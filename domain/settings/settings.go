@@ -19,6 +19,9 @@ type Settings struct {
 	// MaxCertificates is 0 for no limit, as on a Hub that lacks the setting.
 	// It is a string in JSON, as every setting is.
 	MaxCertificates int `json:"max_certificates,omitzero,string"`
+	// JWTLifetime is 0 on a Hub that lacks the setting.
+	JWTLifetime span.Span `json:"jwt_lifetime,omitzero"`
+	JWTIssuer   string    `json:"jwt_issuer,omitempty"`
 }
 
 // Name is a setting's name in JSON and in a config file.
@@ -50,7 +53,7 @@ func All() []Setting {
 
 // Defaults are the settings of a Hub that was given none.
 func Defaults() Settings {
-	defaults := Settings{MaxCertificates: MaxCertificates().Default}
+	defaults := Settings{MaxCertificates: MaxCertificates().Default, JWTLifetime: span.Span(JWTLifetime().Default)}
 	for _, setting := range All() {
 		*setting.field(&defaults) = span.Span(setting.Default)
 	}
@@ -60,6 +63,15 @@ func Defaults() Settings {
 // Of returns this setting's value.
 func (s Setting) Of(settings Settings) span.Span { return *s.field(&settings) }
 
+// Check refuses a value outside the setting's limits.
+func (s Setting) Check(value span.Span) error {
+	if value.Duration() < s.Min || value.Duration() > s.Max {
+		return fault.Usage.Errorf("%s cannot be %s", s.Name, value).Code(fault.Malformed).
+			Hint("use from %s to %s", span.Span(s.Min), span.Span(s.Max))
+	}
+	return nil
+}
+
 // Set changes one setting, within its limits. The name may be spelled as its flag is.
 func (s *Settings) Set(name Name, value span.Span) error {
 	var names []string
@@ -68,13 +80,12 @@ func (s *Settings) Set(name Name, value span.Span) error {
 		if string(setting.Name) != strings.ReplaceAll(string(name), "-", "_") {
 			continue
 		}
-		if value.Duration() < setting.Min || value.Duration() > setting.Max {
-			return fault.Usage.Errorf("%s cannot be %s", setting.Name, value).Code(fault.Malformed).
-				Hint("use from %s to %s", span.Span(setting.Min), span.Span(setting.Max))
+		if err := setting.Check(value); err != nil {
+			return err
 		}
 		*setting.field(s) = value
 		return nil
 	}
 	return fault.Usage.Errorf("there is no setting %.80q", name).Code(fault.Malformed).
-		Hint("the settings are %s, %s", strings.Join(names, ", "), MaxCertificates().Name)
+		Hint("the settings are %s, %s, %s, %s", strings.Join(names, ", "), MaxCertificates().Name, JWTLifetime().Name, JWTIssuer)
 }

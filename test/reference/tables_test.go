@@ -86,11 +86,12 @@ func ports(t *testing.T, hub *command) string {
 
 func settingsTable() string {
 	table := heading("Setting", "Default", "From", "To", "Is the")
-	for _, s := range settings.All() {
+	for _, s := range append(settings.All(), settings.JWTLifetime()) {
 		table += row("`"+string(s.Name)+"`", span.Span(s.Default).String(), span.Span(s.Min).String(), span.Span(s.Max).String(), s.Meaning)
 	}
 	c := settings.MaxCertificates()
-	return table + row("`"+string(c.Name)+"`", fmt.Sprint(c.Default), fmt.Sprint(c.Min), fmt.Sprint(c.Max), c.Meaning)
+	table += row("`"+string(c.Name)+"`", fmt.Sprint(c.Default), fmt.Sprint(c.Min), fmt.Sprint(c.Max), c.Meaning)
+	return table + row("`"+string(settings.JWTIssuer)+"`", "none", "", "", settings.JWTIssuerMeaning)
 }
 
 func intervals(t *testing.T) string {

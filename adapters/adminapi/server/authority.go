@@ -11,6 +11,7 @@ import (
 )
 
 func (s Services) authorityRoutes(t *table) {
+	s.keyRoutes(t)
 	// after answers a successful change with the new status.
 	after := func(ctx context.Context, err error) (ca.Status, error) {
 		if err != nil {

@@ -23,7 +23,7 @@ import (
 const maxRequest = 8 << 10
 
 var errNoSuchPath = fault.Usage.Errorf("nothing is served here for this method and path").Code(fault.NotFound).
-	Hint("this is the PKI port: it serves /ca.pem, and the CRL and OCSP addresses that certificates name")
+	Hint("this is the PKI port: it serves /ca.pem, the workloads' bundle, and the CRL and OCSP addresses that certificates name")
 
 // Serve answers until ctx ends.
 func Serve(ctx context.Context, listener net.Listener, authority *ca.Authority) error {
@@ -57,6 +57,8 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.serveWorkloadCRLs(w, r)
 	case r.Method == http.MethodPost && strings.TrimSuffix(path, "/") == pki.OCSPPath(pin):
 		h.serveOCSP(w, r, pin, r.Body)
+	case get && h.bundleFormat(path) != "":
+		h.serveBundle(w, r, h.bundleFormat(path))
 	default:
 		problem.Write(w, r, errNoSuchPath)
 	}

@@ -126,7 +126,8 @@ func (h *Hub) Restart() (err error) {
 	current := func() settings.Settings { return h.Settings }
 	h.Authority, err = ca.Open(ctx, ca.Config{
 		Store: h.Store, Keys: h.Keys, Ring: h.Ring, Node: ports.Node{ID: ports.NodeID(h.Name), Name: h.Name}, Now: h.Now,
-		PKIURL: func(host string) string { return "http://" + host },
+		PKIURL: func(host string) string { return "http://" + host }, Settings: current,
+		Connected: func(agent identity.AgentID) bool { return h.Fleet.Bus.Connected(agent) },
 	})
 	if err != nil {
 		return err
