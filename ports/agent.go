@@ -41,6 +41,8 @@ type HostIdentity struct {
 	Unfinished error
 	// Addresses are the stored address lists, not yet verified. Commit does not write them.
 	Addresses []policy.SignedAddresses
+	// Receipt is the stored receipt of the assignments, not yet verified. Commit does not write it.
+	Receipt policy.SignedReceipt
 }
 
 // IdentitySource gives the identity that a Scout is using, and tells of changes to it.

@@ -110,7 +110,7 @@ func decodeJournal(content []byte) (fileSet, error) {
 
 // decode leaves agent.key for the key store to judge, so that status works without it.
 func (d *Dir) decode(set fileSet) (ports.HostIdentity, error) {
-	stored := ports.HostIdentity{Key: set.Key, Addresses: d.readAddresses()}
+	stored := ports.HostIdentity{Key: set.Key, Addresses: d.readAddresses(), Receipt: d.readReceipt()}
 	if set.State != nil {
 		var err error
 		if stored.State, err = decodeState(set.State); err != nil {

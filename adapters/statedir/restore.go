@@ -26,8 +26,8 @@ type storedFiles struct {
 
 func (d *Dir) remember(set fileSet) {
 	d.stored = &storedFiles{fileSet: set}
-	for _, name := range []string{ownerFile, addressesFile} {
-		if content, _ := d.read(name); len(content) > 0 { // most hosts have neither
+	for _, name := range []string{ownerFile, addressesFile, receiptFile} {
+		if content, _ := d.read(name); len(content) > 0 { // most hosts have none
 			d.stored.records = append(d.stored.records, file{name, content, private})
 		}
 	}

@@ -104,6 +104,8 @@ func (a *Agent) execute(ctx context.Context, command message.Command) (json.RawM
 	switch {
 	case command.Name == message.Ping:
 		return json.RawMessage(`"pong"`), nil
+	case command.Name == message.SyncReceipt:
+		return nil, a.keeper.refresh(ctx, false)
 	case command.Name == message.Status:
 		return json.Marshal(a.Status())
 	case command.Name == message.Rotate:

@@ -18,6 +18,7 @@ func (k *keeper) replace(ctx context.Context) error {
 	return k.write(ctx, func() error {
 		old, _ := k.cfg.Dir.Load()
 		k.cfg.addresses.load(old.Addresses)
+		k.receipt.load(old.Receipt)
 		if old.Unfinished != nil {
 			return old.Unfinished // finishing it would clear the key that is about to be made
 		}
@@ -139,7 +140,7 @@ func (k *keeper) obtain(ctx context.Context, conn *hubConn, token lineage.Token,
 		return err
 	}
 	k.learnAddresses(conn.addresses)
-	conn.confirm(ctx, id)
+	conn.confirm(ctx, id, k.syncReceipt)
 	return nil
 }
 

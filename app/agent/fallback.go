@@ -122,13 +122,16 @@ func (c *hubConn) isFinal(err error) bool {
 }
 
 // confirm presents a new certificate at the URL that issued it, which tells the Hub that it has arrived.
-// If this fails, any later use does.
-func (c *hubConn) confirm(ctx context.Context, id *verifiedIdentity) {
+// If this fails, any later use does. Otherwise it calls then with the connection.
+func (c *hubConn) confirm(ctx context.Context, id *verifiedIdentity, then func(context.Context, *hubConn)) {
 	if id.key.open(ctx) != nil {
 		return
 	}
 	first := &hubConn{cfg: c.cfg, url: c.url, as: id, state: id.State}
-	_, _ = first.dial(ctx)
+	if info, err := first.dial(ctx); err == nil {
+		first.assignments = info.Assignments
+		then(ctx, first)
+	}
 	first.Close()
 }
 

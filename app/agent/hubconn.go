@@ -27,6 +27,8 @@ type hubConn struct {
 	state ports.HostState
 	// policyVersion is the Hub's, or 0 if it names none.
 	policyVersion int64
+	// assignments is the version of the receipt that the Hub expects this host to hold.
+	assignments int64
 	// chain is from the last verified handshake, never from a reply.
 	chain atomic.Pointer[pki.Chain]
 }
@@ -52,7 +54,7 @@ func dialHub(ctx context.Context, cfg *Config, state ports.HostState, as *verifi
 	}
 	c.state.Pins, c.state.Successions, c.state.Brokers = course.Pins, course.Successions, brokersIn(info, state.Brokers)
 	c.addresses = info.Addresses
-	c.policyVersion = info.PolicyVersion
+	c.policyVersion, c.assignments = info.PolicyVersion, info.Assignments
 	return c, nil
 }
 

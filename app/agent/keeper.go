@@ -17,6 +17,7 @@ type keeper struct {
 	health   *health
 	schedule *schedule
 	keys     keyring
+	receipt  receiptHolder
 	monitor  *keyMonitor
 	current  watched[*verifiedIdentity] // nil until the host is enrolled
 
@@ -63,6 +64,7 @@ func (k *keeper) write(ctx context.Context, work func() error) error {
 		_ = k.reconcile(k.current.get()) // a warning, and a check tries again
 	}
 	k.saveAddresses()
+	k.saveReceipt()
 	k.writing.end() // under mu, so that no update is left unsaved
 	k.mu.Unlock()
 

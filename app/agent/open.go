@@ -13,6 +13,7 @@ func (k *keeper) open(ctx context.Context, mayEnroll bool) (fresh bool, err erro
 	err = k.write(ctx, func() error {
 		stored, err := k.cfg.Dir.Load()
 		k.cfg.addresses.load(stored.Addresses)
+		k.receipt.load(stored.Receipt)
 		switch fresh = stored.Cert == nil; {
 		case err != nil:
 			return err

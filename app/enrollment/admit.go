@@ -23,10 +23,12 @@ func (s *Service) Admit(ctx context.Context, peer Peer) (lineage.Agent, error) {
 
 // Describe returns the Hub's addresses and the successions. It needs no certificate.
 func (s *Service) Describe(ctx context.Context, peer Peer) (message.HubInfo, error) {
-	if _, err := s.checkCertificateIfAny(ctx, peer); err != nil {
+	record, err := s.checkCertificateIfAny(ctx, peer)
+	if err != nil {
 		return message.HubInfo{}, err
 	}
 	info := message.HubInfo{Brokers: s.Brokers, Successions: append([]policy.Succession{}, s.Authority.Successions()...), Time: s.Now().UTC()}
+	info.Assignments = record.Agent.AssignmentsVersion()
 	if s.Addresses != nil {
 		info.Addresses = s.Addresses()
 	}

@@ -57,6 +57,8 @@ type Service struct {
 	Addresses func() policy.SignedAddresses
 	// Workloads, if set, answers the requests for workloads.
 	Workloads Workloads
+	// Receipts, if set, lets assignments survive a restore.
+	Receipts Receipts
 
 	retired             retirements
 	enrolled, rotations atomic.Int64

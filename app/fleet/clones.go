@@ -55,6 +55,7 @@ func (s *Service) DetectClones(agent identity.AgentID, body []byte) {
 	if s.Workloads != nil {
 		s.Workloads.Heard(agent, beat)
 	}
+	s.compareReceipt(agent, beat.ReceiptVersion)
 	from.mu.Lock()
 	defer from.mu.Unlock()
 	if from.processes.observe(beat.Process) {

@@ -43,6 +43,7 @@ func (s *Service) AdmitScout(ctx context.Context, incoming IncomingConn, cert *x
 		return "", err
 	}
 	info.agent, info.ca = agent.ID, agent.Current.CA
+	info.receipt.assigned = agent.AssignmentsVersion()
 	for _, surplus := range s.connections.put(incoming.Connection, info) {
 		s.disconnect(surplus, "the agent has too many connections")
 	}

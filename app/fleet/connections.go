@@ -36,6 +36,7 @@ type connInfo struct {
 	ca       pki.Fingerprint
 	// retired is when this Hub noticed the certificate's retirement, by the monotonic clock.
 	retired time.Time
+	receipt receiptState
 }
 
 func (i connInfo) owner() client {

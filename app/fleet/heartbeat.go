@@ -36,7 +36,7 @@ func (s *Service) Heartbeat(agent identity.AgentID, body []byte) (message.Heartb
 		return message.HeartbeatReply{}, false
 	}
 	addresses := s.addressesFor(beat.AddressesDigest)
-	beat.AddressesDigest = ""
+	beat.AddressesDigest, beat.ReceiptVersion = "", nil
 	s.heartbeats.keep(ports.LastHeartbeat{Agent: agent, At: s.Now(), Heartbeat: beat})
 	if from.isRevoked() { // storeHeartbeats drops the heartbeat, and announces the revocation again
 		return message.HeartbeatReply{}, false

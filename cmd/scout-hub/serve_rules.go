@@ -20,5 +20,7 @@ func (h *hub) openRules(ctx context.Context) (err error) {
 		return err
 	}
 	h.Assignments = &workloads.Assignments{Store: h.storage.store, Rules: h.Rules, Now: h.now}
+	h.Assignments.OnChange(h.Fleet.NoteAssignments)
+	h.Enrollment.Receipts = &workloads.Receipts{Assignments: h.Assignments, Signer: h.Authority, Refusals: h.refusals}
 	return nil
 }

@@ -61,6 +61,8 @@ type Heartbeat struct {
 	Warnings      []Warning `json:"warnings"`
 	// AddressesDigest names the address list that the Scout last got. The Hub does not store it.
 	AddressesDigest string `json:"addresses_digest,omitempty"`
+	// ReceiptVersion is that of the Scout's receipt of its assignments, or 0. An older Scout leaves it out.
+	ReceiptVersion *int64 `json:"receipt_version,omitempty"`
 	// Brief asks for a reply without a large policy, so that the Hub's version arrives on any link.
 	Brief bool `json:"brief,omitempty"`
 	// Workloads are the versions that the host holds, and WorkloadCount is how many identities it has.

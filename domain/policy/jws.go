@@ -8,7 +8,7 @@ import (
 	"github.com/go-jose/go-jose/v4/cryptosigner"
 )
 
-func signJSON[T Policy | statement | addressesPayload](payload T, key crypto.Signer) (string, error) {
+func signJSON[T Policy | statement | addressesPayload | receiptPayload](payload T, key crypto.Signer) (string, error) {
 	body, err := json.Marshal(payload)
 	if err != nil {
 		return "", err

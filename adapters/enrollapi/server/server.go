@@ -63,6 +63,7 @@ func routes(service *enrollment.Service) http.Handler {
 	mux.Handle("GET "+wire.PolicyPath, answer(func(r *http.Request, peer enrollment.Peer) (message.SignedPolicy, error) {
 		return service.Policy(r.Context(), peer)
 	}))
+	mux.Handle("POST "+wire.ReceiptPath, answerBody(service.ExchangeReceipt))
 	mux.Handle("POST "+wire.AttestPath, answer(func(r *http.Request, peer enrollment.Peer) (attest.Challenge, error) {
 		request, err := problem.DecodeRequest[message.AttestRequest](r, wire.MaxRequest, problem.Lenient)
 		if err != nil {

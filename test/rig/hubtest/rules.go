@@ -18,6 +18,7 @@ func (h *Hub) openRules() (err error) {
 	if err == nil {
 		h.openIssuance()
 	}
+	h.Enrollment.Receipts = &workloads.Receipts{Assignments: h.Assignments, Signer: h.Authority, Refusals: h.Enrollment.Refusals}
 	return err
 }
 
