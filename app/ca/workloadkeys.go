@@ -19,7 +19,10 @@ func (s *SigningKeys) EnsureWorkloadKeys(ctx context.Context, by audit.Origin) e
 		return err
 	}
 	first, err := s.firstKeys(ctx, by)
-	if err != nil {
+	if kind := fault.KindOf(err); kind == fault.KeyStore || kind == fault.LocalState {
+		// Clients see no error of these kinds, and the admin needs the cause.
+		return fault.Usage.Errorf("the Hub cannot make the workloads' keys: %w", err).Code(fault.Conflict)
+	} else if err != nil {
 		return err
 	}
 	err = s.source.workloads.Update(ctx, func(r *workloadRecord) ([]audit.Event, error) {

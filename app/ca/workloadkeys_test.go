@@ -57,6 +57,9 @@ func (h *authority) prepareCompany(holder forge.Holder, above ...*x509.Certifica
 
 func TestWithoutWorkloadsThereIsNoKeyAndNoDocument(t *testing.T) {
 	h := newHub(t)
+	h.device.Trouble.Store(fault.KeyStore.Errorf("the token is not present"))
+	fails(t, h.EnsureWorkloadKeys(t.Context(), remote), fault.Usage, "the token is not present")
+	h.device.Trouble.Store(nil)
 	h.NoteBackup()
 	ok(t, h.Restart())
 	if len(rig.Must(h.Ring.Held())) != 2 || rig.Must(h.Store.Document(t.Context(), "workload_keys")).Version != 0 || h.BundleVersion() != 0 {
