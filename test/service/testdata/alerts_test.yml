@@ -17,21 +17,6 @@ tests:
               summary: 2 agents should have rotated by now
               fix: Find them in `scout-hub agent list`, and run `scout-hub agent command AGENT doctor`.
 
-  - name: silence must outlast a reboot
-    interval: 1m
-    input_series:
-      - {series: 'scout_hub_agents_silent{instance="a"}', values: 0x20 3x20}
-      - {series: 'scout_hub_agents_silent{instance="b"}', values: 0x20 3x20}
-    alert_rule_test:
-      - {alertname: ScoutAgentsSilent, eval_time: 30m}
-      - alertname: ScoutAgentsSilent
-        eval_time: 40m
-        exp_alerts:
-          - exp_labels: {severity: warning}
-            exp_annotations:
-              summary: 3 agents have stopped sending heartbeats
-              fix: Run `scout doctor` on the host. Forget hosts that are gone with `scout-hub agent prune`.
-
   - name: hosts whose workloads are overdue are counted once
     interval: 1m
     input_series:
@@ -46,6 +31,21 @@ tests:
             exp_annotations:
               summary: 2 agents should have renewed a workload's certificate by now
               fix: Run `scout status` on the host, which shows the cause and the time that is left.
+
+  - name: silence must outlast a reboot
+    interval: 1m
+    input_series:
+      - {series: 'scout_hub_agents_silent{instance="a"}', values: 0x20 3x20}
+      - {series: 'scout_hub_agents_silent{instance="b"}', values: 0x20 3x20}
+    alert_rule_test:
+      - {alertname: ScoutAgentsSilent, eval_time: 30m}
+      - alertname: ScoutAgentsSilent
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: 3 agents have stopped sending heartbeats
+              fix: Run `scout doctor` on the host. Forget hosts that are gone with `scout-hub agent prune`.
 
   - name: a clone is reported at once
     interval: 1m
