@@ -23,13 +23,6 @@ type limits struct {
 
 func defaultLimits() limits { return limits{MaxCertificates: settings.MaxCertificates().Default} }
 
-// defaultTimes is the blank of the settings' document, which holds no limits.
-func defaultTimes() settings.Settings {
-	times := settings.Defaults()
-	times.MaxCertificates = 0
-	return times
-}
-
 // Changes are new values for some settings. In JSON they are one object, by name.
 type Changes struct {
 	Times Values

@@ -44,7 +44,7 @@ type Config struct {
 // Service keeps the settings and the audit log.
 type Service struct {
 	config    Config
-	settings  *state.Document[settings.Settings]
+	settings  *state.Document[times]
 	limits    *state.Document[limits]
 	retention ports.Retention
 	clock     *retentionClock
@@ -53,7 +53,7 @@ type Service struct {
 // Open reads the settings, and seeds them if some are given and none were ever written.
 func Open(ctx context.Context, config Config) (*Service, error) {
 	s := &Service{config: config}
-	first := defaultTimes()
+	first := settings.Defaults()
 	events, err := s.apply(&first, hub, config.Given)
 	if err != nil {
 		return nil, err
@@ -62,7 +62,7 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 		return nil, err
 	}
 	if len(config.Given) > 0 {
-		if _, err := s.settings.Seed(ctx, first, events...); err != nil {
+		if _, err := s.settings.Seed(ctx, timesOf(first), events...); err != nil {
 			return nil, err
 		}
 	}
@@ -83,7 +83,7 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 
 // Settings returns the local copy.
 func (s *Service) Settings() settings.Settings {
-	current := s.settings.Get()
+	current := s.settings.Get().settings()
 	current.MaxCertificates = s.limits.Get().MaxCertificates
 	return current
 }
@@ -98,11 +98,14 @@ func (s *Service) Refresh(ctx context.Context) error {
 
 // Set changes all the given settings, or none.
 func (s *Service) Set(ctx context.Context, by audit.Origin, values Values) (settings.Settings, error) {
-	err := s.settings.Update(ctx, func(stored *settings.Settings) ([]audit.Event, error) {
+	err := s.settings.Update(ctx, func(stored *times) ([]audit.Event, error) {
 		if len(values) == 0 {
 			return nil, state.ErrUnchanged
 		}
-		return s.apply(stored, by, values)
+		next := stored.settings()
+		events, err := s.apply(&next, by, values)
+		*stored = timesOf(next)
+		return events, err
 	})
 	return s.Settings(), err
 }
