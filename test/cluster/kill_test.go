@@ -24,7 +24,7 @@ import (
 	"cyphers.example/scout/test/rig/swarm"
 )
 
-var scouts = flag.Int("scouts", 24, "how many Scouts stay connected while the Hubs are killed; the full form has 500")
+var scouts = flag.Int("scouts", 24, "how many Scouts stay connected while the Hubs are killed or sick; the full form has 500")
 
 const (
 	// Each token is raced for by one key more than it allows.

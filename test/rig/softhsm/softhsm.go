@@ -41,13 +41,28 @@ func New(t testing.TB) *Token {
 	// A library that is still running for an earlier test must not know this label.
 	k := &Token{Label: "test-" + rand.Text()[:8], PINFile: filepath.Join(dir, "pin"), t: t, dir: dir}
 	k.must(os.Mkdir(k.path("tokens"), 0o700))
-	k.must(os.WriteFile(k.path("conf"), []byte("directories.tokendir = "+k.path("tokens")+"\nlog.level = ERROR\n"), 0o600))
+	k.writeConfig()
 	k.WritePIN(PIN + "\n")
 	k.AddToken(k.Label)
 	folders, err := filepath.Glob(k.path("tokens/*"))
 	k.must(err)
 	k.folder = folders[0]
 	return k
+}
+
+func (k *Token) writeConfig() {
+	k.t.Helper()
+	k.must(os.WriteFile(k.path("conf"), []byte("directories.tokendir = "+k.path("tokens")+"\nlog.level = ERROR\n"), 0o600))
+}
+
+// Replica returns a token with the same label, PIN and keys, which has its own Env and is removed on its own.
+func (k *Token) Replica() *Token {
+	k.t.Helper()
+	replica := &Token{Label: k.Label, PINFile: k.PINFile, t: k.t, dir: rig.ShortTempDir(k.t)}
+	replica.folder = filepath.Join(replica.path("tokens"), filepath.Base(k.folder))
+	k.must(os.CopyFS(replica.folder, os.DirFS(k.folder)))
+	replica.writeConfig()
+	return replica
 }
 
 // InProcess makes a token for the test's own process. SoftHSM takes its folder from the
