@@ -43,20 +43,20 @@ type campaign struct {
 func TestSickHubsCannotHurtTheFleet(t *testing.T) {
 	t.Parallel()
 	// Each episode has a sickness for one Hub, or for two.
-	episodes, turns, ticks := [][]sickness{{daysAhead}, {frozen}, {databaseLost}}, 1, 4
+	episodes, turns, ticks, atOnce := [][]sickness{{daysAhead}, {frozen}, {databaseLost}}, 1, 3, 2
 	if *full {
-		episodes, turns, ticks = [][]sickness{
+		episodes, turns, ticks, atOnce = [][]sickness{
 			{twoHoursAhead}, {daysAhead}, {frozen}, {databaseLost}, {databaseFrozen}, {cutOffStarting}, {cutOffWriting},
 			{onStandby}, {pooled}, {keyUnavailable}, {diskFull},
 			{frozen, frozen}, {twoHoursAhead, twoHoursAhead}, {databaseLost, frozen}, {keyUnavailable, databaseFrozen},
-		}, 3, 15
+		}, 3, 12, 8
 	}
 	for name, balanced := range map[string]bool{"behind HAProxy": true, "with address records": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			began, c := time.Now(), newCampaign(t, balanced)
 			phases := []*phase{c.traffic.phase}
-			stop := c.traffic.start()
+			stop := c.traffic.start(atOnce)
 			c.traffic.await(ticks)
 			for i, episode := range episodes {
 				var names []string

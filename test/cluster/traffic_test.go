@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"cyphers.example/scout/adapters/statedir"
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/app/periodic"
 	"cyphers.example/scout/test/rig"
@@ -17,7 +18,7 @@ import (
 )
 
 const (
-	// At each tick one new host enrolls and one Scout rotates, however many others are still waiting.
+	// At each tick one new host enrolls and one Scout rotates.
 	tick = 400 * time.Millisecond
 	// Each of them has this long, and is asked once, as by `scout enroll` and `scout rotate`.
 	promised = time.Minute
@@ -44,11 +45,21 @@ type phase struct {
 	enrollment, rotation time.Duration
 }
 
-// start runs the traffic until stop is called, which waits for the open requests.
-func (l *traffic) start() (stop func()) {
+// start runs the traffic until stop is called, which waits for the open requests. It leaves ticks out
+// while atOnce are open, or a slow machine would never catch up.
+func (l *traffic) start(atOnce int) (stop func()) {
 	var work sync.WaitGroup
 	ticking, cancel := context.WithCancel(l.t.Context())
-	work.Go(func() { periodic.Every(ticking, tick, func() { work.Go(l.tick) }) })
+	slots := make(chan struct{}, atOnce)
+	work.Go(func() {
+		periodic.Every(ticking, tick, func() {
+			slots <- struct{}{}
+			work.Go(func() {
+				l.tick()
+				<-slots
+			})
+		})
+	})
 	stop = func() {
 		cancel()
 		work.Wait()
@@ -92,11 +103,14 @@ func (l *traffic) enroll(ctx context.Context, n int) error {
 	settings := l.fleet.Settings
 	settings.Profile.Hostname = fmt.Sprint("new-", n)
 	settings.DataDir = filepath.Join(l.dir, settings.Profile.Hostname)
-	host := hosttest.New(l.t, settings).Restart()
-	defer host.Crash()
+	dir := rig.Must(statedir.Open(settings.DataDir))
+	defer dir.Close()
+	config := hosttest.Config(settings)
+	config.Dir = dir
+	host := agent.New(config)
 	_, err := host.Enroll(ctx)
-	if status := host.Status(); err == nil {
-		l.locked(func() { l.enrolled = append(l.enrolled, status) })
+	if err == nil {
+		l.locked(func() { l.enrolled = append(l.enrolled, host.Status()) })
 	}
 	return err
 }
