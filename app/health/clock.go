@@ -23,6 +23,8 @@ const (
 type ClockStore interface {
 	ports.DatabaseClock
 	ports.Nodes
+	// RetentionClock is as in ports.Retention.
+	RetentionClock(ctx context.Context, now time.Time) (time.Time, error)
 }
 
 // verdict says whose clock is wrong.
@@ -36,6 +38,8 @@ const (
 	hubWrong
 	// undecided means that no other Hub settles it.
 	undecided
+	// tied means that as many clocks agree with this Hub's as with the database's. It is never stored.
+	tied
 )
 
 // Clock is the time that a Hub goes by. That is its machine's, unless the database and the other Hubs
@@ -91,7 +95,11 @@ func (c *Clock) check(ctx context.Context) {
 		if err != nil {
 			return
 		}
-		next.verdict = c.vote(hubs, next.chosen, database)
+		if next.verdict = c.vote(hubs, next.chosen, database); next.verdict == tied {
+			if next.verdict, err = c.breakTie(ctx, next.chosen, database); err != nil {
+				return
+			}
+		}
 	} else if next.ahead.Abs() >= warnOffset {
 		next.verdict = drifting
 	}
@@ -110,8 +118,7 @@ func (c *Clock) check(ctx context.Context) {
 	c.last.Store(next)
 }
 
-// vote gives the database and each Hub one vote. Hubs that agree with each other win a tie, since Scouts
-// can get past a Hub that is ready and wrong, and cannot reach one that is right and not ready.
+// vote gives the database and each Hub one vote.
 func (c *Clock) vote(hubs []ports.Node, own, database time.Time) verdict {
 	var forOwn, forDatabase int
 	for _, hub := range hubs {
@@ -126,10 +133,26 @@ func (c *Clock) vote(hubs []ports.Node, own, database time.Time) verdict {
 	switch {
 	case forDatabase > forOwn:
 		return hubWrong
-	case forOwn > 0:
+	case forOwn > forDatabase:
 		return databaseWrong
+	case forOwn > 0:
+		return tied
 	}
 	return undecided
+}
+
+// breakTie asks the retention clock, which cannot jump. If that does not side with the database, the Hubs that agree
+// with each other win, since Scouts can get past a Hub that is ready and wrong, but not past Hubs that are all wrong.
+func (c *Clock) breakTie(ctx context.Context, own, database time.Time) (verdict, error) {
+	// Over hours the retention clock catches up with a wrong clock, so it overturns no verdict.
+	if last := c.last.Load(); last != nil && last.verdict == databaseWrong {
+		return databaseWrong, nil
+	}
+	steady, err := c.Store.RetentionClock(ctx, database)
+	if steady.Sub(database).Abs() < min(maxOffset, steady.Sub(own).Abs()) {
+		return hubWrong, err
+	}
+	return databaseWrong, err
 }
 
 // InDoubt reports whether nobody can tell if Now is right.

@@ -12,8 +12,8 @@ import (
 // clocks are offsets from this machine's clock.
 type clocks struct {
 	ClockStore
-	database time.Duration
-	hubs     []time.Duration
+	database, retention time.Duration
+	hubs                []time.Duration
 }
 
 func (s *clocks) Now(context.Context) (time.Time, error) {
@@ -25,6 +25,24 @@ func (s *clocks) Nodes(context.Context) (nodes []ports.Node, _ error) {
 		nodes = append(nodes, ports.Node{ID: ports.NodeID(fmt.Sprint(i)), SeenAt: time.Now().Round(0).Add(offset - time.Minute)})
 	}
 	return nodes, nil
+}
+
+func (s *clocks) RetentionClock(context.Context, time.Time) (time.Time, error) {
+	return time.Now().Round(0).Add(s.retention - 2*time.Minute), nil
+}
+
+func TestTheRetentionClockBreaksATie(t *testing.T) {
+	for _, off := range []time.Duration{11 * time.Minute, -11 * time.Minute, 2 * time.Hour, -2 * time.Hour} {
+		for retention, want := range map[time.Duration]verdict{off: hubWrong, 0: databaseWrong, -24 * time.Hour: databaseWrong} {
+			world := &clocks{database: off, retention: retention, hubs: []time.Duration{0, 0, off}}
+			clock := &Clock{Store: world, Self: "0", System: time.Now}
+			clock.check(t.Context())
+			world.retention = off // it may catch up with the database's
+			if clock.check(t.Context()); clock.last.Load().verdict != want {
+				t.Errorf("with the database at %s and the retention clock at %s, the verdict is %d", off, retention, clock.last.Load().verdict)
+			}
+		}
+	}
 }
 
 func TestWhoseClockIsWrong(t *testing.T) {
