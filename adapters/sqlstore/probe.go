@@ -13,18 +13,18 @@ import (
 
 const (
 	probeTimeout = 5 * time.Second
-	// A probe is smaller than most writes, and may fit where they do not. So a full disk is reported for
-	// this long after a write has met it.
-	fullFor = 15 * time.Second
+	// A probe may fit on a disk where larger writes do not, or get its own session back from a pooler. So
+	// these failures are reported for this long after any call has met one.
+	intermittentFor = 15 * time.Second
 	// recheckInterval is the least time between two checks of a whole file that was found damaged.
 	recheckInterval = 15 * time.Second
 )
 
 // condition is what probes and other calls have learned of the database.
 type condition struct {
-	reads, writes gate
-	commits       atomic.Int64
-	full, damaged atomic.Pointer[finding]
+	reads, writes         gate
+	commits               atomic.Int64
+	intermittent, damaged atomic.Pointer[finding]
 
 	probing  sync.Mutex
 	readOnly bool // at the last probe
@@ -38,8 +38,8 @@ type finding struct {
 // note remembers the failures that a probe could miss.
 func (c *condition) note(err error) error {
 	switch {
-	case errors.Is(err, ports.ErrDiskFull):
-		c.full.Store(&finding{err, time.Now()})
+	case errors.Is(err, ports.ErrDiskFull), errors.Is(err, ports.ErrPooler):
+		c.intermittent.Store(&finding{err, time.Now()})
 	case errors.Is(err, ports.ErrDamaged):
 		c.damaged.CompareAndSwap(nil, &finding{err, time.Now()})
 	}
@@ -56,8 +56,8 @@ func (s *Store) Probe(ctx context.Context) error {
 	} else {
 		err = s.probePostgres(ctx)
 	}
-	if full := s.condition.full.Load(); err == nil && full != nil && time.Since(full.at) < fullFor {
-		return full.err
+	if met := s.condition.intermittent.Load(); err == nil && met != nil && time.Since(met.at) < intermittentFor {
+		return met.err
 	}
 	return err
 }
