@@ -148,6 +148,11 @@ func (c *campaign) endure(episode []sickness, first, ticks int) {
 	}
 	c.traffic.await(ticks)
 
+	for i, s := range episode {
+		if s.warning != "" && !hub(i).warns(s.warning) {
+			t.Errorf("%s has stopped warning of %s", hub(i).name, s.warning)
+		}
+	}
 	for _, cure := range cures {
 		cure()
 	}
