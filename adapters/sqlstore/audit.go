@@ -5,8 +5,10 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"iter"
 	"strconv"
+	"strings"
 	"time"
 
 	"cyphers.example/scout/domain/audit"
@@ -16,7 +18,8 @@ import (
 const (
 	eventColumns = `at, action, actor, address, agent_id, detail, count`
 	// forgetBatch limits how long a deletion keeps other writers waiting.
-	forgetBatch = 2000
+	forgetBatch     = 2000
+	eventsPerInsert = 25
 )
 
 func insertEvent(e audit.Event) statement {
@@ -25,10 +28,21 @@ func insertEvent(e audit.Event) statement {
 		e.At.UnixMilli(), text(e.Action), text(e.Actor), text(string(address)), textOrNull(e.Agent), text(e.Detail), max(e.Count, 1))
 }
 
-func insertEvents(events ...audit.Event) []statement {
-	inserts := make([]statement, len(events))
-	for i, event := range events {
-		inserts[i] = insertEvent(event)
+// insertEvents saves round trips, during which every other writer waits. Its statements have one of two texts,
+// since each text is prepared.
+func insertEvents(events ...audit.Event) (inserts []statement) {
+	for ; len(events) >= eventsPerInsert; events = events[eventsPerInsert:] {
+		var rows []string
+		var args []any
+		for _, event := range events[:eventsPerInsert] {
+			n := len(args)
+			rows = append(rows, fmt.Sprintf("($%d, $%d, $%d, $%d, $%d, $%d, $%d)", n+1, n+2, n+3, n+4, n+5, n+6, n+7))
+			args = append(args, insertEvent(event).args...)
+		}
+		inserts = append(inserts, do(`INSERT INTO events (`+eventColumns+`) VALUES `+strings.Join(rows, ", "), args...))
+	}
+	for _, event := range events {
+		inserts = append(inserts, insertEvent(event))
 	}
 	return inserts
 }

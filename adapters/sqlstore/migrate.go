@@ -91,8 +91,7 @@ func (s *Store) migrate(ctx context.Context, version int64) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, bulkTimeout)
 	defer cancel()
-	defer s.watchHolder(ctx)()
-	return s.transact(ctx, s.writer, readWrite, s.lockMigration, (*transaction).applyMigrations)
+	return s.transactLocked(ctx, s.lockMigration, (*transaction).applyMigrations)
 }
 
 // applyMigrations reads the version again, since another Hub may have migrated in the meantime.

@@ -45,6 +45,17 @@ type holder struct {
 	transaction string
 }
 
+// transactLocked runs work as the only writer. It watches the lock's holder only until it has the lock itself,
+// since a slow transaction that holds up nobody may finish.
+func (s *Store) transactLocked(ctx context.Context, lock string, work func(*transaction) error) error {
+	stop := s.watchHolder(ctx)
+	defer stop()
+	return s.transact(ctx, s.writer, readWrite, lock, func(tx *transaction) error {
+		stop()
+		return work(tx)
+	})
+}
+
 // watchHolder ends any session that keeps the writers' lock for maxHold while PostgreSQL waits for its Hub, until
 // stop is called. No timeout of the server covers a Hub that stalls within a statement, or sends slowly.
 func (s *Store) watchHolder(ctx context.Context) (stop func()) {

@@ -100,9 +100,8 @@ func (s *Store) commitWrites(ctx context.Context) {
 func (s *Store) commit(batch []*write) (again []*write) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	defer s.watchHolder(ctx)()
 	failed := -1
-	err := s.transact(ctx, s.writer, readWrite, s.lockWrite, func(tx *transaction) error {
+	err := s.transactLocked(ctx, s.lockWrite, func(tx *transaction) error {
 		for i, w := range batch {
 			if w.refused = s.explain(w.ctx.Err()); w.refused != nil {
 				continue
