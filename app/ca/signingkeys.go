@@ -12,6 +12,7 @@ import (
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
 )
 
@@ -25,6 +26,8 @@ type SigningKeys struct {
 	refresh func(context.Context) error
 	// connected may be nil.
 	connected func(identity.AgentID) bool
+	// checkNames may be nil.
+	checkNames func(context.Context, pki.Chain) error
 	// creating is held while the workloads' first keys are made.
 	creating sync.Mutex
 }

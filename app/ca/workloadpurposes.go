@@ -62,6 +62,11 @@ func (s *SigningKeys) workloadCAs(force bool) purpose[workloadRecord, *workloadC
 			if err := v.workloadIssuer(next).TryOutForWorkloads(v.TrustDomain, s.source.now()); err != nil || force {
 				return err
 			}
+			if s.checkNames != nil {
+				if err := s.checkNames(ctx, next.Chain); err != nil {
+					return err
+				}
+			}
 			return s.checkDelivered(ctx, next, next.Since, r.Version)
 		},
 	}
@@ -142,6 +147,11 @@ func (s *SigningKeys) prepareCompanyCA(ctx context.Context, by audit.Origin, nex
 		return err
 	}
 	return s.workloadCAs(false).prepare(ctx, by, newWorkloadCA(chain, twin), key)
+}
+
+// BeforeWorkloadCA has check pass the next workload CA before a switch that is not forced. Call it before serving.
+func (s *SigningKeys) BeforeWorkloadCA(check func(context.Context, pki.Chain) error) {
+	s.checkNames = check
 }
 
 // SwitchKey makes the prepared workload CA or token key current. Unless forced, it refuses until

@@ -29,6 +29,15 @@ func (s *Source) WorkloadIssuer() (pki.Issuer, error) {
 	return v.workloadIssuer(ca), nil
 }
 
+// WorkloadChain is the current workload CA's, or else that of the one which the first rule will take. It may be nil.
+func (s *Source) WorkloadChain() pki.Chain {
+	cas := s.view().workloads.CAs
+	if ca := cmp.Or(cas.at(Current), cas.at(Prepared)); ca != nil {
+		return ca.Chain
+	}
+	return nil
+}
+
 // WorkloadIssuers are the workload CAs that are not retired, oldest first. One whose key
 // this Hub lacks fails to sign, with the code fault.Unavailable.
 func (s *Source) WorkloadIssuers() (issuers []pki.Issuer) {

@@ -7,9 +7,11 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"fmt"
 	"net"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -20,6 +22,7 @@ import (
 	"github.com/spiffe/go-spiffe/v2/svid/jwtsvid"
 	"github.com/spiffe/go-spiffe/v2/svid/x509svid"
 
+	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/domain/audit"
@@ -29,6 +32,7 @@ import (
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/domain/workload"
 	"cyphers.example/scout/test/rig"
+	"cyphers.example/scout/test/rig/forge"
 	"cyphers.example/scout/test/rig/hubtest"
 )
 
@@ -213,4 +217,30 @@ func TestAHubWithoutTheKeysServesTrustAndSendsHostsElsewhere(t *testing.T) {
 	revoked(t, h, cert)
 	revoked(t, other, cert)
 	rig.Must(other.Issuance.CRL(t.Context(), ca))
+}
+
+func TestACompanysCAGetsNoNameThatItsConstraintsForbid(t *testing.T) {
+	h := start(t, shop)
+	web := enroll(t, h, "web-01", "web")
+	company := forge.Root(t, "root").Issue(t, &x509.Certificate{
+		Subject: pkix.Name{CommonName: "workloads"}, IsCA: true, BasicConstraintsValid: true,
+		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign, PermittedDNSDomains: []string{"example.net"},
+	})
+	rig.OK(t, h.PrepareKey(t.Context(), setup.Operator, ca.ForWorkloadCA, ca.NextKey{
+		Chain: pki.EncodeCertificates(company.Cert), Key: rig.Must(pki.EncodePrivateKey(company.Key)),
+	}))
+	h.NoteBackup()
+	if err := h.SwitchKey(t.Context(), setup.Operator, ca.ForWorkloadCA, false); !strings.Contains(fmt.Sprint(err), "do not permit web-01.example.org") {
+		t.Fatalf("the switch says %v", err)
+	}
+	web.get("shop")
+	rig.OK(t, h.SwitchKey(t.Context(), setup.Operator, ca.ForWorkloadCA, true))
+	refused(t, failure(web.ask("shop", p256Request)), fault.Forbidden)
+	if near := rig.Must(h.WorkloadRules.Show(t.Context(), "shop")).NearMatches; len(near) != 1 || !strings.Contains(near[0].Reason, "name constraints") {
+		t.Errorf("show says %+v", near)
+	}
+	permitted := shop
+	permitted.DNS = []workload.Template{"{name}.example.net"}
+	h.AddWorkload(permitted)
+	web.get("shop")
 }

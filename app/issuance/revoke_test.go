@@ -12,6 +12,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/domain/workload"
@@ -184,4 +185,56 @@ func TestARestoredHubNumbersItsCRLHigherAndSaysWhatItKnows(t *testing.T) {
 	}
 	restored.RevokeAgent(web.AgentID)
 	revoked(t, restored, recorded)
+}
+
+func TestRepeatingAnEditWithRevokeRevokesWhatItLeft(t *testing.T) {
+	h := start(t, shop, logs)
+	web, db := enroll(t, h, "web-01", "web"), enroll(t, h, "db-01", "db")
+	removed, lost := web.get("shop"), db.get("logs")
+	web.get("logs")
+	narrowed := logs
+	narrowed.Hosts = shop.Hosts
+	h.AddWorkload(narrowed)
+	remove(t, h, "shop", workloads.EditOptions{})
+	remove(t, h, "shop", workloads.EditOptions{Revoke: true, DryRun: true})
+	revoked(t, h)
+
+	remove(t, h, "shop", revoke)
+	revoked(t, h, removed)
+	refused(t, failure(h.WorkloadRules.Remove(t.Context(), setup.Operator, workloads.RemoveRequest{Name: "shop", EditOptions: revoke})), fault.NotFound)
+	again := workloads.AddRequest{Rule: narrowed, EditOptions: revoke}
+	first := rig.Must(h.WorkloadRules.Add(t.Context(), setup.Operator, again))
+	revoked(t, h, removed, lost)
+	if second := rig.Must(h.WorkloadRules.Add(t.Context(), setup.Operator, again)); first.RevokedEarlier != 1 || second.Version != first.Version {
+		t.Errorf("got %+v, and then %+v", first, second)
+	}
+}
+
+func TestALaterEditDoesNotCancelAnUnfinishedRevocation(t *testing.T) {
+	h := start(t, shop)
+	cert := enroll(t, h, "web-01", "web").get("shop")
+	stopped := rig.Must(workloads.OpenRules(t.Context(), workloads.RulesConfig{Store: h.Store, TrustDomain: h.TrustDomain(), Now: h.Now}))
+	rig.Must(stopped.Remove(t.Context(), setup.Operator, workloads.RemoveRequest{Name: "shop", EditOptions: revoke}))
+	h.AddWorkload(shop)
+	revoked(t, h, cert)
+}
+
+func TestAReceiptRevokesAgainWhatARestoreBroughtBack(t *testing.T) {
+	h := start(t, shop, logs)
+	web := enroll(t, h, "web-01", "web")
+	lost := web.get("shop")
+	web.get("logs")
+	var backup bytes.Buffer
+	rig.OK(t, setup.Backups{Store: h.Store, Ring: h.Ring, Now: h.Now}.Write(t.Context(), setup.Operator, &backup))
+	h.Skew.Add(int64(time.Minute))
+	h.SetAgent(web.AgentID, lineage.Edit{Unlabel: []string{"role"}})
+	receipt := rig.Must(h.Enrollment.ExchangeReceipt(t.Context(), web.peer(), message.Receipt{}))
+
+	h.Skew.Add(int64(time.Minute))
+	h.Wipe()
+	rig.Must(h.Site().Restore(t.Context(), rig.Must(setup.OpenArchive(&backup))))
+	rig.OK(t, h.Restart())
+	revoked(t, h)
+	rig.Must(h.Enrollment.ExchangeReceipt(t.Context(), web.peer(), receipt))
+	revoked(t, h, lost)
 }

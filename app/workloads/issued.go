@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/workload"
 )
 
@@ -28,4 +29,22 @@ func (r *Rules) revokeLost(record *lineage.AgentRecord, before lineage.Agent, no
 	rules, d := r.Current(), r.Deployment()
 	lost := workload.Lost(rules.For(FactsOf(before), d), rules.For(FactsOf(record.Agent), d))
 	record.RevokeWorkloads(lineage.WorkloadRevocation{Names: lost, Rules: rules.Version, At: now})
+}
+
+// Withdrawn lists the unrevoked certificates of some rules, from before this version, that it would not issue again.
+// A host whose identity is still the same keeps its certificate, since it may be unable to fetch another.
+func (r *Rules) Withdrawn(ctx context.Context, rules workload.Rules, names []workload.Name) (withdrawn []pki.Serial, _ error) {
+	d := r.Deployment()
+	for cert, err := range r.config.Store.WorkloadCertificatesBefore(ctx, names, rules.Version) {
+		if err != nil {
+			return nil, err
+		}
+		if rule := rules.Find(cert.Name); rule != nil {
+			if id, err := rule.For(FactsOf(cert.Agent), d); err == nil && id.Digest() == cert.Content {
+				continue
+			}
+		}
+		withdrawn = append(withdrawn, cert.Serial)
+	}
+	return withdrawn, nil
 }

@@ -61,6 +61,9 @@ func (r *Receipts) restore(ctx context.Context, agent lineage.Agent, from audit.
 	if err != nil {
 		return agent, err
 	}
+	if err := r.Rules.CatchUp(ctx); err != nil {
+		return agent, err
+	}
 	receipt, refusal := r.Signer.VerifyReceipt(held)
 	if refusal == nil {
 		err = records.Decide(ctx, r.Store, agent.ID, pki.Serial{}, func(record *lineage.AgentRecord) error {
@@ -73,7 +76,10 @@ func (r *Receipts) restore(ctx context.Context, agent lineage.Agent, from audit.
 			case !restores.Lost(receipt.Version):
 				refusal = errors.New("its date is not between a backup and its restore")
 			default:
-				refusal = record.RestoreAssignments(receipt.Assigned, receipt.Assignment, from, r.Now())
+				before := record.Agent
+				if refusal = record.RestoreAssignments(receipt.Assigned, receipt.Assignment, from, r.Now()); refusal == nil {
+					r.Rules.revokeLost(record, before, r.Now()) // the restore has lost that revocation too
+				}
 			}
 			agent = record.Agent
 			return nil

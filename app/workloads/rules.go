@@ -15,6 +15,7 @@ import (
 	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/workload"
 	"cyphers.example/scout/ports"
 )
@@ -27,10 +28,11 @@ var rulesFeature = cluster.Feature{Name: "workloads", Level: 3}
 type RulesStore interface {
 	ports.Documents
 	ports.Registry
+	ports.WorkloadCertificates
 	DocumentVersion(ctx context.Context, name ports.DocumentName) (int64, error)
 }
 
-// RulesConfig holds the dependencies of Rules. All but OwnNames are required.
+// RulesConfig holds the dependencies of Rules. All but OwnNames and CA are required.
 type RulesConfig struct {
 	Store       RulesStore
 	TrustDomain spiffeid.TrustDomain
@@ -39,7 +41,9 @@ type RulesConfig struct {
 	Hubs                      *cluster.Hubs
 	// MakeKeys makes the workload CA and the token key, unless they exist.
 	MakeKeys func(context.Context, audit.Origin) error
-	Now      func() time.Time
+	// CA gives the workload CA, or nil while there is none.
+	CA  func() pki.Chain
+	Now func() time.Time
 }
 
 // Rules keeps the deployment's workload rules, and answers from memory.

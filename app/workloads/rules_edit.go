@@ -3,6 +3,7 @@ package workloads
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 
@@ -47,7 +48,7 @@ type ApplyRequest struct {
 // Add adds a rule. Adding the same rule again changes nothing.
 func (r *Rules) Add(ctx context.Context, by audit.Origin, request AddRequest) (Outcome, error) {
 	rule := request.Rule.WithDefaults()
-	return r.edit(ctx, by, request.EditOptions, func(old workload.Rules) ([]workload.Rule, error) {
+	return r.edit(ctx, by, request.EditOptions, rule.Name, func(old workload.Rules) ([]workload.Rule, error) {
 		if existing := old.Find(rule.Name); existing != nil && !request.Replace && !existing.Equal(&rule) {
 			return nil, fault.Usage.Errorf("the workload %s exists, with another rule", rule.Name).Code(fault.Conflict).
 				Hint("`scout-hub workload show %s` shows it, and --replace replaces it", rule.Name)
@@ -56,14 +57,15 @@ func (r *Rules) Add(ctx context.Context, by audit.Origin, request AddRequest) (O
 	})
 }
 
-// Remove removes a rule.
+// Remove removes a rule. With Revoke, the rule may be gone already, if it has left certificates.
 func (r *Rules) Remove(ctx context.Context, by audit.Origin, request RemoveRequest) (Outcome, error) {
-	return r.edit(ctx, by, request.EditOptions, func(old workload.Rules) ([]workload.Rule, error) {
-		if old.Find(request.Name) == nil {
-			return nil, errNoSuchRule(request.Name)
-		}
+	outcome, err := r.edit(ctx, by, request.EditOptions, request.Name, func(old workload.Rules) ([]workload.Rule, error) {
 		return without(old, request.Name), nil
 	})
+	if err == nil && outcome.isEmpty() {
+		return outcome, errNoSuchRule(request.Name)
+	}
+	return outcome, err
 }
 
 // Apply replaces all rules, or none.
@@ -72,7 +74,7 @@ func (r *Rules) Apply(ctx context.Context, by audit.Origin, request ApplyRequest
 		return Outcome{}, fault.Usage.Errorf(`there is no list of "rules"`).Code(fault.Malformed).
 			Hint(`give what "scout-hub workload export" prints; {"rules": []} removes every rule`)
 	}
-	return r.edit(ctx, by, request.EditOptions, func(workload.Rules) ([]workload.Rule, error) { return request.Rules.Rules, nil })
+	return r.edit(ctx, by, request.EditOptions, "", func(workload.Rules) ([]workload.Rule, error) { return request.Rules.Rules, nil })
 }
 
 func without(rules workload.Rules, name workload.Name) []workload.Rule {
@@ -83,8 +85,15 @@ func errNoSuchRule(name workload.Name) error {
 	return fault.Usage.Errorf("no workload is named %.80q", name).Code(fault.NotFound).Hint("`scout-hub workload list` shows them")
 }
 
-func (r *Rules) edit(ctx context.Context, by audit.Origin, options EditOptions, change func(workload.Rules) ([]workload.Rule, error)) (outcome Outcome, err error) {
-	if err := r.names.Refresh(ctx); err != nil {
+// edit stores the rules that change returns. named is the one rule that the request is about, if there is one.
+func (r *Rules) edit(
+	ctx context.Context, by audit.Origin, options EditOptions, named workload.Name, change func(workload.Rules) ([]workload.Rule, error),
+) (outcome Outcome, err error) {
+	if err := errors.Join(r.names.Refresh(ctx), r.CatchUp(ctx)); err != nil {
+		return outcome, err
+	}
+	// An earlier --revoke may be unfinished, and this edit would overwrite the note of it.
+	if err := r.tell(ctx); err != nil {
 		return outcome, err
 	}
 	err = r.document.Update(ctx, func(stored *rulesRecord) ([]audit.Event, error) {
@@ -99,6 +108,18 @@ func (r *Rules) edit(ctx context.Context, by audit.Origin, options EditOptions, 
 		if outcome, err = r.compare(ctx, stored.Rules, next); err != nil {
 			return nil, err
 		}
+		next.Version = max(stored.Version+1, r.config.Now().UnixMilli())
+		revoked := slices.Concat(outcome.Changed, outcome.Removed)
+		// An operator who finds out later that a key is in the wrong hands repeats the command with --revoke.
+		if options.Revoke && named != "" && len(revoked) == 0 {
+			left, err := r.Withdrawn(ctx, next, []workload.Name{named})
+			if err != nil {
+				return nil, err
+			}
+			if outcome.RevokedEarlier = len(left); len(left) > 0 {
+				revoked = append(revoked, named)
+			}
+		}
 		if outcome.DryRun = options.DryRun; options.DryRun || outcome.isEmpty() {
 			return nil, state.ErrUnchanged
 		}
@@ -111,10 +132,14 @@ func (r *Rules) edit(ctx context.Context, by audit.Origin, options EditOptions, 
 				return nil, err
 			}
 		}
-		next.Version = max(stored.Version+1, r.config.Now().UnixMilli())
+		outcome.First = stored.Version == 0
 		outcome.Version, stored.Rules = next.Version, next
-		stored.noteRevoked(slices.Concat(outcome.Changed, outcome.Removed), options.Revoke)
-		return r.events(by, outcome, next, options.Revoke), nil
+		stored.noteRevoked(revoked, options.Revoke)
+		events := r.events(by, outcome, next, options.Revoke)
+		if outcome.RevokedEarlier > 0 {
+			events = append(events, by.Did("workload.revoke", r.config.Now(), "%s: certificates that earlier edits withdrew: %d", named, outcome.RevokedEarlier))
+		}
+		return events, nil
 	})
 	if err != nil || options.DryRun {
 		return outcome, err

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/domain/workload"
 	"cyphers.example/scout/ports"
@@ -24,10 +26,34 @@ type hubNames struct {
 	Names map[string]time.Time `json:"names"`
 }
 
-// Deployment returns the trust domain and the names of every Hub.
+// Deployment returns the trust domain, the names of every Hub and the workload CA.
 func (r *Rules) Deployment() workload.Deployment {
 	names := slices.Concat(r.config.DeploymentNames, r.config.OwnNames)
-	return workload.Deployment{TrustDomain: r.config.TrustDomain, HubNames: slices.AppendSeq(names, maps.Keys(r.names.Get().Names))}
+	d := workload.Deployment{TrustDomain: r.config.TrustDomain, HubNames: slices.AppendSeq(names, maps.Keys(r.names.Get().Names))}
+	if r.config.CA != nil {
+		d.CA = r.config.CA()
+	}
+	return d
+}
+
+// CheckCA refuses a workload CA whose name constraints would take an identity from a host.
+func (r *Rules) CheckCA(ctx context.Context, next pki.Chain) error {
+	if err := r.CatchUp(ctx); err != nil {
+		return err
+	}
+	rules, d := r.Current().Index(), r.Deployment()
+	for agent, err := range r.agents(ctx) {
+		if err != nil {
+			return err
+		}
+		for _, id := range withinLimit(rules.All(FactsOf(agent), d)) {
+			if i := slices.IndexFunc(id.DNS, func(name string) bool { return !next.PermitsDNS(name) }); i >= 0 {
+				return fault.Usage.Errorf("the next CA's name constraints do not permit %s, which the workload %s has on %s", id.DNS[i], id.Name, Host{agent.ID, agent.Name}).
+					Code(fault.Conflict).Hint("change that rule, or prepare another CA; with --force, the host cannot renew that identity")
+			}
+		}
+	}
+	return nil
 }
 
 func (r *Rules) announceNames(ctx context.Context) error {

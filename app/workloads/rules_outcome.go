@@ -28,6 +28,10 @@ type Outcome struct {
 	// Gains and Losses list the first 10,000 of each.
 	Gains  []Holder `json:"gains"`
 	Losses []Holder `json:"losses"`
+	// RevokedEarlier counts the certificates that earlier edits withdrew, and that this one revokes without changing their rule.
+	RevokedEarlier int `json:"revoked_earlier,omitempty"`
+	// First is set for a deployment's first rules.
+	First bool `json:"first,omitempty"`
 }
 
 // Host names an agent for an operator.
@@ -50,7 +54,9 @@ func holder(agent lineage.Agent, id workload.Identity) Holder {
 	return Holder{Host{agent.ID, agent.Name}, id.Name, id.ID.String(), append([]string{}, id.DNS...)}
 }
 
-func (o Outcome) isEmpty() bool { return len(o.Added)+len(o.Changed)+len(o.Removed) == 0 }
+func (o Outcome) isEmpty() bool {
+	return len(o.Added)+len(o.Changed)+len(o.Removed)+o.RevokedEarlier == 0
+}
 
 // compare checks only the rules that differ, so that one which a Hub's new name has spoiled blocks no other edit.
 func (r *Rules) compare(ctx context.Context, old, next workload.Rules) (Outcome, error) {

@@ -87,7 +87,7 @@ func keySwitch() *cobra.Command {
 		Example: "  scout-hub key switch workload-ca",
 		Args:    purposeArgs(&choice.Purpose, nil), ValidArgs: workloadPurposes,
 	}
-	cmd.Flags().BoolVar(&choice.Force, "force", false, "switch although connected hosts lack the bundle with the new key")
+	cmd.Flags().BoolVar(&choice.Force, "force", false, "switch although connected hosts lack the bundle with the new key, or the new CA does not permit their names")
 	cli.PerInvocation(cmd.Flags(), "force")
 	return callCommand(cmd, wire.SwitchKey, func([]string) wire.KeySwitch { return choice },
 		keysThen("Switched. Take another backup now. When all that the former key signed has expired, run `scout-hub key retire`."))

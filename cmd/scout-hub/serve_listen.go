@@ -108,7 +108,7 @@ func (s *suppliedCertificate) load() error {
 	if err != nil {
 		return fault.Usage.Errorf("--admin-key: %w", err)
 	}
-	s.loaded = &tls.Certificate{PrivateKey: key}
+	s.loaded = &tls.Certificate{PrivateKey: key, Leaf: chain[0]}
 	for _, cert := range chain {
 		s.loaded.Certificate = append(s.loaded.Certificate, cert.Raw)
 	}

@@ -40,6 +40,7 @@ type hub struct {
 	listeners         listeners
 	broker            *broker.Broker
 	adminCertificates adminapi.Certificates
+	adminNames        []string // the DNS names in --admin-cert
 	health            *health.Monitor
 	issuance          *issuance.Service
 	watch             *state.Watch
@@ -69,6 +70,9 @@ func (h *hub) assemble(cmd *cobra.Command) error {
 	if err := h.openServices(ctx, nodeSecret); err != nil {
 		return err
 	}
+	if err := h.openAdmin(nodeSecret); err != nil {
+		return err
+	}
 	if err := h.openRules(ctx); err != nil {
 		return err
 	}
@@ -83,7 +87,7 @@ func (h *hub) assemble(cmd *cobra.Command) error {
 	h.watch.Follow(h.Auth.Refresh, h.Upkeep.Refresh, h.Fleet.Recheck)
 	h.watch.Follow(h.Authority.Refresh, h.Fleet.Recheck) // for a CA that was retired
 	h.watch.Follow(h.Rules.Refresh, h.Assignments.Refresh)
-	return h.openAdmin(nodeSecret)
+	return nil
 }
 
 // secrets returns the cluster, if any, and the secret from which @node's password is derived.
@@ -181,7 +185,7 @@ func (h *hub) openAdmin(nodeSecret string) error {
 		if err := supplied.load(); err != nil {
 			return err
 		}
-		public = supplied.current
+		public, h.adminNames = supplied.current, supplied.loaded.Leaf.DNSNames
 	}
 	certificates, pin, err := public.WithLocal()
 	if err != nil {

@@ -1,11 +1,7 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -70,7 +66,7 @@ one flag each; all that are given must hold. The first rule makes the workload C
 	var agent string
 	flags.Var(once(&rule.Hosts.Segment), "segment", "hosts in this `segment`")
 	flags.Var(cli.Pairs(&rule.Hosts.Labels), "label", "hosts with this `key=value` (repeatable)")
-	flags.Var(once(&agent), "agent", "only this `agent`, by id or name; its id is stored")
+	flags.Var(once(&agent), "agent", "only this `agent`, by id or assigned name; its id is stored")
 	flags.BoolVar(&rule.Hosts.Attested, "attested", false, "hosts whose key was made inside a TPM")
 	flags.BoolVar(&rule.Hosts.All, "all-hosts", false, "every host")
 	flags.Var(once(&rule.Callers.User), "unix-user", "callers that run as this `user`, by name or number")
@@ -88,6 +84,11 @@ one flag each; all that are given must hold. The first rule makes the workload C
 			found, err := client.Call(cmd.Context(), hub, wire.ShowAgent, wire.AgentName{Agent: agent})
 			if err != nil {
 				return err
+			}
+			// Any host can report any name.
+			if string(found.ID) != agent && found.Assigned.Name != agent {
+				return fault.Usage.Errorf("the name %.80q is only reported, by the agent %s", agent, found.ID).
+					Hint("if that is the right host, give its id; `scout-hub agent show %s` shows it", found.ID)
 			}
 			rule.Hosts.Agent = found.ID
 		}
@@ -114,7 +115,8 @@ func workloadRemove() *cobra.Command {
 		Use:   "remove NAME",
 		Short: "Remove a rule, and withdraw its identity from the hosts",
 		Long: `Remove a rule, and withdraw its identity from the hosts. A certificate that a program
-already has stays valid until it expires, unless you give --revoke.`,
+already has stays valid until it expires, unless you give --revoke. That also works
+after the rule is gone.`,
 		Example: "  scout-hub workload remove shop",
 		Args:    cobra.ExactArgs(1),
 	}
@@ -142,7 +144,7 @@ func workloadApply() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if request.Rules, err = parseRules(content); err != nil {
+		if request.Rules, err = workload.ParseRules(content); err != nil {
 			return fault.Usage.Errorf("cannot read the rules in %s: %w", args[0], err).Hint("give JSON as `scout-hub workload export` prints it")
 		}
 		return callAndPrint(cmd, hub, wire.ApplyWorkloads, request, func(outcome workloads.Outcome) fmt.Stringer {
@@ -163,32 +165,6 @@ func readInput(cmd *cobra.Command, path string, limit int64) ([]byte, error) {
 	return text.Decode(content), nil
 }
 
-// parseRules refuses an unknown field, since a mistyped condition would widen its rule.
-func parseRules(content []byte) (rules workload.Rules, err error) {
-	decoder := json.NewDecoder(bytes.NewReader(content))
-	decoder.DisallowUnknownFields()
-	err = decoder.Decode(&rules)
-	line := func(offset int64) int {
-		return 1 + bytes.Count(content[:min(offset, int64(len(content)))], []byte("\n"))
-	}
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return rules, fmt.Errorf("line %d: %w", line(syntax.Offset), err)
-	}
-	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return rules, fmt.Errorf("line %d: a JSON %s does not belong there", line(mistyped.Offset), mistyped.Value)
-	}
-	switch {
-	case errors.Is(err, io.EOF):
-		return rules, errors.New("it is empty")
-	case err != nil:
-		return rules, err
-	}
-	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
-		return rules, errors.New("more follows the JSON object")
-	}
-	return rules, nil
-}
-
 func describeOutcome(outcome workloads.Outcome, revoke bool) fmt.Stringer {
 	const maxNamed = 5
 	var done []string
@@ -199,7 +175,13 @@ func describeOutcome(outcome workloads.Outcome, revoke bool) fmt.Stringer {
 		}
 		done = append(done, named([]string{"Added:", "Changed:", "Removed:"}[i], list)...)
 	}
-	if len(done) == 0 {
+	if outcome.RevokedEarlier > 0 {
+		done = append(done, fmt.Sprintf("Revoked: %s that earlier edits withdrew", counted(outcome.RevokedEarlier, "certificate")))
+	}
+	switch {
+	case len(done) == 0 && revoke:
+		return cli.Line("The rules are that way already. Nothing was changed, and nothing was revoked.")
+	case len(done) == 0:
 		return cli.Line("The rules are that way already. Nothing was changed.")
 	}
 	summary := fmt.Sprintf("%s\nIdentities on hosts: %d gained, %d lost.", strings.Join(done, "\n"), outcome.Gained, outcome.Lost)
@@ -210,6 +192,9 @@ func describeOutcome(outcome workloads.Outcome, revoke bool) fmt.Stringer {
 		summary += " The certificates that the rules do not give any more are revoked."
 	case outcome.Lost > 0:
 		summary += " Certificates that programs already have stay valid until they expire."
+	}
+	if outcome.First {
+		summary += "\nWorkloads have signing keys of their own. Run `scout-hub backup FILE`, and give any other Hub the files that `scout-hub key list` names."
 	}
 	return cli.Line("%s", summary)
 }

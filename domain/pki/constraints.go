@@ -2,6 +2,7 @@ package pki
 
 import (
 	"bytes"
+	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/asn1"
 	"net"
@@ -92,4 +93,17 @@ func (s subtree) within(outer subtree) bool {
 		return nameErr == nil && limitErr == nil && bytes.HasPrefix(name.Bytes, limit.Bytes)
 	}
 	return bytes.Equal(a, b)
+}
+
+// PermitsDNS reports whether the name constraints of every CA in the chain allow a DNS name, which may be a wildcard.
+func (c Chain) PermitsDNS(name string) bool {
+	dns := func(name string) subtree { return subtree{asn1.RawValue{Tag: tagDNS, Bytes: []byte(name)}} }
+	within := func(limit string) bool { return dns(name).within(dns(limit)) }
+	overlaps := func(limit string) bool {
+		_, parent, _ := strings.Cut(limit, ".")
+		return within(limit) || strings.EqualFold(name, "*."+parent)
+	}
+	return !slices.ContainsFunc(c, func(ca *x509.Certificate) bool {
+		return len(ca.PermittedDNSDomains) > 0 && !slices.ContainsFunc(ca.PermittedDNSDomains, within) || slices.ContainsFunc(ca.ExcludedDNSDomains, overlaps)
+	})
 }

@@ -69,12 +69,13 @@ func (c Callers) check() error {
 		}
 	}
 	if c.Unit != "" && (len(c.Unit) > maxCaller || !unitName.MatchString(c.Unit)) {
-		return badRule("%.80q is not a systemd unit", c.Unit).Hint("give its whole name, such as nginx.service")
+		return badRule("%.80q is not a systemd unit that runs a service", c.Unit).Hint("give its whole name, such as nginx.service or postgresql@17-main.service")
 	}
 	return nil
 }
 
-var unitName = regexp.MustCompile(`^[A-Za-z0-9:_.\\@-]+$`)
+// unitName takes only what a caller can be in: a service, and not a template of one.
+var unitName = regexp.MustCompile(`^[A-Za-z0-9:_.\\@-]*[A-Za-z0-9:_.\\-]\.service$`)
 
 func (r *Rule) checkCertificate() error {
 	if life := r.Life.Duration(); life < MinLife || life > MaxLife {
@@ -91,6 +92,9 @@ func (r *Rule) checkCertificate() error {
 
 // checkNames tries the templates with the shortest value. What a real value makes of them is checked for each host.
 func (r *Rule) checkNames(d Deployment) error {
+	if err := r.checkCommonName(d); err != nil {
+		return badRule("%w", err).Hint("give it another name, or --dns")
+	}
 	path, err := r.Path.sample()
 	if err != nil {
 		return err
@@ -105,11 +109,13 @@ func (r *Rule) checkNames(d Deployment) error {
 		}
 		against := d
 		if name != string(template) {
-			against.HubNames = nil
+			against.HubNames, against.CA = nil, nil
 		}
 		if err := against.checkDNS(lower(name)); errors.Is(err, errNotDNS) {
 			return badRule("%.300q %w", template, err).
 				Hint("use a name such as shop.example.org or *.example.org: in ASCII (xn--), with no port or final dot, and not an IP address")
+		} else if errors.Is(err, errNotPermitted) {
+			return badRule("%.300q %w", template, err).Hint("use a name that the CA permits, or replace it with `scout-hub key prepare workload-ca`")
 		} else if err != nil {
 			return badRule("%.300q %w", template, err).Hint("give workloads names that no Hub has")
 		}

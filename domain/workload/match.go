@@ -11,6 +11,7 @@ import (
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/span"
 )
 
@@ -28,6 +29,8 @@ type Deployment struct {
 	TrustDomain spiffeid.TrustDomain
 	// HubNames are the names of every Hub, in lower case.
 	HubNames []string
+	// CA is the workload CA, if there is one. Every verifier would refuse a name outside its constraints.
+	CA pki.Chain
 }
 
 // Identity is what one rule gives one host.
@@ -57,6 +60,9 @@ func (r Rules) For(host Facts, d Deployment) (identities []Identity) {
 func (r *Rule) For(host Facts, d Deployment) (Identity, error) {
 	if !r.Hosts.Match(host) {
 		return Identity{}, ErrOtherHosts
+	}
+	if err := r.checkCommonName(d); err != nil {
+		return Identity{}, err
 	}
 	id := Identity{Name: r.Name, Callers: r.Callers, Life: r.Life, KeyType: r.KeyType}
 	path, err := r.Path.expand(host, isPathSegment)
@@ -99,7 +105,10 @@ type Unassigned string
 func (u Unassigned) Error() string { return "{" + string(u) + "} has no assigned value" }
 
 // The errors of id and checkDNS complete a sentence that starts with the name.
-var errNotDNS = errors.New("is not a DNS name")
+var (
+	errNotDNS       = errors.New("is not a DNS name")
+	errNotPermitted = errors.New("is outside the name constraints of the workload CA")
+)
 
 func (d Deployment) id(path string) (spiffeid.ID, error) {
 	id, err := spiffeid.FromPath(d.TrustDomain, path)
@@ -120,6 +129,17 @@ func (d Deployment) checkDNS(name string) error {
 	}
 	if i := slices.IndexFunc(d.HubNames, func(hub string) bool { return covers(name, hub) }); i >= 0 {
 		return fmt.Errorf("covers %s, which is a name of the Hub", d.HubNames[i])
+	}
+	if !d.CA.PermitsDNS(name) {
+		return errNotPermitted
+	}
+	return nil
+}
+
+// checkCommonName matters because curl and OpenSSL take the common name for the server's, if there is no DNS name.
+func (r *Rule) checkCommonName(d Deployment) error {
+	if len(r.DNS) == 0 && slices.Contains(d.HubNames, lower(string(r.Name))) {
+		return errors.New("with no DNS name, its own name passes for a name of the Hub")
 	}
 	return nil
 }

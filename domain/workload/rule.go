@@ -58,10 +58,10 @@ type Rule struct {
 	Name    Name       `json:"name"`
 	Hosts   Hosts      `json:"hosts"`
 	Callers Callers    `json:"callers"`
-	Path    Template   `json:"path"`
+	Path    Template   `json:"path,omitempty"`
 	DNS     []Template `json:"dns,omitempty"`
-	Life    span.Span  `json:"life"`
-	KeyType KeyType    `json:"key_type"`
+	Life    span.Span  `json:"life,omitzero"`
+	KeyType KeyType    `json:"key_type,omitempty"`
 }
 
 // Rules are all of a deployment's rules, in the order of their names.

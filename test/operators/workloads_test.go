@@ -51,7 +51,7 @@ func TestOperatorsAssignFactsAndEditWorkloadRules(t *testing.T) {
 	inEnvironment := hub.Command(add...)
 	inEnvironment.Env = append(inEnvironment.Env, "SCOUT_HUB_ALL_HOSTS=true", "SCOUT_ALL_HOSTS=true")
 	inEnvironment.Run(t).Fails(fault.Usage, "--all-hosts")
-	prints(hub.Do(append(add, "--segment", "web", "--dns", "{name}.example.org")...), "Added: shop")
+	prints(hub.Do(append(add, "--segment", "web", "--dns", "{name}.example.org")...), "Added: shop", "scout-hub backup")
 	prints(hub.Do("workload", "show", "shop"), "No host has", "agent set "+first+" --segment web")
 
 	ids := hub.Do("agent", "list", "-q", "--segment", "web").OK().Stdout
@@ -62,7 +62,9 @@ func TestOperatorsAssignFactsAndEditWorkloadRules(t *testing.T) {
 	hub.Do("agent", "set", "nobody", first, "--name", "shop-1").Fails(fault.Usage, "1 of 2 agents")
 	prints(hub.Do("agent", "show", first), "name shop-1, segment web")
 	prints(hub.Do("workload", "show", "shop"), "shop-1.example.org", "name web-02 is only reported")
-	prints(hub.Do("workload", "add", "one", "--agent", "web-02", "--any-caller"), "1 gained")
+	hub.Do("workload", "add", "one", "--agent", "web-02", "--any-caller").Fails(fault.Usage, "only reported", second)
+	prints(hub.Do("workload", "add", "one", "--agent", "shop-1", "--any-caller", "--dry-run"), first)
+	prints(hub.Do("workload", "add", "one", "--agent", second, "--any-caller"), "1 gained")
 	prints(hub.Do("workload", "list"), "agent "+second, "user shop")
 
 	exported := hub.Do("workload", "export").OK().Stdout
@@ -74,6 +76,7 @@ func TestOperatorsAssignFactsAndEditWorkloadRules(t *testing.T) {
 	for content, cause := range map[string]string{
 		"": "empty", "{}": "no list", exported + exported: "more follows", "{\n\"rules\": [,]}": "line 2",
 		strings.Replace(exported, `"segment"`, `"segmnet"`, 1): "segmnet",
+		strings.Replace(exported, `"web"`, `""`, 1):            "no value",
 	} {
 		apply(content).Fails(fault.Usage, cause)
 	}

@@ -12,10 +12,11 @@ import (
 func (h *Hub) openRules() (err error) {
 	h.WorkloadRules, err = workloads.OpenRules(h.t.Context(), workloads.RulesConfig{
 		Store: h.Store, TrustDomain: h.TrustDomain(), DeploymentNames: h.DeploymentHosts(), Hubs: h.Cluster, Now: h.Now,
-		MakeKeys: h.EnsureWorkloadKeys,
+		MakeKeys: h.EnsureWorkloadKeys, CA: h.WorkloadChain,
 	})
 	h.Assignments = &workloads.Assignments{Store: h.Store, Rules: h.WorkloadRules, Now: h.Now}
 	if err == nil {
+		h.BeforeWorkloadCA(h.WorkloadRules.CheckCA)
 		h.openIssuance()
 	}
 	h.Enrollment.Receipts = &workloads.Receipts{Assignments: h.Assignments, Signer: h.Authority, Refusals: h.Enrollment.Refusals}
