@@ -2,9 +2,11 @@
 //
 // The three names are links through one more link, "current", to a hidden folder that never
 // changes. One rename of that link switches them all, so a crash leaves the old set or the new.
+// The bundle and the CRLs are switched in the same way, through a link of their own.
 package exportdir
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -18,6 +20,7 @@ import (
 
 	"cyphers.example/scout/adapters/internal/durable"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/hosttrust"
 	"cyphers.example/scout/ports"
 )
 
@@ -34,7 +37,11 @@ type Dir struct {
 	Reload Command
 	// When root makes the directory, DataDir's owner gets it, so that the service can write there.
 	DataDir string
+	// ReloadOnBundle runs Reload for a new bundle.pem or crl.pem too.
+	ReloadOnBundle bool
 
+	// link leads to the set in use, and prefix starts the name of each. They are empty for an identity's.
+	link, prefix string
 	// step, if set, comes before each change, and may stop it.
 	step func() error
 }
@@ -78,12 +85,12 @@ func (d Dir) Install(ctx context.Context, id ports.HostIdentity) error {
 
 // reloadOnce runs the reload command unless it has succeeded for the current set, and then removes the old sets.
 func (d Dir) reloadOnce(ctx context.Context, root *os.Root) error {
-	if !reloaded(root) {
+	if !d.reloaded(root) {
 		if err := d.Reload.run(ctx, d.Path); err != nil {
 			return err
 		}
 		// If this is lost in a crash, the command runs once more.
-		if err := d.writeFile(root, current, file{name: reloadedMark, mode: 0o644, group: noGroup}); err != nil {
+		if err := d.writeFile(root, d.setLink(), file{name: reloadedMark, mode: 0o644, group: noGroup}); err != nil {
 			return d.explain("write to", err)
 		}
 	}
@@ -122,7 +129,7 @@ func (d Dir) Verify(id ports.HostIdentity) error {
 		return d.explain("open", err)
 	case err != nil || !holds(root, ".", want):
 		return fault.LocalState.Errorf("%s does not hold the present identity with the modes and group asked for", d.Path).Hint(fix)
-	case len(d.Reload.Argv) > 0 && !reloaded(root):
+	case len(d.Reload.Argv) > 0 && !d.reloaded(root):
 		return fault.LocalState.Errorf("the reload command has not succeeded since %s was switched", d.Path).Hint(fix)
 	}
 	return nil
@@ -130,6 +137,10 @@ func (d Dir) Verify(id ports.HostIdentity) error {
 
 // Erase deletes what was exported, and nothing else.
 func (d Dir) Erase() error {
+	return cmp.Or(d.erase(linkNames...), d.WriteTrust(hosttrust.Trust{}))
+}
+
+func (d Dir) erase(names ...string) error {
 	root, err := d.open(false)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -138,7 +149,7 @@ func (d Dir) Erase() error {
 		return d.explain("open", err)
 	}
 	defer root.Close()
-	return d.explain("clean", errors.Join(d.unlink(root, linkNames...), d.removeOldSets(root)))
+	return d.explain("clean", errors.Join(d.unlink(root, names...), d.removeOldSets(root)))
 }
 
 // unlink removes those of the names that are our links.

@@ -63,14 +63,17 @@ func holds(root *os.Root, folder string, set []file) bool {
 	return true
 }
 
-func reloaded(root *os.Root) bool {
-	_, err := root.Stat(path.Join(current, reloadedMark))
+func (d Dir) setLink() string   { return cmp.Or(d.link, current) }
+func (d Dir) setPrefix() string { return cmp.Or(d.prefix, setPrefix) }
+
+func (d Dir) reloaded(root *os.Root) bool {
+	_, err := root.Stat(path.Join(d.setLink(), reloadedMark))
 	return err == nil
 }
 
 func (d Dir) isOurs(name string) bool {
 	target, _ := os.Readlink(filepath.Join(d.Path, name))
-	return target == path.Join(current, name) || name == current && strings.HasPrefix(target, setPrefix)
+	return target == path.Join(d.setLink(), name) || name == d.setLink() && strings.HasPrefix(target, d.setPrefix())
 }
 
 // checkNamesAreOurs keeps a mistyped --export-dir from overwriting another program's files.
@@ -87,20 +90,20 @@ func (d Dir) checkNamesAreOurs(names []string) error {
 // switchTo makes the links first, so that even the first set appears all at once.
 func (d Dir) switchTo(root *os.Root, set []file) error {
 	for _, f := range set {
-		if err := d.change(func() error { return root.Symlink(path.Join(current, f.name), f.name) }); err != nil && !errors.Is(err, fs.ErrExist) {
+		if err := d.change(func() error { return root.Symlink(path.Join(d.setLink(), f.name), f.name) }); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
 	}
-	if !holds(root, current, set) {
+	if !holds(root, d.setLink(), set) {
 		if err := d.removeOldSets(root); err != nil {
 			return err
 		}
-		folder := setPrefix + rand.Text()
+		folder := d.setPrefix() + rand.Text()
 		err := d.change(
 			func() error { return d.stage(root, folder, set) },
 			func() error { return root.Symlink(folder, folder+".link") },
 			func() error { return syncFolder(root, ".") },
-			func() error { return root.Rename(folder+".link", current) })
+			func() error { return root.Rename(folder+".link", d.setLink()) })
 		if err != nil {
 			return err
 		}
@@ -154,11 +157,11 @@ func syncFolder(root *os.Root, folder string) error {
 
 // removeOldSets also removes what a crash left half made.
 func (d Dir) removeOldSets(root *os.Root) error {
-	inUse, err := root.Readlink(current)
+	inUse, err := root.Readlink(d.setLink())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	names, err := fs.Glob(root.FS(), setPrefix+"*")
+	names, err := fs.Glob(root.FS(), d.setPrefix()+"*")
 	for _, name := range names {
 		if err == nil && name != inUse {
 			err = d.change(func() error { return root.RemoveAll(name) })

@@ -12,10 +12,15 @@ var _ ports.ReceiptSaver = (*Dir)(nil)
 
 // SaveReceipt implements ports.ReceiptSaver.
 func (d *Dir) SaveReceipt(receipt policy.SignedReceipt) error {
+	return d.writeRecord(receiptFile, []byte(receipt))
+}
+
+// writeRecord replaces a file that Restore puts back too.
+func (d *Dir) writeRecord(name string, content []byte) error {
 	if err := d.checkNotTaken(); err != nil {
 		return err
 	}
-	err := d.write(receiptFile, []byte(receipt))
+	err := d.write(name, content)
 	if err == nil && d.stored != nil {
 		d.remember(d.stored.fileSet)
 	}

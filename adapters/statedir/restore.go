@@ -26,7 +26,7 @@ type storedFiles struct {
 
 func (d *Dir) remember(set fileSet) {
 	d.stored = &storedFiles{fileSet: set}
-	for _, name := range []string{ownerFile, addressesFile, receiptFile} {
+	for _, name := range []string{ownerFile, addressesFile, hostTrustFile, receiptFile} {
 		if content, _ := d.read(name); len(content) > 0 { // most hosts have none
 			d.stored.records = append(d.stored.records, file{name, content, private})
 		}

@@ -43,6 +43,8 @@ type Config struct {
 	// Installed, if set, runs at start and after each commit. Old keys are kept, and it is
 	// tried again, until it succeeds.
 	Installed func(context.Context, ports.HostIdentity) error
+	// TrustExport, if set, gets the issuing CAs' bundle and CRLs. Without it they are never fetched.
+	TrustExport ports.HostTrustExport
 	// Doctor, if set, answers the Hub's doctor command.
 	Doctor func(context.Context, *Agent) (json.RawMessage, error)
 

@@ -160,7 +160,7 @@ func (d *doctor) testService() {
 	before := len(d.findings)
 	for _, w := range d.Service.Warnings {
 		switch w.Code {
-		case RotationFailed, StorageFailed, CleanupFailed, ExportFailed, NotEnrolled:
+		case RotationFailed, StorageFailed, CleanupFailed, ExportFailed, exportBundleFailed, exportBundleStale, NotEnrolled:
 			d.fail(message.ServiceCheck, w.Err())
 		case PolicyRefused, PolicyBehind, RevocationUnknown, NotConnected, Revoked:
 			d.warn(message.ServiceCheck, w.Err())

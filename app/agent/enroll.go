@@ -19,6 +19,7 @@ func (k *keeper) replace(ctx context.Context) error {
 		old, _ := k.cfg.Dir.Load()
 		k.cfg.addresses.load(old.Addresses)
 		k.receipt.load(old.Receipt)
+		k.trust.load()
 		if old.Unfinished != nil {
 			return old.Unfinished // finishing it would clear the key that is about to be made
 		}
@@ -140,7 +141,10 @@ func (k *keeper) obtain(ctx context.Context, conn *hubConn, token lineage.Token,
 		return err
 	}
 	k.learnAddresses(conn.addresses)
-	conn.confirm(ctx, id, k.syncReceipt)
+	conn.confirm(ctx, id, func(ctx context.Context, first *hubConn) {
+		k.syncReceipt(ctx, first)
+		k.trust.sync(ctx, first)
+	})
 	return nil
 }
 

@@ -129,7 +129,7 @@ func (c *hubConn) confirm(ctx context.Context, id *verifiedIdentity, then func(c
 	}
 	first := &hubConn{cfg: c.cfg, url: c.url, as: id, state: id.State}
 	if info, err := first.dial(ctx); err == nil {
-		first.assignments = info.Assignments
+		first.assignments, first.hostTrust = info.Assignments, info.HostTrust
 		then(ctx, first)
 	}
 	first.Close()

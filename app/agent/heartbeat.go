@@ -27,8 +27,8 @@ func (s *session) sendHeartbeats(ctx context.Context, conn *brokerConn) {
 		warnings := s.health.warnings(id, s.cfg.Now())
 		reply := s.sendHeartbeat(ctx, conn, id, early, message.Heartbeat{
 			Process: s.process, Version: s.cfg.Version, KeyStore: string(id.location.Kind), AddressesDigest: s.cfg.addresses.digest(),
-			ReceiptVersion: new(s.keeper.receipt.of(id.State.AgentID).Version),
-			PolicyVersion:  id.policy.Version, Warnings: warnings, Brief: first || s.health.hubPolicy.Load() <= id.policy.Version,
+			ReceiptVersion: new(s.keeper.receipt.of(id.State.AgentID).Version), HostTrust: s.keeper.trust.versions(id),
+			PolicyVersion: id.policy.Version, Warnings: warnings, Brief: first || s.health.hubPolicy.Load() <= id.policy.Version,
 		})
 		if reply.Interval > 0 {
 			interval = min(max(reply.Interval.Duration(), 100*time.Millisecond), time.Hour)

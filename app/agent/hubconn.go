@@ -29,6 +29,8 @@ type hubConn struct {
 	policyVersion int64
 	// assignments is the version of the receipt that the Hub expects this host to hold.
 	assignments int64
+	// hostTrust is the version of the Hub's bundle and CRLs for the export, or 0 if it has none to give.
+	hostTrust int64
 	// chain is from the last verified handshake, never from a reply.
 	chain atomic.Pointer[pki.Chain]
 }
@@ -53,7 +55,7 @@ func dialHub(ctx context.Context, cfg *Config, state ports.HostState, as *verifi
 		return nil, err
 	}
 	c.state.Pins, c.state.Successions, c.state.Brokers = course.Pins, course.Successions, brokersIn(info, state.Brokers)
-	c.addresses = info.Addresses
+	c.addresses, c.hostTrust = info.Addresses, info.HostTrust
 	c.policyVersion, c.assignments = info.PolicyVersion, info.Assignments
 	return c, nil
 }

@@ -18,6 +18,7 @@ type keeper struct {
 	schedule *schedule
 	keys     keyring
 	receipt  receiptHolder
+	trust    *trustKeeper
 	monitor  *keyMonitor
 	current  watched[*verifiedIdentity] // nil until the host is enrolled
 
@@ -38,6 +39,7 @@ type keeper struct {
 
 func newKeeper(cfg *Config, health *health, schedule *schedule) *keeper {
 	k := &keeper{cfg: cfg, profile: cfg.Profile, health: health, schedule: schedule, keys: keyring{cfg}, writing: make(flight, 1), cleaning: make(flight, 1)}
+	k.trust = newTrustKeeper(k)
 	k.monitor = newKeyMonitor(func(err error) { k.retryOnFailure(KeyStoreFailed, err) })
 	return k
 }
@@ -65,6 +67,7 @@ func (k *keeper) write(ctx context.Context, work func() error) error {
 	}
 	k.saveAddresses()
 	k.saveReceipt()
+	k.trust.save()
 	k.writing.end() // under mu, so that no update is left unsaved
 	k.mu.Unlock()
 

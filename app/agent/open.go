@@ -14,6 +14,7 @@ func (k *keeper) open(ctx context.Context, mayEnroll bool) (fresh bool, err erro
 		stored, err := k.cfg.Dir.Load()
 		k.cfg.addresses.load(stored.Addresses)
 		k.receipt.load(stored.Receipt)
+		k.trust.load()
 		switch fresh = stored.Cert == nil; {
 		case err != nil:
 			return err

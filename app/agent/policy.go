@@ -109,6 +109,7 @@ func (k *keeper) catchUp(ctx context.Context, conn *hubConn, wantPolicy bool) (e
 	if fetch {
 		offer, err = conn.Policy(ctx)
 	}
+	defer k.trust.sync(ctx, conn)
 	defer k.syncReceipt(ctx, conn)
 	defer k.learnAddresses(conn.addresses)
 	k.update(func(id *verifiedIdentity) {

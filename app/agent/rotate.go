@@ -117,6 +117,7 @@ func (k *keeper) checkAdmission(ctx context.Context) error {
 	defer cancel()
 	conn, err := dialHubAs(ctx, k.cfg, id)
 	if err == nil {
+		k.trust.sync(ctx, conn)
 		conn.Close()
 	}
 	// A rotation may have replaced the certificate meanwhile.

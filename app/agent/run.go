@@ -31,12 +31,14 @@ func (a *Agent) Run(ctx context.Context, ready func()) error {
 	if err := a.keeper.current.get().key.open(ctx); isPINRejected(err) {
 		return err
 	}
+	a.keeper.trust.writeFiles()
 	ready()
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	defer context.AfterFunc(a.keeper.monitor.pinAccepted, stop)()
 	var checks sync.WaitGroup
+	checks.Go(func() { a.keeper.trust.run(ctx) })
 	checks.Go(func() { a.schedule.run(ctx, a.keeper.current.get, a.keeper.check) })
 	a.session.run(ctx)
 	checks.Wait()

@@ -73,6 +73,7 @@ func (s *session) serve(ctx context.Context, conn *brokerConn) (changed <-chan s
 	defer conn.Close()
 	defer stop()
 	id, changed := s.keeper.current.watch()
+	s.keeper.trust.listen(conn.BrokerLink)
 	err = conn.Listen(
 		func(command message.Command) { s.commands.handle(ctx, command) },
 		func(signed policy.Signed) { trySend(s.policies, signed) })

@@ -60,6 +60,8 @@ type Authority struct {
 	*HubCertificate
 	// Cluster knows the live Hubs. Give its Require to a service that has a feature to guard.
 	Cluster *cluster.Hubs
+	// HostTrust has its own Run.
+	HostTrust *HostTrust
 
 	config    Config
 	renewing  sync.Mutex
@@ -89,6 +91,10 @@ func Open(ctx context.Context, config Config) (*Authority, error) {
 	if a.Revocation, err = openRevocation(ctx, source, config.Store); err != nil {
 		return nil, err
 	}
+	if a.HostTrust, err = a.openHostTrust(ctx); err != nil {
+		return nil, err
+	}
+	a.hostTrust = a.HostTrust
 	if err := a.checkRequiredKeys(ctx); err != nil {
 		return nil, err
 	}

@@ -48,8 +48,10 @@ func (s *SigningKeys) PrepareCA(ctx context.Context, by audit.Origin, chainPEM [
 	return s.cas().prepare(ctx, by, newCAKey(chain, Prepared), key)
 }
 
-// SwitchCA publishes the succession to the prepared CA, and makes that CA current.
+// SwitchCA publishes the succession to the prepared CA, and makes that CA current. It first waits
+// a little for the connected hosts that export a bundle without it.
 func (s *SigningKeys) SwitchCA(ctx context.Context, by audit.Origin) error {
+	s.awaitBundle(ctx)
 	return s.cas().switchKey(ctx, by)
 }
 

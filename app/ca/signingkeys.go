@@ -24,6 +24,8 @@ type SigningKeys struct {
 	agents  ports.Registry
 	hubs    *cluster.Hubs
 	refresh func(context.Context) error
+	// hostTrust tells which hosts export a CA.
+	hostTrust *HostTrust
 	// connected may be nil.
 	connected func(identity.AgentID) bool
 	// checkNames may be nil.

@@ -42,6 +42,8 @@ type IssuerStatus struct {
 	Agents   int       `json:"agents"`
 	// Stragglers are the first of those agents, unless the CA is the current one.
 	Stragglers []Straggler `json:"stragglers"`
+	// LackingBundle counts the connected hosts whose exported bundle lacks it, while it replaces another.
+	LackingBundle int `json:"hosts_lacking_bundle,omitempty"`
 }
 
 // Straggler is an agent that is not on the current CA.
@@ -81,7 +83,8 @@ func (a *Authority) Status(ctx context.Context) (Status, error) {
 		}
 		status.CAs = append(status.CAs, ca)
 	}
-	return status, nil
+	err = a.addLackingBundle(ctx, &status)
+	return status, err
 }
 
 func keyStatus(k signingKey, hubs []ports.Node) KeyStatus {

@@ -28,7 +28,7 @@ func (s *Service) Describe(ctx context.Context, peer Peer) (message.HubInfo, err
 		return message.HubInfo{}, err
 	}
 	info := message.HubInfo{Brokers: s.Brokers, Successions: append([]policy.Succession{}, s.Authority.Successions()...), Time: s.Now().UTC()}
-	info.Assignments = record.Agent.AssignmentsVersion()
+	info.Assignments, info.HostTrust = record.Agent.AssignmentsVersion(), s.hostTrustVersion()
 	if s.Addresses != nil {
 		info.Addresses = s.Addresses()
 	}

@@ -59,6 +59,8 @@ type Service struct {
 	Workloads Workloads
 	// Receipts, if set, lets assignments survive a restore.
 	Receipts Receipts
+	// HostTrust, if set, gives what hosts export as bundle.pem and crl.pem.
+	HostTrust HostTrust
 
 	retired             retirements
 	enrolled, rotations atomic.Int64

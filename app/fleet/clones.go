@@ -56,6 +56,7 @@ func (s *Service) DetectClones(agent identity.AgentID, body []byte) {
 		s.Workloads.Heard(agent, beat)
 	}
 	s.compareReceipt(agent, beat.ReceiptVersion)
+	s.noteExporter(agent, beat)
 	from.mu.Lock()
 	defer from.mu.Unlock()
 	if from.processes.observe(beat.Process) {

@@ -78,6 +78,8 @@ type Config struct {
 	Monotonic func() time.Time
 	// Workloads, if set, learns of heartbeats and adds to their replies.
 	Workloads Workloads
+	// HostTrust, if set, is sent to the hosts that export it.
+	HostTrust HostTrust
 }
 
 // Service manages the Scouts of one Hub, and can reach those of the other Hubs.
@@ -90,6 +92,7 @@ type Service struct {
 	allowances    allowances
 	floods        sync.Map // of client to why it was held off, until that is stored
 	heartbeats    heartbeats
+	exporters     *exporters
 	reappearances chan reappearance
 	pending       sync.Map // of pendingCommand to chan []byte
 	counts        cachedCounts
@@ -105,7 +108,7 @@ func New(config Config) *Service {
 	}
 	return &Service{
 		Config: config, closeLog: rate.NewLimiter(1, 100), reappearances: make(chan reappearance, maxReappearances),
-		reportBacklog: semaphore.NewWeighted(maxBacklog), reportWriters: semaphore.NewWeighted(maxWriters),
+		reportBacklog: semaphore.NewWeighted(maxBacklog), reportWriters: semaphore.NewWeighted(maxWriters), exporters: newExporters(),
 	}
 }
 
@@ -115,6 +118,9 @@ func (s *Service) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	loops.Go(func() { s.flagClones(ctx) })
+	if s.HostTrust != nil {
+		loops.Go(func() { periodic.Every(ctx, offerInterval, s.OfferHostTrust) })
+	}
 	if s.inCluster() {
 		loops.Go(func() { s.standBy(ctx) })
 		loops.Go(func() { s.paced(ctx, askInterval, s.askOthers) })

@@ -2,7 +2,6 @@ package issuance
 
 import (
 	"context"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"log/slog"
@@ -153,7 +152,7 @@ func (s *Service) renewCRLs(ctx context.Context) error {
 			slog.Warn("a workload CA's CRL is full, and has only the newest certificates of each agent", "ca", ca,
 				"hint", "replace the CA with `scout-hub key prepare workload-ca`, and retire this one")
 		}
-		number, life := max(next.Number+1, s.crls.highest+1, s.Earliest().UnixMilli()), longest+2*crlLead(longest)
+		number, life := max(next.Number+1, s.crls.highest+1, s.Earliest().UnixMilli()), longest+2*pki.CRLLead(longest)
 		status, err := issuer.SignCRLFor(revoked, number, life, now)
 		if err != nil {
 			if needed {
@@ -178,30 +177,15 @@ func (s *Service) renewCRLs(ctx context.Context) error {
 
 // lacks reports whether there is no list, or one that omits a revocation.
 func lacks(list *signedCRL, revoked []pki.Revocation) bool {
-	if list == nil {
-		return true
-	}
-	parsed, err := x509.ParseRevocationList(list.DER)
-	if err != nil {
-		return true
-	}
-	listed := make(map[string]bool, len(parsed.RevokedCertificateEntries))
-	for _, entry := range parsed.RevokedCertificateEntries {
-		listed[string(entry.SerialNumber.Bytes())] = true
-	}
-	return slices.ContainsFunc(revoked, func(r pki.Revocation) bool { return !listed[string(r.Serial.Int().Bytes())] })
+	return list == nil || pki.CRLLacks(list.DER, revoked)
 }
-
-// crlLead is how long a list is served, and how long hosts then have to fetch the next one. A list lasts for both on
-// top of the longest life, so it outlasts every certificate that a host got while it held that list.
-func crlLead(longest time.Duration) time.Duration { return min(max(longest/3, time.Hour), span.Day) }
 
 // aged reports whether a list's dates call for a new one. It waits if another Hub has just replaced this one's.
 func (s *Service) aged(list *signedCRL, longest time.Duration, now time.Time) bool {
 	if own := s.crls.signed[list.CA]; !list.SignedAt.Equal(own) && now.Sub(own).Abs() < recheckInterval {
 		return false
 	}
-	return !list.status().Current(now) || !list.status().Current(now.Add(longest+crlLead(longest)))
+	return !list.status().Current(now) || !list.status().Current(now.Add(longest+pki.CRLLead(longest)))
 }
 
 // longestLife covers the certificates that a rule gave before it was shortened or removed.

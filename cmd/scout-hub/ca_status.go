@@ -39,6 +39,9 @@ func describeAuthority(status ca.Status, now time.Time) cli.Parts {
 	for _, key := range status.CAs {
 		cas.Row(key.Pin.String(), string(key.Stage), strconv.Itoa(key.Agents), cli.Relative(key.NotAfter, now))
 		notes = append(notes, readiness("CA", key.KeyStatus))
+		if key.Stage == ca.Prepared && key.LackingBundle > 0 {
+			notes = append(notes, cli.Line("Connected hosts whose bundle.pem does not have it yet: %d.", key.LackingBundle))
+		}
 		notes = append(notes, stragglers(key, now)...)
 	}
 	for _, key := range status.Signers {

@@ -86,6 +86,7 @@ func (h *hub) assemble(cmd *cobra.Command) error {
 	// These are separate, so that waiting for an HSM cannot delay disconnecting a revoked agent.
 	h.watch.Follow(h.Auth.Refresh, h.Upkeep.Refresh, h.Fleet.Recheck)
 	h.watch.Follow(h.Authority.Refresh, h.Fleet.Recheck) // for a CA that was retired
+	h.watch.Follow(h.Authority.HostTrust.Load)
 	h.watch.Follow(h.Rules.Refresh, h.Assignments.Refresh)
 	return nil
 }
@@ -151,14 +152,14 @@ func (h *hub) openServices(ctx context.Context, nodeSecret string) error {
 	h.Enrollment = &enrollment.Service{
 		Store: store, Authority: h.Authority, Settings: h.Upkeep.Settings, Refusals: h.refusals, TPMRoots: roots, Now: h.now,
 		URL:     h.options.hubURL(host, h.listeners.enroll.Addr().String()),
-		Brokers: h.options.publicNATSURLs, Addresses: h.Authority.Addresses,
+		Brokers: h.options.publicNATSURLs, Addresses: h.Authority.Addresses, HostTrust: h.Authority.HostTrust,
 	}
 	if len(h.Enrollment.Brokers) == 0 {
 		h.Enrollment.Brokers = []string{endpoint.NATS.URL(host, portOf(h.broker.Addr().String()))}
 	}
 	h.Fleet = fleet.New(fleet.Config{
-		Addresses: h.Authority.Addresses,
-		Store:     store, Bus: h.broker, Authority: h.Authority, Scouts: h.Enrollment, Users: h.Auth, Settings: h.Upkeep.Settings, Now: h.now,
+		Addresses: h.Authority.Addresses, HostTrust: h.Authority.HostTrust,
+		Store: store, Bus: h.broker, Authority: h.Authority, Scouts: h.Enrollment, Users: h.Auth, Settings: h.Upkeep.Settings, Now: h.now,
 	})
 	return nil
 }

@@ -99,7 +99,7 @@ func (h *host) config(dir ports.DataDir) agent.Config {
 		Settings: settings, Dir: dir, Keys: keystore.For(h.DataDir),
 		Hub: enrollclient.Dialer{}, Broker: natsclient.Dialer{}, CRLs: pkiclient.CRLs{},
 		Now: time.Now, Uptime: uptime, Version: cli.Version(),
-		Installed: h.exporter().Install, Doctor: h.answerDoctor,
+		Installed: h.exporter().Install, TrustExport: h.trustExport(), Doctor: h.answerDoctor,
 	}
 }
 

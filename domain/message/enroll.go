@@ -50,6 +50,8 @@ type HubInfo struct {
 	Addresses policy.SignedAddresses `json:"addresses,omitempty"`
 	// PolicyVersion tells a host that it is behind, even if the policy is too large to reach it.
 	PolicyVersion int64 `json:"policy_version,omitempty"`
+	// HostTrust is the version of the bundle and CRLs that hosts export. A Hub that has none to give leaves it out.
+	HostTrust int64 `json:"host_trust,omitempty"`
 	// Assignments is the version of the asking agent's assignments, and so of the receipt that it should hold.
 	Assignments int64 `json:"assignments,omitempty"`
 }

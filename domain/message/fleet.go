@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/hosttrust"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/domain/workload"
@@ -63,6 +64,8 @@ type Heartbeat struct {
 	AddressesDigest string `json:"addresses_digest,omitempty"`
 	// ReceiptVersion is that of the Scout's receipt of its assignments, or 0. An older Scout leaves it out.
 	ReceiptVersion *int64 `json:"receipt_version,omitempty"`
+	// HostTrust is set by a host that exports the issuing CAs' bundle and CRLs.
+	HostTrust *hosttrust.Versions `json:"host_trust,omitempty"`
 	// Brief asks for a reply without a large policy, so that the Hub's version arrives on any link.
 	Brief bool `json:"brief,omitempty"`
 	// Workloads are the versions that the host holds, and WorkloadCount is how many identities it has.

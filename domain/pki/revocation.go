@@ -56,6 +56,7 @@ type CRL struct {
 	issuer                 Fingerprint
 	thisUpdate, nextUpdate time.Time
 	revoked                []Serial
+	number                 int64
 }
 
 // ParseCRL reads a DER list and checks that the CA itself signed it.
@@ -72,6 +73,9 @@ func ParseCRL(der []byte, ca *x509.Certificate) (CRL, error) {
 		return CRL{}, fault.Protocol.Errorf("the CRL is a partial or delta list")
 	}
 	crl := CRL{issuer: CertificateFingerprint(ca), thisUpdate: list.ThisUpdate, nextUpdate: list.NextUpdate}
+	if list.Number != nil && list.Number.IsInt64() {
+		crl.number = list.Number.Int64()
+	}
 	for _, entry := range list.RevokedCertificateEntries {
 		crl.revoked = append(crl.revoked, serialFromInt(entry.SerialNumber))
 	}

@@ -14,20 +14,31 @@ import (
 	"cyphers.example/scout/domain/pki"
 )
 
+const maxBundleSize = 256 << 10
+
+// BundleKind says whose CAs a bundle has. It is signed too, so that neither kind passes for the other.
+type BundleKind string
+
+// The kinds.
 const (
-	bundleType    = "workload_bundle"
-	maxBundleSize = 256 << 10
+	workloadBundle BundleKind = "workload_bundle"
+	HostBundle     BundleKind = "host_bundle"
 )
 
 // bundlePayload has no "format" and no "succession", so no release reads it as a policy or a succession.
 type bundlePayload struct {
-	Type string `json:"type"`
+	Type BundleKind `json:"type"`
 	Bundle
 }
 
 // Sign signs the bundle with the policy signer's key.
 func (b Bundle) Sign(signer crypto.Signer) (SignedBundle, error) {
-	compact, err := signJSON(bundlePayload{bundleType, b}, jose.SigningKey{Algorithm: jose.ES384, Key: cryptosigner.Opaque(signer)}, nil)
+	return b.SignAs(workloadBundle, signer)
+}
+
+// SignAs is Sign for a bundle of any kind.
+func (b Bundle) SignAs(kind BundleKind, signer crypto.Signer) (SignedBundle, error) {
+	compact, err := signJSON(bundlePayload{kind, b}, jose.SigningKey{Algorithm: jose.ES384, Key: cryptosigner.Opaque(signer)}, nil)
 	return SignedBundle(compact), err
 }
 
@@ -49,6 +60,11 @@ func signJSON[T bundlePayload | claims](payload T, key jose.SigningKey, options 
 
 // Verify returns the content of a bundle that the signer signed. CheckBundleUpdate decides whether it may be used.
 func (s SignedBundle) Verify(signer crypto.PublicKey) (Bundle, error) {
+	return s.VerifyAs(workloadBundle, signer)
+}
+
+// VerifyAs is Verify for a bundle of any kind.
+func (s SignedBundle) VerifyAs(kind BundleKind, signer crypto.PublicKey) (Bundle, error) {
 	if len(s) > maxBundleSize {
 		return Bundle{}, fault.Protocol.Errorf("the bundle has %d bytes, and the limit is %d", len(s), maxBundleSize)
 	}
@@ -62,7 +78,7 @@ func (s SignedBundle) Verify(signer crypto.PublicKey) (Bundle, error) {
 			Hint("compare with `scout-hub fingerprint` on the Hub")
 	}
 	var payload bundlePayload
-	if err := json.Unmarshal(body, &payload); err != nil || payload.Type != bundleType {
+	if err := json.Unmarshal(body, &payload); err != nil || payload.Type != kind {
 		return Bundle{}, fault.Trust.Errorf("what the signer signed is not a bundle")
 	}
 	if _, err := payload.Certificates(); err != nil {

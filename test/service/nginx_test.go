@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"os"
+	"os/user"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -25,8 +26,12 @@ import (
 const identityPage = "docs/using-the-identity.md"
 
 // block returns a page's first block in a language.
-func block(t *testing.T, page, language string) string {
-	_, rest, _ := strings.Cut(read(filepath.Join(programs.Root(t), page)), "```"+language+"\n")
+func block(t *testing.T, page, language string) string { return blockAfter(t, page, "", language) }
+
+// blockAfter returns the first such block that follows a heading.
+func blockAfter(t *testing.T, page, heading, language string) string {
+	_, rest, _ := strings.Cut(read(filepath.Join(programs.Root(t), page)), "# "+heading)
+	_, rest, _ = strings.Cut(rest, "```"+language+"\n")
 	text, _, found := strings.Cut(rest, "```")
 	if !found {
 		t.Fatalf("%s has no %s block", page, language)
@@ -43,8 +48,8 @@ func certificateIn(text string) *x509.Certificate {
 	return rig.Must(x509.ParseCertificate(first.Bytes))
 }
 
-// startNginx runs the page's server block, before an application that says who called.
-func startNginx(t *testing.T, dir, ocspURL string) (addr string) {
+// startNginx runs the server block under a heading, with a text replaced, before an application that says who called.
+func startNginx(t *testing.T, dir, heading, text, replacement string) (addr string) {
 	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		cert := certificateIn(rig.Must(url.PathUnescape(r.Header.Get("X-Client-Cert"))))
 		fmt.Fprint(w, cert.URIs[0], " ", pki.SerialOf(cert))
@@ -54,14 +59,14 @@ func startNginx(t *testing.T, dir, ocspURL string) (addr string) {
 		"-addext", "subjectAltName=IP:127.0.0.1", "-keyout", dir+"/server.key", "-out", dir+"/server.crt").OK()
 
 	addr = rig.FreeAddr(t)
-	config := "daemon off; master_process off; pid nginx.pid; error_log stderr info; events {}\nhttp { access_log off;\n"
+	config := "daemon off; user " + rig.Must(user.Current()).Username + "; pid nginx.pid; error_log stderr info; events {}\nhttp { access_log off;\n"
 	for _, kind := range []string{"client_body", "proxy", "fastcgi", "uwsgi", "scgi"} {
 		config += kind + "_temp_path " + kind + ";\n"
 	}
-	config += strings.NewReplacer("listen 443", "listen "+addr, "/etc/nginx", dir, "OCSP_URL", ocspURL, "http://127.0.0.1:8080", app.URL).
-		Replace(block(t, identityPage, "nginx")) + "}\n"
+	config += strings.NewReplacer("listen 443", "listen "+addr, "/etc/nginx", dir, text, replacement, "http://127.0.0.1:8080", app.URL).
+		Replace(blockAfter(t, identityPage, heading, "nginx")) + "}\n"
 	nginx := programs.Command{Args: []string{"nginx", "-e", "stderr", "-p", dir, "-c", write(dir+"/nginx.conf", config)}}.Start(t)
-	t.Cleanup(func() { t.Log(nginx.Log()) })
+	t.Cleanup(func() { t.Log(nginx.Stop().Stderr) })
 	rig.Eventually(t, "nginx to listen", func() bool {
 		conn, err := net.Dial("tcp", addr)
 		return err == nil && conn.Close() == nil || nginx.Exited()
@@ -90,7 +95,8 @@ func TestCurlGetsThroughNginxUntilTheHostIsRevoked(t *testing.T) {
 	awaitHealth(t, scout.Run())
 
 	shell := manual.Shell{T: t, Env: []string{"CURL_CA_BUNDLE=" + dir + "/server.crt"}, Replace: map[string]string{"/var/lib/scout/export": export, "/etc/nginx": dir}}
-	addr := startNginx(t, dir, strings.TrimSpace(page.Run(shell, "Requiring a Scout's certificate in nginx").Stdout))
+	const heading = "On a server without Scout"
+	addr := startNginx(t, dir, heading, "OCSP_URL", strings.TrimSpace(page.Run(shell, heading).Stdout))
 	shell.Replace["app.example.org"] = addr
 	call := func(export string) programs.Result {
 		shell.Replace["/var/lib/scout/export"] = export

@@ -20,6 +20,7 @@ import (
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/hosttrust"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
@@ -62,6 +63,9 @@ func routes(service *enrollment.Service) http.Handler {
 	}))
 	mux.Handle("GET "+wire.PolicyPath, answer(func(r *http.Request, peer enrollment.Peer) (message.SignedPolicy, error) {
 		return service.Policy(r.Context(), peer)
+	}))
+	mux.Handle("GET "+wire.HostTrustPath, answer(func(r *http.Request, peer enrollment.Peer) (hosttrust.Offer, error) {
+		return service.OfferHostTrust(r.Context(), peer)
 	}))
 	mux.Handle("POST "+wire.ReceiptPath, answerBody(service.ExchangeReceipt))
 	mux.Handle("POST "+wire.AttestPath, answer(func(r *http.Request, peer enrollment.Peer) (attest.Challenge, error) {

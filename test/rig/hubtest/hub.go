@@ -137,7 +137,7 @@ func (h *Hub) Restart() (err error) {
 	}
 	h.Enrollment = &enrollment.Service{
 		Store: h.Store, Authority: h.Authority, Settings: current, Refusals: refusals, Now: h.Now,
-		URL: "https://" + HostName + ":7443", Brokers: []string{"tls://" + HostName + ":4222"},
+		URL: "https://" + HostName + ":7443", Brokers: []string{"tls://" + HostName + ":4222"}, HostTrust: h.HostTrust,
 	}
 	h.Fleet = fleet.New(fleet.Config{
 		Store: h.Store, Bus: noBus{}, Authority: h.Authority, Scouts: h.Enrollment, Users: h.Users, Settings: current, Now: h.Now,
