@@ -42,6 +42,11 @@ func DeriveAgentID(seed []byte) AgentID {
 	return AgentID(strings.ToLower(base32.StdEncoding.EncodeToString(sum[:])[:20]))
 }
 
+var derivedID = regexp.MustCompile(`^[a-z2-7]{20}$`)
+
+// LooksLikeAgentID reports whether text has the form that DeriveAgentID gives.
+func LooksLikeAgentID(text string) bool { return derivedID.MatchString(text) }
+
 // ParseAgentID checks an id that came from outside.
 func ParseAgentID(text string) (AgentID, error) {
 	if utf8.RuneCountInString(text) > maxAgentID || !subjectToken.MatchString(text) {

@@ -102,4 +102,8 @@ func TestOperatorsAssignFactsAndEditWorkloadRules(t *testing.T) {
 	if revoked := programs.JSON[[]programs.Agent](piped(ids, "agent", "revoke", "-", "--json")); len(revoked) != 2 || len(hub.Agents("--status", "revoked")) != 2 {
 		t.Errorf("revoked %+v", revoked)
 	}
+
+	absent := string(identity.DeriveAgentID(nil))
+	hub.Enroll("--name", absent)
+	hub.Do("agent", "set", absent, "--label", "role=db").Fails(fault.Usage, "reports it as its name")
 }

@@ -27,14 +27,14 @@ func (s Services) workloadRoutes(t *table) {
 		return s.Rules.Apply(ctx, who.Origin, in)
 	})
 	call(t, wire.SetAgent, func(ctx context.Context, who caller, in wire.AgentEdit) (fleet.Agent, error) {
-		agent, err := s.Fleet.Resolve(ctx, in.Agent)
+		id, err := s.Fleet.ResolveToAssign(ctx, in.Agent)
 		if err != nil {
 			return fleet.Agent{}, err
 		}
-		if err := s.Assignments.Set(ctx, who.Origin, agent.ID, in.Edit); err != nil {
+		if err := s.Assignments.Set(ctx, who.Origin, id, in.Edit); err != nil {
 			return fleet.Agent{}, err
 		}
-		return s.Fleet.Describe(ctx, string(agent.ID))
+		return s.Fleet.Describe(ctx, string(id))
 	})
 }
 
