@@ -5,15 +5,26 @@ set -eu
 PATH=$PATH:/usr/sbin:/sbin
 for dir in /usr/lib/postgresql/*/bin; do PATH=$PATH:$dir; done
 
+# A name with a slash is a library, given as a pattern.
+installed() {
+	# shellcheck disable=SC2086 # the pattern is to be expanded
+	case $1 in
+	*/*) ls $1 ;;
+	*) command -v "$1" ;;
+	esac >/dev/null 2>&1
+}
+
 missing=
 while read -r program package; do
-	command -v "$program" >/dev/null || missing="$missing $package"
+	installed "$program" || missing="$missing $package"
 done <<'LIST'
 swtpm swtpm
 swtpm_setup swtpm-tools
 tpm2 tpm2-tools
 softhsm2-util softhsm2
 pkcs11-tool opensc
+/usr/lib/*/pkcs11/libtpm2_pkcs11.so libtpm2-pkcs11-1
+/usr/lib/*/engines-3/pkcs11.so libengine-pkcs11-openssl
 openssl openssl
 curl curl
 chromium chromium
