@@ -213,7 +213,8 @@ func TestARunningHostFollowsPushesNoticesAndANewSigner(t *testing.T) {
 		hub.push(next)
 		h.exports(bySigner)
 		hub.serve(next)
-		pass(time.Minute)
+		hub.live().onPolicy(hub.policy)
+		pass(time.Second)
 		h.exports(next)
 		h.healthy()
 
