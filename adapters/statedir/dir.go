@@ -48,7 +48,7 @@ var _ ports.DataDir = (*Dir)(nil)
 var layout = datadir.Layout{
 	Program: "scout", Marker: certFile,
 	Files: []string{
-		keyFile, certFile, chainFile, stateFile, journalFile, ownerFile, storesFile, addressesFile, receiptFile,
+		keyFile, certFile, chainFile, stateFile, journalFile, ownerFile, storesFile, addressesFile, receiptFile, workloadsFile,
 		pendingPrefix + "*", stagedPrefix + "*", ".pin-rejected-*", ".control.sock",
 	},
 	Scratch: []string{ownerFile},

@@ -106,7 +106,7 @@ func (d *Dir) Erase() error {
 			return err
 		}
 	}
-	return cmp.Or(d.remove(keyFile, chainFile, stateFile, addressesFile, hostTrustFile, receiptFile), d.removeAll(pendingPrefix), d.removeAll(stagedPrefix), d.sync())
+	return cmp.Or(d.remove(workloadsFile, keyFile, chainFile, stateFile, addressesFile, hostTrustFile, receiptFile), d.removeAll(pendingPrefix), d.removeAll(stagedPrefix), d.sync())
 }
 
 func (d *Dir) readFiles() (fileSet, error) {

@@ -70,6 +70,7 @@ func New(cfg Config) *Agent {
 	a.schedule = &schedule{cfg: &a.cfg, wake: make(signal, 1)}
 	a.schedule.expectProgress(0)
 	a.keeper = newKeeper(&a.cfg, a.health, a.schedule)
+	a.keeper.workloads = a.newWorkloads()
 	a.session = &session{
 		cfg: &a.cfg, keeper: a.keeper, health: a.health, onConnect: a.schedule.brokerAnswered,
 		process: message.ProcessID(rand.Text()), brokers: brokerDialer{cfg: &a.cfg}, policies: make(chan policy.Signed, 4),

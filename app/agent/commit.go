@@ -31,6 +31,12 @@ func (k *keeper) commit(conn *hubConn, next ports.HostIdentity, offer message.Si
 	if err := k.keys.rememberTokens(); err != nil {
 		return nil, err
 	}
+	if err := k.deleteWorkloads(before, id); err != nil {
+		return nil, err
+	}
+	if before == nil && k.current.get() != nil {
+		k.workloads.Forget()
+	}
 	if err := k.cfg.Dir.Commit(id.HostIdentity); err != nil {
 		k.unsure = true
 		k.retryOnFailure(StorageFailed, err)
@@ -92,6 +98,7 @@ func (k *keeper) reset(ctx context.Context) error {
 		k.current.set(nil)
 		k.unsaved = false
 		k.mu.Unlock()
+		k.workloads.Forget()
 		if err := k.keys.deleteUnused(ctx); err != nil {
 			return fault.KindOf(err).Errorf("the identity is deleted, but keys may remain in a token: %w", err)
 		}

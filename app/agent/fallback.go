@@ -102,12 +102,17 @@ func (c *hubConn) noteRoute(configured string, cause error, last route) {
 
 // Enroll goes on to the next URL if a Hub cannot issue. A repeated request gets the same answer.
 func (c *hubConn) Enroll(ctx context.Context, request message.EnrollRequest) (message.EnrollReply, error) {
-	reply, err := c.EnrollClient.Enroll(ctx, request)
+	return askAny(ctx, c, func() (message.EnrollReply, error) { return c.EnrollClient.Enroll(ctx, request) })
+}
+
+// askAny repeats a request at the untried URLs for as long as Hubs are unavailable.
+func askAny[Reply any](ctx context.Context, c *hubConn, ask func() (Reply, error)) (Reply, error) {
+	reply, err := ask()
 	for fault.CodeOf(err) == fault.Unavailable && len(c.untried) > 0 && ctx.Err() == nil {
 		c.Close()
 		c.url, c.untried = c.untried[0], c.untried[1:]
 		if _, failure := c.dial(ctx); failure == nil {
-			reply, err = c.EnrollClient.Enroll(ctx, request)
+			reply, err = ask()
 		} else if c.isFinal(failure) {
 			err = failure
 		}

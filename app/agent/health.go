@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"cyphers.example/scout/app/agent/svids"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
@@ -64,7 +65,7 @@ func (h *health) record(code message.WarningCode, err error) {
 	if errors.Is(err, context.Canceled) {
 		return
 	}
-	if refusal := fault.CodeOf(err); code != Revoked && (refusal == fault.AgentRevoked || refusal == fault.CertificateRevoked) {
+	if code != Revoked && fault.IsRevoked(err) {
 		_ = h.swap(code, nil)
 		code = Revoked
 	}
@@ -154,6 +155,9 @@ type Status struct {
 	HubURLInUse string `json:"hub_url_in_use,omitempty"`
 	// Notices are worth fixing, and leave the host healthy.
 	Notices []message.Warning `json:"notices,omitempty"`
+	// Workloads are the identities of the host's services. All of their certificates last until WorkloadsValidUntil.
+	Workloads           []svids.Status `json:"workloads,omitempty"`
+	WorkloadsValidUntil time.Time      `json:"workloads_valid_until,omitzero"`
 }
 
 // Status touches no device, and waits for nothing.
@@ -166,8 +170,13 @@ func (a *Agent) Status() Status {
 		return Status{Running: a.running.Load(), HubURL: a.cfg.HubURL, Warnings: warnings}
 	}
 	route := a.cfg.addresses.lastRoute()
+	notices := route.notices()
+	workloads, inMemory := a.keeper.workloads.Status()
+	if inMemory != nil {
+		notices = append(notices, message.WarningOf(svids.InMemory, inMemory))
+	}
 	return Status{
-		HubURLInUse: route.url, Notices: route.notices(),
+		HubURLInUse: route.url, Notices: notices, Workloads: workloads, WorkloadsValidUntil: svids.FirstExpiry(workloads),
 		AgentID: id.State.AgentID, Name: id.name(), URI: id.State.URI,
 		Serial: pki.SerialOf(id.Cert), NotAfter: id.Cert.NotAfter, RotateAfter: rotateAfter(id.Cert).Truncate(time.Millisecond),
 		KeyStore: id.location.Kind, HubURL: cmp.Or(a.cfg.HubURL, id.State.HubURL), Pins: id.pins(),

@@ -25,11 +25,15 @@ func (s *session) sendHeartbeats(ctx context.Context, conn *brokerConn) {
 	for interval, pause, first := defaultHeartbeat, minWarningPause, true; ctx.Err() == nil; first = false {
 		id, changed := s.keeper.current.watch()
 		warnings := s.health.warnings(id, s.cfg.Now())
-		reply := s.sendHeartbeat(ctx, conn, id, early, message.Heartbeat{
+		workloads, count := s.keeper.workloads.Held()
+		beat := message.Heartbeat{
 			Process: s.process, Version: s.cfg.Version, KeyStore: string(id.location.Kind), AddressesDigest: s.cfg.addresses.digest(),
 			ReceiptVersion: new(s.keeper.receipt.of(id.State.AgentID).Version), HostTrust: s.keeper.trust.versions(id),
 			PolicyVersion: id.policy.Version, Warnings: warnings, Brief: first || s.health.hubPolicy.Load() <= id.policy.Version,
-		})
+			Workloads: workloads, WorkloadCount: count,
+		}
+		reply := s.sendHeartbeat(ctx, conn, id, early, beat)
+		s.keeper.workloads.Heard(reply.Workloads)
 		if reply.Interval > 0 {
 			interval = min(max(reply.Interval.Duration(), 100*time.Millisecond), time.Hour)
 		}
@@ -39,7 +43,7 @@ func (s *session) sendHeartbeats(ctx context.Context, conn *brokerConn) {
 			continue
 		}
 		sent := time.Now()
-		early = s.awaitOtherWarnings(ctx, id, warnings, sent.Add(interval), changed)
+		early = s.awaitOtherWarnings(ctx, id, beat, sent.Add(interval), changed)
 		if time.Since(sent) >= maxWarningPause {
 			pause = minWarningPause
 		}
@@ -71,11 +75,15 @@ func (s *session) sendHeartbeat(ctx context.Context, conn *brokerConn, id *verif
 	return reply
 }
 
-// awaitOtherWarnings waits until the codes differ from those sent. It is false if the next heartbeat is due first.
-func (s *session) awaitOtherWarnings(ctx context.Context, id *verifiedIdentity, sent []message.Warning, due time.Time, changed <-chan struct{}) bool {
+// awaitOtherWarnings waits until the codes differ from those sent, or the workloads' bundle, which a key's switch
+// waits for. It is false if the next heartbeat is due first.
+func (s *session) awaitOtherWarnings(ctx context.Context, id *verifiedIdentity, sent message.Heartbeat, due time.Time, changed <-chan struct{}) bool {
 	for time.Now().Before(due) {
 		now := s.cfg.Now()
-		if !slices.EqualFunc(sent, s.health.warnings(id, now), func(a, b message.Warning) bool { return a.Code == b.Code }) {
+		if !slices.EqualFunc(sent.Warnings, s.health.warnings(id, now), func(a, b message.Warning) bool { return a.Code == b.Code }) {
+			return true
+		}
+		if held, count := s.keeper.workloads.Held(); held.Bundle != sent.Workloads.Bundle || count != sent.WorkloadCount {
 			return true
 		}
 		wait := min(time.Until(due), pollInterval)

@@ -31,6 +31,8 @@ type hubConn struct {
 	assignments int64
 	// hostTrust is the version of the Hub's bundle and CRLs for the export, or 0 if it has none to give.
 	hostTrust int64
+	// workloadRules is the version of the Hub's rules, or 0 if it has none.
+	workloadRules int64
 	// chain is from the last verified handshake, never from a reply.
 	chain atomic.Pointer[pki.Chain]
 }
@@ -56,7 +58,7 @@ func dialHub(ctx context.Context, cfg *Config, state ports.HostState, as *verifi
 	}
 	c.state.Pins, c.state.Successions, c.state.Brokers = course.Pins, course.Successions, brokersIn(info, state.Brokers)
 	c.addresses, c.hostTrust = info.Addresses, info.HostTrust
-	c.policyVersion, c.assignments = info.PolicyVersion, info.Assignments
+	c.policyVersion, c.assignments, c.workloadRules = info.PolicyVersion, info.Assignments, info.WorkloadRules
 	return c, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"sync"
 
+	"cyphers.example/scout/app/agent/svids"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
@@ -21,6 +22,8 @@ type keeper struct {
 	trust    *trustKeeper
 	monitor  *keyMonitor
 	current  watched[*verifiedIdentity] // nil until the host is enrolled
+	// workloads is told what the Hub says of the host.
+	workloads *svids.Keeper
 
 	// writing is the one operation that may use the data directory, such as a rotation.
 	writing   flight

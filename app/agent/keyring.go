@@ -152,7 +152,17 @@ func (r keyring) deleteUnusedIn(ctx context.Context, store ports.KeyStore, inUse
 			}
 		}
 	}
-	return nil
+	// The key that encrypts the workloads' keys goes once the host has no key in any token.
+	sealer, ok := r.cfg.Keys.(ports.Sealer)
+	if !ok || slices.ContainsFunc(named, r.mayBeInToken) {
+		return nil
+	}
+	return sealer.DeleteSealingKey(ctx, store, owner)
+}
+
+func (r keyring) mayBeInToken(ref ports.KeyRef) bool {
+	location, err := r.cfg.Keys.Locate(ref)
+	return err != nil || location.Kind == ports.PKCS11Key
 }
 
 // mayBeSameKey compares ids, since two URIs can reach one token. In doubt, the key is kept.

@@ -66,6 +66,7 @@ func (k *keeper) rotateIfDue(ctx context.Context) error {
 	}
 	defer conn.Close()
 	err = k.catchUp(ctx, conn, false)
+	k.workloads.Checked(conn.workloadRules, conn.assignments)
 	if !due && !conn.hasNewCA() || k.schedule.holdsRotation() || k.settled() == nil {
 		return err
 	}
@@ -97,6 +98,9 @@ func (k *keeper) rotateOn(ctx context.Context, conn *hubConn, store ports.KeySto
 
 // recordDial records the outcome of a dial that no operator asked for.
 func (k *keeper) recordDial(conn *hubConn, err error) {
+	if fault.IsRevoked(err) {
+		k.workloads.Withdraw()
+	}
 	if fault.KindOf(err) != fault.KeyStore && !errors.Is(err, context.Canceled) { // the key has its own warning
 		if k.health.record(HubUnavailable, err); err == nil {
 			k.health.record(Revoked, nil)

@@ -32,6 +32,7 @@ func (a *Agent) Run(ctx context.Context, ready func()) error {
 		return err
 	}
 	a.keeper.trust.writeFiles()
+	a.keeper.workloads.Load(ctx)
 	ready()
 
 	ctx, stop := context.WithCancel(ctx)
@@ -40,6 +41,7 @@ func (a *Agent) Run(ctx context.Context, ready func()) error {
 	var checks sync.WaitGroup
 	checks.Go(func() { a.keeper.trust.run(ctx) })
 	checks.Go(func() { a.schedule.run(ctx, a.keeper.current.get, a.keeper.check) })
+	checks.Go(func() { a.keeper.workloads.Run(ctx) })
 	a.session.run(ctx)
 	checks.Wait()
 	return context.Cause(a.keeper.monitor.pinAccepted)

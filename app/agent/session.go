@@ -8,6 +8,7 @@ import (
 
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/ports"
 )
 
 const (
@@ -74,6 +75,11 @@ func (s *session) serve(ctx context.Context, conn *brokerConn) (changed <-chan s
 	defer stop()
 	id, changed := s.keeper.current.watch()
 	s.keeper.trust.listen(conn.BrokerLink)
+	if link, ok := conn.BrokerLink.(ports.WorkloadListener); ok {
+		if err := link.ListenForWorkloads(s.keeper.workloads.Heard); err != nil {
+			return changed, err
+		}
+	}
 	err = conn.Listen(
 		func(command message.Command) { s.commands.handle(ctx, command) },
 		func(signed policy.Signed) { trySend(s.policies, signed) })
@@ -83,6 +89,7 @@ func (s *session) serve(ctx context.Context, conn *brokerConn) (changed <-chan s
 	s.setFailure(nil)
 	s.health.record(Revoked, nil)
 	s.onConnect()
+	s.keeper.workloads.Reconnected()
 	s.health.record(RevocationUnknown, conn.peer.warning(id.rule()))
 	defer func() { _ = s.health.swap(RevocationUnknown, nil) }()
 	s.conn.set(conn)

@@ -29,6 +29,9 @@ func (s *Service) Describe(ctx context.Context, peer Peer) (message.HubInfo, err
 	}
 	info := message.HubInfo{Brokers: s.Brokers, Successions: append([]policy.Succession{}, s.Authority.Successions()...), Time: s.Now().UTC()}
 	info.Assignments, info.HostTrust = record.Agent.AssignmentsVersion(), s.hostTrustVersion()
+	if s.Workloads != nil && peer.Certificate != nil {
+		info.WorkloadRules = s.Workloads.RulesVersion()
+	}
 	if s.Addresses != nil {
 		info.Addresses = s.Addresses()
 	}

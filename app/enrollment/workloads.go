@@ -13,6 +13,8 @@ import (
 // Workloads answers an admitted agent's requests for its workloads. A method fails with
 // ports.ErrConflict if the agent or the rules have changed meanwhile.
 type Workloads interface {
+	// RulesVersion answers from memory.
+	RulesVersion() int64
 	Manifest(ctx context.Context, agent lineage.Agent) (workload.Manifest, error)
 	Trust(ctx context.Context) (workload.Trust, error)
 	Certificate(ctx context.Context, agent lineage.Agent, request workload.CertificateRequest) (workload.CertificateReply, error)

@@ -14,6 +14,9 @@ import (
 	"cyphers.example/scout/ports"
 )
 
+// RulesVersion is 0 in a deployment that has never had a rule.
+func (s *Service) RulesVersion() int64 { return s.Rules.Current().Version }
+
 // Manifest lists an agent's identities.
 func (s *Service) Manifest(ctx context.Context, agent lineage.Agent) (workload.Manifest, error) {
 	// The host may have had its notice from a Hub that is ahead of this one.

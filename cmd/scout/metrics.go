@@ -52,6 +52,8 @@ func scoutMetrics(scout *agent.Agent) *metrics.Registry {
 	metrics.Timestamp(r, "scout_certificate_expiry_timestamp_seconds", "When the certificate ends.", func() time.Time { return scout.Status().NotAfter })
 	metrics.Timestamp(r, "scout_rotate_after_timestamp_seconds", "When the certificate is due to be replaced.", func() time.Time { return scout.Status().RotateAfter })
 	metrics.Timestamp(r, "scout_policy_expiry_timestamp_seconds", "When the policy in force ends.", func() time.Time { return scout.Status().PolicyExpiresAt })
+	metrics.Gauge(r, "scout_workloads", "How many identities the host has for its workloads.", func() int { return len(scout.Status().Workloads) })
+	metrics.Timestamp(r, "scout_workload_expiry_timestamp_seconds", "When the first of their certificates ends.", func() time.Time { return scout.Status().WorkloadsValidUntil })
 	metrics.GaugeBy(r, "scout_warning", "1 for each warning that stands.", "code", func() map[message.WarningCode]int {
 		return message.WarningGauges(scout.Status().Warnings)
 	})

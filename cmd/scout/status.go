@@ -34,7 +34,7 @@ func statusCommand(h *host) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if err := cli.Print(cmd, status, identityFields(status), healthFields(status)); err != nil || !*check {
+		if err := cli.Print(cmd, status, identityFields(status), workloadFields(status), healthFields(status)); err != nil || !*check {
 			return err
 		}
 		return status.Healthy()
@@ -54,6 +54,7 @@ func (h *host) status(ctx context.Context) (agent.Status, error) {
 	if err != nil {
 		return agent.Status{}, err
 	}
+	scout.InspectWorkloads(statedir.PeekWorkloads(h.DataDir))
 	status = scout.Status()
 	id, _ := scout.Identity()
 	if err := h.exporter().Verify(id); err != nil {
@@ -85,6 +86,25 @@ func identityFields(status agent.Status) (fields cli.Fields) {
 	}
 	if !status.PolicyExpiresAt.IsZero() {
 		fields.Add("policy", fmt.Sprintf("version %d, expires %s", status.PolicyVersion, cli.Relative(status.PolicyExpiresAt, now)))
+	}
+	return fields
+}
+
+func workloadFields(status agent.Status) (fields cli.Fields) {
+	now := time.Now()
+	for _, w := range status.Workloads {
+		state := "has no certificate"
+		if now.Before(w.NotAfter) {
+			state = fmt.Sprintf("expires %s, renews %s", cli.Relative(w.NotAfter, now), cli.Relative(w.RenewAfter, now))
+		} else if !w.NotAfter.IsZero() {
+			state = "expired " + cli.Relative(w.NotAfter, now)
+		}
+		fields.Add("workload", fmt.Sprintf("%s, %s, %s", w.Name, w.ID, state))
+	}
+	if until := status.WorkloadsValidUntil; now.Before(until) {
+		fields.Add("margin", "without the Hub, the workloads last until "+cli.Moment(until, now))
+	} else if !until.IsZero() {
+		fields.Add("margin", "none")
 	}
 	return fields
 }

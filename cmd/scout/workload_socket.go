@@ -11,8 +11,6 @@ import (
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/fault"
-	"cyphers.example/scout/domain/workload"
-	"cyphers.example/scout/ports"
 )
 
 const (
@@ -51,7 +49,7 @@ func parseOptionalSocket(text string) (string, error) {
 
 // openWorkloadSocket returns what serves the socket until ctx ends. A failure is a warning, and is tried again.
 func openWorkloadSocket(ctx context.Context, path string, scout *agent.Agent) (serve func()) {
-	source := workloadSource(scout)
+	source := scout.Workloads()
 	server, err := workloadapi.Listen(path, source)
 	scout.RecordWorkloadSocket(err)
 	return func() {
@@ -68,18 +66,4 @@ func openWorkloadSocket(ctx context.Context, path string, scout *agent.Agent) (s
 			scout.RecordWorkloadSocket(err)
 		}
 	}
-}
-
-// workloadSource gives the identities that the socket serves.
-func workloadSource(*agent.Agent) ports.WorkloadSource { return noWorkloads{} }
-
-// noWorkloads is a host that holds no identities for workloads.
-type noWorkloads struct{}
-
-func (noWorkloads) Workloads() (*workload.Snapshot, <-chan struct{}) {
-	return &workload.Snapshot{Ready: true}, nil
-}
-
-func (noWorkloads) WorkloadToken(context.Context, workload.TokenRequest, func() error) (workload.Token, error) {
-	return "", fault.Denied.Errorf("this host holds no identities for workloads")
 }

@@ -80,6 +80,12 @@ func CodeOf(err error) Code {
 	return outermost(err, func(e *Error) Code { return e.code })
 }
 
+// IsRevoked reports whether err is a Hub's word that the agent or its certificate is revoked.
+func IsRevoked(err error) bool {
+	code := CodeOf(err)
+	return code == AgentRevoked || code == CertificateRevoked
+}
+
 // RetryAfterOf returns the wait that err asks for, if any.
 func RetryAfterOf(err error) time.Duration {
 	return outermost(err, func(e *Error) time.Duration { return e.retryAfter })

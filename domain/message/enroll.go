@@ -54,6 +54,8 @@ type HubInfo struct {
 	HostTrust int64 `json:"host_trust,omitempty"`
 	// Assignments is the version of the asking agent's assignments, and so of the receipt that it should hold.
 	Assignments int64 `json:"assignments,omitempty"`
+	// WorkloadRules is the version of the workloads' rules, for an agent that asks. It is 0 if there has never been one.
+	WorkloadRules int64 `json:"workload_rules,omitempty"`
 }
 
 // AttestRequest asks for a challenge, after /enroll has answered attestation_required.

@@ -17,6 +17,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/text"
+	"cyphers.example/scout/domain/workload"
 	"cyphers.example/scout/ports"
 )
 
@@ -58,7 +59,7 @@ func (c client) Enroll(ctx context.Context, request message.EnrollRequest) (mess
 	return exchange(ctx, c, wire.EnrollPath, encode(request), request.Proof, strict)
 }
 
-func encode[T message.EnrollRequest | message.AttestRequest](request T) []byte {
+func encode[T message.EnrollRequest | message.AttestRequest | workload.CertificateRequest | workload.TokenRequest](request T) []byte {
 	var body bytes.Buffer
 	encoder := json.NewEncoder(&body)
 	encoder.SetEscapeHTML(false)

@@ -32,3 +32,14 @@ func (Store) List(context.Context, ports.KeyStore, ports.KeyOwner) ([]ports.KeyR
 
 // Delete needs cgo.
 func (Store) Delete(context.Context, ports.KeyRef) error { return errNoCgo }
+
+// Seal needs cgo.
+func (Store) Seal(context.Context, ports.KeyStore, ports.KeyOwner, []byte) (ports.KeyRef, error) {
+	return nil, errNoCgo
+}
+
+// Unseal needs cgo.
+func (Store) Unseal(context.Context, ports.KeyRef) ([]byte, error) { return nil, errNoCgo }
+
+// DeleteSealingKey needs cgo.
+func (Store) DeleteSealingKey(context.Context, ports.KeyStore, ports.KeyOwner) error { return errNoCgo }

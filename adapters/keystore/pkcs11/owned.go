@@ -73,6 +73,23 @@ func (s Store) Delete(ctx context.Context, ref ports.KeyRef) error {
 // eachKeyObject visits the private and then the public keys that match. It bypasses crypto11,
 // which sees only whole pairs.
 func (t *token) eachKeyObject(visit func(p11.SessionHandle, p11.ObjectHandle) error, match ...*p11.Attribute) error {
+	return t.withSession(func(session p11.SessionHandle) error {
+		for _, class := range []uint{p11.CKO_PRIVATE_KEY, p11.CKO_PUBLIC_KEY} {
+			objects, err := t.search(session, append(match, p11.NewAttribute(p11.CKA_CLASS, class)))
+			if err != nil {
+				return err
+			}
+			for _, object := range objects {
+				if err := visit(session, object); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+}
+
+func (t *token) withSession(work func(p11.SessionHandle) error) error {
 	session, err := t.library.OpenSession(t.slot, p11.CKF_SERIAL_SESSION|p11.CKF_RW_SESSION)
 	if err != nil {
 		return err
@@ -87,18 +104,7 @@ func (t *token) eachKeyObject(visit func(p11.SessionHandle, p11.ObjectHandle) er
 	} else if info.State != p11.CKS_RW_USER_FUNCTIONS {
 		return p11.Error(p11.CKR_USER_NOT_LOGGED_IN)
 	}
-	for _, class := range []uint{p11.CKO_PRIVATE_KEY, p11.CKO_PUBLIC_KEY} {
-		objects, err := t.search(session, append(match, p11.NewAttribute(p11.CKA_CLASS, class)))
-		if err != nil {
-			return err
-		}
-		for _, object := range objects {
-			if err := visit(session, object); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	return work(session)
 }
 
 func (t *token) search(session p11.SessionHandle, match []*p11.Attribute) (all []p11.ObjectHandle, err error) {

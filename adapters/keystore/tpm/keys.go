@@ -141,19 +141,11 @@ func (c chip) createSealed(cfg config) (blob, error) {
 }
 
 func (s Store) openSealed(ctx context.Context, b blob) (ports.Key, error) {
-	unsealed, err := use(ctx, b.config, s.timeout(), func(tpm chip) (*tpm2.UnsealResponse, error) {
-		item, parent, err := tpm.load(b)
-		if err != nil {
-			return nil, err
-		}
-		return authorized(b.pcrs, func(session tpm2.Session) (*tpm2.UnsealResponse, error) {
-			return tpm2.Unseal{ItemHandle: item.with(session)}.Execute(tpm)
-		}, parent.salt(), tpm2.AESEncryption(128, tpm2.EncryptOut))
-	})
+	scalar, err := s.unseal(ctx, b)
 	if err != nil {
 		return nil, err
 	}
-	key, err := ecdsa.ParseRawPrivateKey(elliptic.P384(), unsealed.OutData.Buffer)
+	key, err := ecdsa.ParseRawPrivateKey(elliptic.P384(), scalar)
 	if err != nil {
 		return nil, damaged(err)
 	}

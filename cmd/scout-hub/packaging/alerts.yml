@@ -90,7 +90,7 @@ groups:
   - name: scout
     rules:
       - alert: ScoutHostUnhealthy
-        expr: scout_warning{code=~"certificate_expired|certificate_not_yet_valid|key_store_failed|storage_failed|export_failed"} == 1
+        expr: scout_warning{code=~"certificate_expired|certificate_not_yet_valid|key_store_failed|storage_failed|export_failed|workload_renewal_overdue|workloads_not_stored|workload_socket_failed"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -47,6 +47,27 @@ func (d *Device) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, error) 
 	return d.wrap(d.Keys.Open(ctx, ref))
 }
 
+// Seal implements ports.Sealer.
+func (d *Device) Seal(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner, secret []byte) (ports.KeyRef, error) {
+	if err := d.try(); err != nil {
+		return nil, err
+	}
+	return d.Keys.(ports.Sealer).Seal(ctx, store, owner, secret)
+}
+
+// Unseal implements ports.Sealer.
+func (d *Device) Unseal(ctx context.Context, sealed ports.KeyRef) ([]byte, error) {
+	if err := d.try(); err != nil {
+		return nil, err
+	}
+	return d.Keys.(ports.Sealer).Unseal(ctx, sealed)
+}
+
+// DeleteSealingKey implements ports.Sealer.
+func (d *Device) DeleteSealingKey(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) error {
+	return d.Keys.(ports.Sealer).DeleteSealingKey(ctx, store, owner)
+}
+
 // Locate implements ports.Keys. During trouble it names a TPM, since nobody waits for a file to come back.
 func (d *Device) Locate(ref ports.KeyRef) (ports.KeyLocation, error) {
 	home, err := d.Keys.Locate(ref)

@@ -55,6 +55,14 @@ func (k *Token) writeConfig() {
 	k.must(os.WriteFile(k.path("conf"), []byte("directories.tokendir = "+k.path("tokens")+"\nlog.level = ERROR\n"), 0o600))
 }
 
+// OnlyECDSA turns off every other mechanism, as on a smart card.
+func (k *Token) OnlyECDSA() {
+	k.t.Helper()
+	conf, err := os.ReadFile(k.path("conf"))
+	k.must(err)
+	k.must(os.WriteFile(k.path("conf"), append(conf, "slots.mechanisms = CKM_EC_KEY_PAIR_GEN,CKM_ECDSA\n"...), 0o600))
+}
+
 // Replica returns a token with the same label, PIN and keys, which has its own Env and is removed on its own.
 func (k *Token) Replica() *Token {
 	k.t.Helper()

@@ -1,0 +1,81 @@
+package svids
+
+import (
+	"crypto"
+	"crypto/x509"
+	"time"
+
+	"cyphers.example/scout/domain/workload"
+)
+
+// maxSkew is how far in the future a certificate may start before it counts as made by a wrong clock.
+const maxSkew = time.Minute
+
+// entry is one identity. Its Identity never changes, and Keeper.mu guards the rest.
+type entry struct {
+	workload.Identity
+	chain []*x509.Certificate
+	key   crypto.Signer
+	// locked is set while the certificate's key is only on the disk.
+	locked bool
+	// disputed is set while the Hub does not give this identity, and has no newer rules or assignments.
+	disputed bool
+	// replace is set if the Hub could not revoke the certificate, or the bundle no longer has its CA.
+	replace bool
+
+	// These are of Uptime. renewBy counts if the clock is set back, and heldUntil keeps a clock that
+	// is ahead from causing a loop of renewals.
+	renewBy, heldUntil time.Duration
+	retry              backoff
+	// failure is that of the last try.
+	failure error
+
+	tokens tokenCache
+}
+
+func (e *entry) hasCertificate() bool { return e.chain != nil && !e.locked }
+
+func (e *entry) serves(now time.Time) bool {
+	return e.hasCertificate() && now.Before(e.chain[0].NotAfter)
+}
+
+// life is the certificate's, which is less than the rule's near the end of its CA.
+func (e *entry) life() time.Duration { return e.chain[0].NotAfter.Sub(e.chain[0].NotBefore) }
+
+func (e *entry) install(chain []*x509.Certificate, key crypto.Signer, uptime time.Duration) {
+	e.chain, e.key, e.locked, e.replace, e.retry, e.failure = chain, key, false, false, backoff{}, nil
+	e.renewBy, e.heldUntil = uptime+e.life()/3, uptime+min(max(e.life()/10, time.Second), time.Hour)
+}
+
+// untilRenewal is negative once a third of the life has gone, by either clock.
+func (e *entry) untilRenewal(now time.Time, uptime time.Duration) time.Duration {
+	return min(workload.RenewAfter(e.chain[0]).Sub(now), e.renewBy-uptime)
+}
+
+// untilDue is the time to the next request for a certificate.
+func (e *entry) untilDue(now time.Time, uptime time.Duration) (wait time.Duration) {
+	switch {
+	case e.disputed:
+		return never
+	case !e.hasCertificate() || e.replace:
+	case e.chain[0].NotBefore.Sub(now) > maxSkew:
+		wait = e.heldUntil - uptime
+	default:
+		wait = max(e.untilRenewal(now, uptime), e.heldUntil-uptime)
+	}
+	return max(wait, e.retry.until-uptime)
+}
+
+// untilOverdue leaves time for a few retries. An identity with no certificate is overdue once a try has failed.
+func (e *entry) untilOverdue(now time.Time, uptime time.Duration) time.Duration {
+	switch {
+	case e.hasCertificate():
+		return e.untilRenewal(now, uptime) + min(e.life()/4, time.Hour)
+	case e.failure != nil:
+		return 0
+	}
+	return never
+}
+
+// retryLimit gives a short life many tries.
+func (e *entry) retryLimit() time.Duration { return min(e.Life.Duration()/10, maxRetryPause) }
