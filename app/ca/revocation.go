@@ -39,6 +39,7 @@ type Revocation struct {
 	crlNumber *state.Document[crlRecord]
 	lookups   *semaphore.Weighted
 	signing   *rate.Limiter
+	several   *rate.Limiter
 
 	mu        sync.Mutex
 	responses map[responseKey]response
@@ -59,20 +60,25 @@ func openRevocation(ctx context.Context, source *Source, store Store) (*Revocati
 	return &Revocation{
 		source: source, store: store, crlNumber: crlNumber, responses: map[responseKey]response{},
 		lookups: semaphore.NewWeighted(maxLookups), signing: rate.NewLimiter(responsesPerSecond, responseBurst),
+		several: rate.NewLimiter(severalPerSecond, severalBurst),
 	}, err
 }
 
-// OCSP answers a DER request about any certificate of a CA. A serial that the CA did not issue
+// OCSP answers a DER request about any certificates of a CA. One that names none that the CA issued
 // fails with the code fault.NotFound, and costs no signature.
 func (r *Revocation) OCSP(ctx context.Context, pin pki.Fingerprint, der []byte) ([]byte, error) {
 	ca := r.source.view().ca(pin)
 	if ca == nil {
 		return nil, errNoSuchCA
 	}
-	request, err := pki.ParseOCSPRequest(der, ca.Chain.CA())
+	entries, err := pki.ParseOCSPEntries(der, ca.Chain.CA())
 	if err != nil {
 		return nil, err
 	}
+	if len(entries) > 1 {
+		return r.answerSeveral(ctx, ca, entries)
+	}
+	request := entries[0].OCSPRequest
 	status, err := r.lookUp(ctx, request.Serial)
 	if errors.Is(err, ports.ErrNotFound) || err == nil && status.CA != pin {
 		return nil, errUnknownSerial
@@ -86,7 +92,8 @@ func (r *Revocation) OCSP(ctx context.Context, pin pki.Fingerprint, der []byte) 
 	}
 	if err == nil && elapsed(cached.SignedAt, now, resignInterval) {
 		var signed pki.Status
-		if signed, err = r.signOCSP(ca, request, status.RevokedAt, now); err == nil {
+		sign := func(i pki.Issuer) (pki.Status, error) { return i.SignOCSP(request, status.RevokedAt, now) }
+		if signed, err = r.signOCSP(ca, sign); err == nil {
 			cached.Status = signed
 			r.cacheResponse(key, cached)
 		}
@@ -107,14 +114,14 @@ func (r *Revocation) lookUp(ctx context.Context, serial pki.Serial) (ports.Revoc
 	return r.store.Standing(ctx, serial)
 }
 
-func (r *Revocation) signOCSP(ca *issuer, request pki.OCSPRequest, revokedAt, now time.Time) (pki.Status, error) {
+func (r *Revocation) signOCSP(ca *issuer, sign func(pki.Issuer) (pki.Status, error)) (pki.Status, error) {
 	if !ca.key.works() {
 		return pki.Status{}, errCannotSign
 	}
 	if !r.signing.Allow() {
 		return pki.Status{}, errThrottled
 	}
-	if signed, err := ca.SignOCSP(request, revokedAt, now); ca.key.signed(err) {
+	if signed, err := sign(ca.Issuer); ca.key.signed(err) {
 		return signed, nil
 	}
 	return pki.Status{}, errCannotSign

@@ -12,13 +12,17 @@ import (
 //go:fix inline
 type Question = OCSPRequest
 
-// ParseQuestion is the former name of ParseOCSPRequest.
+// ParseQuestion reads the first of a CA's certificates in an OCSP request.
 //
-// Deprecated: Use ParseOCSPRequest.
-//
-//go:fix inline
+// Deprecated: Use ParseOCSPEntries.
 func ParseQuestion(der []byte, ca *x509.Certificate) (OCSPRequest, error) {
-	return ParseOCSPRequest(der, ca)
+	entries, err := ParseOCSPEntries(der, ca)
+	for _, entry := range entries {
+		if entry.Hash != 0 {
+			return entry.OCSPRequest, nil
+		}
+	}
+	return OCSPRequest{}, err
 }
 
 // SignAnswer is the former name of SignOCSP.

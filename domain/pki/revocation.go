@@ -1,12 +1,10 @@
 package pki
 
 import (
-	"bytes"
 	"crypto"
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"encoding/asn1"
 	"fmt"
 	"math/big"
 	"slices"
@@ -136,31 +134,6 @@ type OCSPRequest struct {
 	Serial Serial
 	// Hash names the CA in the request. The response must use the same; zero means SHA-1.
 	Hash crypto.Hash
-}
-
-// ParseOCSPRequest reads a DER OCSP request. One that is about another CA's certificate fails
-// with the code fault.NotFound.
-func ParseOCSPRequest(der []byte, ca *x509.Certificate) (OCSPRequest, error) {
-	request, err := ocsp.ParseRequest(der)
-	if err != nil {
-		return OCSPRequest{}, fault.Usage.Errorf("the OCSP request is damaged: %w", err).Code(fault.Malformed)
-	}
-	var key struct {
-		Algorithm pkix.AlgorithmIdentifier
-		Bits      asn1.BitString
-	}
-	if _, err := asn1.Unmarshal(ca.RawSubjectPublicKeyInfo, &key); err != nil {
-		return OCSPRequest{}, err
-	}
-	sum := func(content []byte) []byte {
-		hash := request.HashAlgorithm.New()
-		hash.Write(content)
-		return hash.Sum(nil)
-	}
-	if !bytes.Equal(request.IssuerNameHash, sum(ca.RawSubject)) || !bytes.Equal(request.IssuerKeyHash, sum(key.Bits.RightAlign())) {
-		return OCSPRequest{}, fault.Usage.Errorf("the OCSP request is for another CA").Code(fault.NotFound)
-	}
-	return OCSPRequest{Serial: serialFromInt(request.SerialNumber), Hash: request.HashAlgorithm}, nil
 }
 
 // SignOCSP signs an OCSP response with the CA's own key. A zero revokedAt means good.
