@@ -68,7 +68,7 @@ func (k *keeper) rotateToConfiguredPins(ctx context.Context, id *verifiedIdentit
 	switch {
 	case err == nil:
 		return nil
-	case isTransient(err) || kind == fault.KeyStore && !isPINRejected(err):
+	case isTransient(err) || fault.CodeOf(err) == fault.DeviceUnavailable:
 		kind = fault.Unreachable // so that a service manager tries again
 	case kind == fault.Denied || kind == fault.Usage:
 		kind = fault.Trust

@@ -5,12 +5,10 @@ package pkcs11
 import (
 	"context"
 	"crypto"
-	"crypto/elliptic"
 	"crypto/rand"
 	"io"
 	"sync/atomic"
 
-	"github.com/ThalesGroup/crypto11"
 	p11 "github.com/miekg/pkcs11"
 
 	"cyphers.example/scout/adapters/keystore/internal/device"
@@ -30,49 +28,6 @@ type key struct {
 type handle struct {
 	crypto.Signer
 	token *token
-}
-
-// Create makes a P-384 key that can only sign and never leaves the token.
-func (s Store) Create(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) (ports.Key, error) {
-	return s.create(ctx, store, owner, func(t *token, public, private crypto11.AttributeSet) (crypto.Signer, error) {
-		return t.GenerateECDSAKeyPairWithAttributes(public, private, elliptic.P384())
-	})
-}
-
-// CreateRSA is Create for an RSA key.
-func (s Store) CreateRSA(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner) (ports.Key, error) {
-	return s.create(ctx, store, owner, func(t *token, public, private crypto11.AttributeSet) (crypto.Signer, error) {
-		return t.GenerateRSAKeyPairWithAttributes(public, private, ports.RSABits)
-	})
-}
-
-type generator func(t *token, public, private crypto11.AttributeSet) (crypto.Signer, error)
-
-func (s Store) create(ctx context.Context, store ports.KeyStore, owner ports.KeyOwner, generate generator) (ports.Key, error) {
-	p, label, err := labelFor(store, owner)
-	if err != nil {
-		return nil, err
-	}
-	return use(ctx, s, p, func(t *token) (ports.Key, error) {
-		id := make([]byte, idSize)
-		rand.Read(id)
-		public := template(id, label, p11.CKA_ENCRYPT, p11.CKA_WRAP, p11.CKA_DERIVE)
-		private := template(id, label, p11.CKA_DECRYPT, p11.CKA_UNWRAP, p11.CKA_DERIVE, p11.CKA_SIGN_RECOVER, p11.CKA_EXTRACTABLE)
-		private.AddIfNotPresent([]*p11.Attribute{p11.NewAttribute(p11.CKA_PRIVATE, true), p11.NewAttribute(p11.CKA_SENSITIVE, true)})
-		if _, err := generate(t, public, private); err != nil {
-			return nil, err
-		}
-		return s.open(t, uri{p, label, string(id)})
-	})
-}
-
-// template names one half of a key pair, and turns off what a token may allow by default.
-func template(id []byte, label string, off ...uint) crypto11.AttributeSet {
-	set := crypto11.AttributeSet{p11.CKA_ID: p11.NewAttribute(p11.CKA_ID, id), p11.CKA_LABEL: p11.NewAttribute(p11.CKA_LABEL, label)}
-	for _, name := range off {
-		set[name] = p11.NewAttribute(name, false)
-	}
-	return set
 }
 
 // Open finds any RSA or ECDSA key pair by its label, its id or both.
@@ -106,11 +61,28 @@ func (t *token) find(u uri) (*handle, error) {
 		return nil, fault.KeyStore.Errorf("%s has %d key pairs that match the URI", u.name(), len(pairs)).
 			Hint("name one by both object and id")
 	}
-	// crypto11 pairs keys by id, which need not be unique, so check that they belong together.
 	pair := pairs[0]
+	// A token that does not know this attribute has no such keys.
+	if always, _ := t.flag(pair, p11.CKA_ALWAYS_AUTHENTICATE); always {
+		return nil, fault.KeyStore.Errorf("the key in %s needs a login for each signature (CKA_ALWAYS_AUTHENTICATE)", u.name()).
+			Hint("use a key, or a slot of the card, whose PIN is asked for once a session")
+	}
+	// crypto11 pairs keys by id, which need not be unique, so check that they belong together.
 	return &handle{pair, t}, device.Try(pair.Public(), func(digest []byte, hash crypto.Hash) ([]byte, error) {
 		return pair.Sign(rand.Reader, digest, hash)
 	})
+}
+
+// flag reads a boolean attribute of a pair's private key.
+func (t *token) flag(pair crypto.Signer, name uint) (bool, error) {
+	attribute, err := t.GetAttribute(pair, name)
+	if err != nil {
+		return false, err
+	}
+	if len(attribute.Value) != 1 {
+		return false, p11.Error(p11.CKR_ATTRIBUTE_TYPE_INVALID)
+	}
+	return attribute.Value[0] != 0, nil
 }
 
 func (k *key) Ref() ports.KeyRef        { return k.uri.ref() }

@@ -83,9 +83,10 @@ func use[T any](ctx context.Context, s Store, p location, operation func(*token)
 		}
 		defer m.calls.Release(maxCalls)
 		fresh, err := m.reconnect(p, tried, s)
-		if err == nil {
-			result, err = operation(fresh)
+		if err != nil {
+			return result, p.explainConnect(err)
 		}
+		result, err = operation(fresh)
 		return result, p.explain(err)
 	})
 }

@@ -38,20 +38,28 @@ func (s Store) List(ctx context.Context, store ports.KeyStore, owner ports.KeyOw
 		return nil, err
 	}
 	return use(ctx, s, p, func(t *token) (refs []ports.KeyRef, err error) {
-		var ids []string
-		err = t.eachKeyObject(func(session p11.SessionHandle, object p11.ObjectHandle) error {
-			id, err := t.library.GetAttributeValue(session, object, []*p11.Attribute{p11.NewAttribute(p11.CKA_ID, nil)})
-			if err == nil && len(id[0].Value) == idSize {
-				ids = append(ids, string(id[0].Value))
-			}
-			return err
-		}, p11.NewAttribute(p11.CKA_LABEL, label))
-		slices.Sort(ids)
-		for _, id := range slices.Compact(ids) {
+		ids, err := t.ids(label)
+		for _, id := range ids {
 			refs = append(refs, uri{p, label, id}.ref())
 		}
 		return refs, err
 	})
+}
+
+// isOurID allows an id that a token has cut short.
+func isOurID(id string) bool { return id != "" && len(id) <= idSize }
+
+// ids lists the ids of the keys with a label, including half-made pairs.
+func (t *token) ids(label string) (ids []string, err error) {
+	err = t.eachKeyObject(func(session p11.SessionHandle, object p11.ObjectHandle) error {
+		id, err := t.library.GetAttributeValue(session, object, []*p11.Attribute{p11.NewAttribute(p11.CKA_ID, nil)})
+		if err == nil && isOurID(string(id[0].Value)) {
+			ids = append(ids, string(id[0].Value))
+		}
+		return err
+	}, p11.NewAttribute(p11.CKA_LABEL, label))
+	slices.Sort(ids)
+	return slices.Compact(ids), err
 }
 
 // Delete destroys what is left of a key that Create made. It refuses any other key.
@@ -60,7 +68,7 @@ func (s Store) Delete(ctx context.Context, ref ports.KeyRef) error {
 	if err != nil {
 		return err
 	}
-	if !ourLabel.MatchString(u.object) || len(u.id) != idSize {
+	if !ourLabel.MatchString(u.object) || !isOurID(u.id) {
 		return fault.KeyStore.Errorf("the key %q in %s was made by another program, so it was not deleted", u.object, u.name()).
 			Hint("delete it with the vendor's tools")
 	}

@@ -3,7 +3,6 @@
 package pkcs11
 
 import (
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -44,7 +43,8 @@ func (m *module) connect(p location, s Store) (*token, error) {
 	}
 	for _, other := range m.tokens {
 		if other.slot == slot && other.pin.secret != pin.secret {
-			return nil, errors.New("it is logged in with another PIN")
+			return nil, fault.KeyStore.Errorf("%s is logged in with another PIN than the one in %s", p.name(), p.pinFile).
+				Hint("give every URI of one token the same pin-source")
 		}
 	}
 	connection, err := crypto11.Configure(&crypto11.Config{
@@ -90,13 +90,4 @@ func (p location) pick(slots map[uint]p11.TokenInfo) (uint, error) {
 	slices.Sort(serials)
 	return 0, fault.KeyStore.Errorf("%s is ambiguous: %d tokens match, with the serials %s", p.name(), len(serials), strings.Join(serials, ", ")).
 		Hint("remove or relabel the others, or add ;serial=SERIAL to the URI")
-}
-
-// explain gives a kind to what the library reports.
-func (p location) explain(err error) error {
-	if err == nil || fault.KindOf(err) != fault.Internal {
-		return err
-	}
-	return fault.KeyStore.Errorf("%s failed: %w", p.name(), err).Code(fault.DeviceUnavailable).
-		Hint("check the device and its vendor's configuration; it is used again as soon as it works")
 }
