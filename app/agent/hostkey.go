@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
@@ -39,6 +40,8 @@ func (m *keyMonitor) stopOnRejectedPIN(err error) {
 
 func isPINRejected(err error) bool { return fault.CodeOf(err) == fault.PINRejected }
 
+var errKeyReplaced = fault.KeyStore.Errorf("a rotation has just replaced it").Hint("try again")
+
 // hostKey is the identity's key. It is opened when first needed, since its device may be
 // unavailable at start.
 type hostKey struct {
@@ -46,6 +49,8 @@ type hostKey struct {
 	monitor *keyMonitor
 	ref     ports.KeyRef
 	cert    *x509.Certificate
+	// replaced ends the key's use. A dial can outlast a rotation, and the Hub would take its retired certificate for a clone's.
+	replaced atomic.Bool
 
 	mu     sync.Mutex // one use at a time, so that a wrong PIN is tried once
 	opened ports.Key
@@ -98,6 +103,9 @@ func (k *hostKey) Sign(random io.Reader, digest []byte, opts crypto.SignerOpts) 
 	defer k.mu.Unlock()
 	if err := context.Cause(k.monitor.pinAccepted); err != nil {
 		return nil, err
+	}
+	if k.replaced.Load() {
+		return nil, errKeyReplaced
 	}
 	signature, err := k.opened.Sign(random, digest, opts)
 	return signature, k.monitor.observe(err)

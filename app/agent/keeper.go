@@ -141,7 +141,11 @@ func (k *keeper) use(id *verifiedIdentity) {
 	k.health.record(RotationFailed, nil)
 	k.health.record(HubUnavailable, nil)
 	k.health.record(Revoked, nil)
+	before := k.current.get()
 	k.current.set(id)
+	if before != nil && !before.Cert.Equal(id.Cert) {
+		before.key.replaced.Store(true)
+	}
 	k.schedule.hubDialed(nil, false)
 }
 

@@ -11,7 +11,9 @@ import (
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/ports"
@@ -43,6 +45,8 @@ func (s *stall) wait(ctx context.Context) {
 type stalls struct {
 	*lyingHub
 	info, enroll, answer, reload stall
+	// connect is on the way to the enrollment port, before the handshake.
+	connect stall
 }
 
 func (s *stalls) Dial(url string, handshake ports.Handshake) ports.EnrollClient {
@@ -60,6 +64,7 @@ type stalledClient struct {
 }
 
 func (c stalledClient) Info(ctx context.Context) (message.HubInfo, error) {
+	c.at.connect.wait(ctx)
 	defer c.at.info.wait(ctx)
 	return c.EnrollClient.Info(ctx)
 }
@@ -226,6 +231,24 @@ func TestNothingWaitsBehindAQuestionAboutAnUnknownSigner(t *testing.T) {
 			t.Fatal("the Hub was not asked")
 		}
 		wantResponsive(t, s, h)
+	})
+}
+
+func TestADialThatOutlastsARotationDoesNotLookLikeAClone(t *testing.T) {
+	stalling(t, func(t *testing.T, s *stalls, h *scout) {
+		s.connect.arm()
+		s.live().onPolicy("junk")
+		if synctest.Wait(); s.connect.armed.Load() {
+			t.Fatal("the Hub was not dialed")
+		}
+		rig.OK(t, h.rotate())
+		time.Sleep(2 * lineage.Overlap)
+		close(s.connect.release)
+		synctest.Wait()
+		if rig.Must(s.real.Store.Family(t.Context(), h.Status().AgentID, pki.Serial{})).Agent.CloneSuspected {
+			t.Error("the host presented its retired certificate, and is flagged")
+		}
+		h.healthy()
 	})
 }
 
