@@ -114,8 +114,11 @@ type ExportDir interface {
 type Handshake struct {
 	// Pin is named to the Hub, so that it answers under that CA.
 	Pin pki.Fingerprint
-	// Verify checks what the server sent, before anything is sent to it.
+	// Verify checks what the server sent, before anything is sent to it. The server has yet to prove that it
+	// holds the leaf's key, and on the enrollment port several handshakes may overlap.
 	Verify func(served []*x509.Certificate, staple []byte) error
+	// Answered, if set, gets the certificates of each server that replies on the enrollment port.
+	Answered func(served []*x509.Certificate)
 	// Cert and Key are nil on a host that is not enrolled.
 	Cert *x509.Certificate
 	Key  crypto.Signer

@@ -62,7 +62,6 @@ func (c *hubConn) dialAny(ctx context.Context, urls []string) (info message.HubI
 			c.Close()
 		}
 		c.url, c.untried = url, urls[i+1:]
-		c.chain.Store(nil)
 		if info, err = c.dial(ctx); err == nil {
 			c.noteRoute(urls[0], first, last)
 			return info, nil

@@ -33,8 +33,21 @@ type hubConn struct {
 	hostTrust int64
 	// workloadRules is the version of the Hub's rules, or 0 if it has none.
 	workloadRules int64
-	// chain is from the last verified handshake, never from a reply.
-	chain atomic.Pointer[pki.Chain]
+	// chain is from the last dial's handshakes, never from a reply.
+	chain *servedChain
+}
+
+// servedChain is the pinned CA with its issuers. Anyone can show the Hub's certificate with issuers of their own
+// making, and fail the handshake only afterwards. So the chain of a server that has answered comes first.
+type servedChain struct{ shown, proved atomic.Pointer[pki.Chain] }
+
+// Load returns nil if no server has matched the pin.
+func (s *servedChain) Load() *pki.Chain { return cmp.Or(s.proved.Load(), s.shown.Load()) }
+
+func (s *servedChain) answered(served []*x509.Certificate) {
+	if s.proved.Load() == nil {
+		s.proved.Store(new(pki.BuildChain(s.shown.Load().CA(), served[1:])))
+	}
 }
 
 // dialHub dials under the state's CA pin, and follows the Hub's successions.
@@ -70,11 +83,12 @@ func dialHubAs(ctx context.Context, cfg *Config, id *verifiedIdentity) (*hubConn
 }
 
 func (c *hubConn) dial(ctx context.Context) (message.HubInfo, error) {
-	pin := c.state.CA
-	handshake := ports.Handshake{Pin: pin, Verify: func(served []*x509.Certificate, _ []byte) error {
+	pin, seen := c.state.CA, new(servedChain)
+	c.chain = seen
+	handshake := ports.Handshake{Pin: pin, Answered: seen.answered, Verify: func(served []*x509.Certificate, _ []byte) error {
 		chain, err := pki.HubChain(served, pin, c.cfg.Now())
 		if err == nil {
-			c.chain.Store(&chain)
+			seen.shown.Store(&chain)
 		}
 		return err
 	}}

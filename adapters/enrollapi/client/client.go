@@ -28,14 +28,15 @@ var plan = dial.Plan{Overlap: 3 * time.Second, Attempts: 8, Within: 30 * time.Se
 type Dialer struct{}
 
 type client struct {
-	url  string
-	http *dial.HTTP
+	url       string
+	http      *dial.HTTP
+	handshake *ports.Handshake
 }
 
 // Dial implements ports.HubDialer.
 func (Dialer) Dial(url string, handshake ports.Handshake) ports.EnrollClient {
 	tls := pinned.New(strings.TrimPrefix(url, "https://"), handshake)
-	return client{url: url, http: &dial.HTTP{Plan: plan, TLS: tls.Config(), Explain: tls.Explain}}
+	return client{url: url, handshake: &handshake, http: &dial.HTTP{Plan: plan, TLS: tls.Config(), Explain: tls.Explain}}
 }
 
 // CheckProxies implements ports.ProxyChecker.
@@ -84,7 +85,12 @@ func exchange[T any](ctx context.Context, c client, path string, body []byte, pr
 	if proof != "" {
 		request.Header.Set(wire.ProofHeader, string(proof))
 	}
-	return dial.Fetch(c.http, request, decode)
+	return dial.Fetch(c.http, request, func(response *http.Response) (T, error) {
+		if answered := c.handshake.Answered; answered != nil {
+			answered(response.TLS.PeerCertificates)
+		}
+		return decode(response)
+	})
 }
 
 func lenient[T any](response *http.Response) (T, error) {
