@@ -29,6 +29,11 @@ func Guard(ctx context.Context, listener net.Listener) net.Listener {
 
 type guarded struct{ *port }
 
+func (g guarded) Close() error {
+	defer g.pending.stop()
+	return g.Listener.Close()
+}
+
 func (g guarded) Accept() (net.Conn, error) {
 	raw, err := g.Listener.Accept()
 	if err != nil {

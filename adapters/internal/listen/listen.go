@@ -91,6 +91,7 @@ func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Co
 
 		DisableGeneralOptionsHandler: true, // it would answer without a turn, and without TLS
 	}
+	defer port.pending.stop()
 	defer server.Close()
 	defer cutOff()
 	defer listener.Close() // in case ctx ended before Serve began

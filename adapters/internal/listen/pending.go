@@ -14,6 +14,8 @@ type pendingConns struct {
 	mu      sync.Mutex
 	sockets list.List // of *socket, the longest waiting first
 	bytes   int
+	closing sync.WaitGroup // the evictions in progress
+	stopped bool
 }
 
 // enter puts a socket at the back. Only the server's progress does so, so a peer cannot avoid eviction by sending
@@ -83,7 +85,19 @@ func (p *pendingConns) evict(s *socket) {
 	p.remove(s)
 	s.closed = true
 	close(s.evicted)
-	go s.Conn.Close() // Close waits for the socket's reader, which must not happen under the lock
+	if p.stopped {
+		_ = s.Conn.Close()
+		return
+	}
+	p.closing.Go(func() { _ = s.Conn.Close() }) // Close waits for the socket's reader, which would hold up the port
+}
+
+// stop waits until every evicted socket is closed.
+func (p *pendingConns) stop() {
+	p.mu.Lock()
+	p.stopped = true
+	p.mu.Unlock()
+	p.closing.Wait()
 }
 
 func (p *pendingConns) remove(s *socket) {
