@@ -20,7 +20,12 @@ const (
 	// A Monitor checks at each checkInterval, and at each retryInterval while the Hub is not ready.
 	checkInterval = 5 * time.Second
 	retryInterval = time.Second
+	// stuckAfter is longer than all of a probe's own time limits, which cannot end a call into a frozen disk.
+	stuckAfter = 30 * time.Second
 )
+
+var errStuck = fault.Unreachable.Errorf("a check of the database has not ended in %s", stuckAfter).
+	Hint("check that the disk which holds the database is not frozen")
 
 // Monitor checks in the background, so that an idle Hub notices trouble and its end, and no caller waits.
 type Monitor struct {
@@ -50,12 +55,31 @@ func (m *Monitor) Run(ctx context.Context, suspect func() bool) {
 // Check checks once, and logs each warning when it begins and when it ends.
 func (m *Monitor) Check(ctx context.Context) {
 	var found []problem
-	if err := m.Database.Probe(ctx); err != nil {
+	if err := m.probe(ctx); err != nil {
 		found = append(found, databaseProblem(err))
 	}
 	if m.Clock.check(ctx); ctx.Err() != nil {
 		return
 	}
+	m.report(found)
+}
+
+// probe reports a probe that is stuck, and goes on waiting for it.
+func (m *Monitor) probe(ctx context.Context) error {
+	reported := make(chan struct{})
+	timer := time.AfterFunc(stuckAfter, func() {
+		defer close(reported)
+		m.report([]problem{databaseProblem(errStuck)})
+	})
+	err := m.Database.Probe(ctx)
+	if !timer.Stop() {
+		<-reported
+	}
+	return err
+}
+
+// report takes the database's problems, and adds the clock's.
+func (m *Monitor) report(found []problem) {
 	m.databaseFailing.Store(len(found) > 0)
 	found = append(found, m.Clock.problems()...)
 	before := m.problems()

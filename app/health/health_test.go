@@ -3,6 +3,7 @@ package health
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cyphers.example/scout/ports"
@@ -22,4 +23,27 @@ func TestOnlyAFailedWriteCountsAsAFailingDatabase(t *testing.T) {
 	if m.Check(t.Context()); m.DatabaseFailing() || m.Ready() == nil {
 		t.Errorf("with only a wrong clock, failing is %t and ready is %v", m.DatabaseFailing(), m.Ready())
 	}
+}
+
+// frozen ignores its context, as a call into a frozen disk does.
+type frozen chan struct{}
+
+func (f frozen) Probe(context.Context) error {
+	<-f
+	return nil
+}
+
+func TestAHubIsNotReadyWhileItsCheckIsStuck(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		disk := make(frozen)
+		m := &Monitor{Database: disk, Clock: &Clock{System: time.Now}}
+		go m.Check(t.Context())
+		if time.Sleep(time.Minute); m.Ready() == nil || !m.DatabaseFailing() {
+			t.Error("the Hub looks well")
+		}
+		close(disk)
+		if synctest.Wait(); m.Ready() != nil || m.DatabaseFailing() {
+			t.Errorf("after the disk has thawed: %v", m.Ready())
+		}
+	})
 }
