@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -69,14 +70,22 @@ func CheckDisplaced(path string) error {
 		return nil //nolint:nilerr // no claim can be seen
 	}
 	defer parent.Close()
-	claimed := func(from, to int64) bool {
-		lock := unix.Flock_t{Type: unix.F_WRLCK, Start: start + from, Len: to - from}
-		return unix.FcntlFlock(parent.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
-	}
-	displaced := claimed(0, claimRange)
+	var inPlace int64 // the offset of a Scout that has the directory at the path
+	var owners []fs.FileInfo
 	if dir, err := os.Stat(path); err == nil {
-		displaced = claimed(0, claimOffset(dir)) || claimed(claimOffset(dir)+1, claimRange)
+		inPlace, owners = claimOffset(dir), append(owners, dir)
 	}
+	locked := func(from, to int64) bool {
+		lock := unix.Flock_t{Type: unix.F_WRLCK, Start: start + from, Len: to - from}
+		return from < to && unix.FcntlFlock(parent.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+	}
+	above, err := parent.Stat()
+	if err != nil || !locked(0, inPlace) && !locked(inPlace+1, claimRange) {
+		return nil //nolint:nilerr // no claim can be seen
+	}
+	displaced := slices.ContainsFunc(locksHeldBy(scoutUsers(append(owners, above)), above), func(at int64) bool {
+		return start < at && at < start+claimRange && at != start+inPlace
+	})
 	if !displaced {
 		return nil
 	}
