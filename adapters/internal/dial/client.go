@@ -26,7 +26,7 @@ const (
 // Client returns an HTTP/1.1 client that verifies servers as config says, also through
 // HTTPS_PROXY, and follows no redirect. For plain HTTP, config may be nil.
 // Set its Timeout to zero to read a streamed reply. Pass its errors to Classify.
-func Client(config *tls.Config) *http.Client { return newClient(config, http.ProxyFromEnvironment) }
+func Client(config *tls.Config) *http.Client { return newClient(config, checkedProxy) }
 
 // Direct is Client without a proxy.
 func Direct(config *tls.Config) *http.Client {

@@ -56,6 +56,15 @@ func checkProxy(scheme string) (wellFormed bool, _ error) {
 	return true, nil
 }
 
+// checkedProxy is http.ProxyFromEnvironment, but fails where that would take a login for the proxy's address.
+func checkedProxy(request *http.Request) (*url.URL, error) {
+	via, err := http.ProxyFromEnvironment(request)
+	if wellFormed, why := checkProxy(request.URL.Scheme); !wellFormed && via != nil {
+		return nil, why
+	}
+	return via, err
+}
+
 // proxyFor returns the proxy that the environment sets for a scheme, or nil if NO_PROXY lists addr
 // or it is on loopback. The error says what is wrong with the setting.
 func proxyFor(scheme, addr string) (*url.URL, error) {
