@@ -19,7 +19,9 @@ func TestNodesAndTheFirstSchema(t *testing.T) {
 			before := old.contents()
 			ok(t, db.exec(`ALTER TABLE nodes DROP COLUMN feature_level; DROP INDEX agents_revoked_below; DROP INDEX certificates_ended;
 				ALTER TABLE agents DROP COLUMN flags; ALTER TABLE agents DROP COLUMN revoked_below; ALTER TABLE agents DROP COLUMN revoked_below_at;
-				ALTER TABLE changes DROP COLUMN retention_clock; DELETE FROM migrations WHERE version > 1`))
+				ALTER TABLE changes DROP COLUMN retention_clock; DROP TABLE workload_certificates;
+				DROP INDEX agents_assigned; ALTER TABLE agents DROP COLUMN assignment; ALTER TABLE agents DROP COLUMN assigned_change;
+				DELETE FROM migrations WHERE version > 1`))
 			export := old.export()
 			if !strings.HasPrefix(export, `{"schema":1,`) {
 				t.Fatalf("the export begins %.20s", export)
