@@ -184,7 +184,7 @@ func (k *Keeper) saveIfDue(ctx context.Context) error {
 	if host.Cert == nil {
 		return nil
 	}
-	home, err := k.cfg.Keys.Locate(host.Key)
+	home, err := k.vault.locate(k.cfg.Keys, host.Key)
 	if err != nil {
 		return err
 	}
@@ -283,7 +283,7 @@ func (k *Keeper) toRecord(agent identity.AgentID) (r *record, keys [][]byte, epo
 // stillCurrent keeps plain keys out of a directory whose host has just moved into a device, and old keys out of a new host's.
 func (k *Keeper) stillCurrent(epoch int, agent identity.AgentID, home ports.KeyLocation) bool {
 	host, _ := k.cfg.Host.Identity()
-	now, err := k.cfg.Keys.Locate(host.Key)
+	now, err := k.vault.locate(k.cfg.Keys, host.Key)
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	current := err == nil && host.State.AgentID == agent && now.Store == home.Store && k.epoch == epoch

@@ -52,8 +52,8 @@ func (c *tokenCache) dropStale(now time.Time, uptime time.Duration) {
 	c.drop(func(t *token) bool { return !now.Before(t.staleAt) || uptime >= t.staleUptime })
 }
 
-// dropUnlessSignedBy keeps no token whose key may have been retired.
-func (c *tokenCache) dropUnlessSignedBy(bundle workload.Bundle) {
+// dropUnlessVerifiedWith keeps no token whose key may have been retired.
+func (c *tokenCache) dropUnlessVerifiedWith(bundle workload.Bundle) {
 	c.drop(func(t *token) bool { return t.bundle != bundle.Version })
 }
 

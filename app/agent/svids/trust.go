@@ -51,7 +51,7 @@ func (f *fetch) updateTrust(ctx context.Context, versions workload.Versions, hos
 			f.seen.Bundle, f.seen.CRL = versions.Bundle, versions.CRL
 		}
 		for _, e := range f.entries {
-			e.tokens.dropUnlessSignedBy(next.bundle)
+			e.tokens.dropUnlessVerifiedWith(next.bundle)
 			e.replace = e.replace || e.chain != nil && !slices.ContainsFunc(next.anchors, func(ca *x509.Certificate) bool {
 				return bytes.Equal(ca.RawSubject, e.chain[0].RawIssuer) && e.chain[0].CheckSignatureFrom(ca) == nil
 			})

@@ -1,6 +1,7 @@
 package svids
 
 import (
+	"bytes"
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
@@ -31,6 +32,21 @@ type vault struct {
 	locked *storedKeys
 	// written is what the file holds, or nil if there is none.
 	written *record
+	// home is where hostKey lives.
+	hostKey ports.KeyRef
+	home    ports.KeyLocation
+}
+
+// locate remembers its answer, since reading a key file takes curve arithmetic.
+func (v *vault) locate(keys ports.Keys, hostKey ports.KeyRef) (ports.KeyLocation, error) {
+	if v.hostKey == nil || !bytes.Equal(v.hostKey, hostKey) {
+		home, err := keys.Locate(hostKey)
+		if err != nil {
+			return home, err
+		}
+		v.hostKey, v.home = hostKey, home
+	}
+	return v.home, nil
 }
 
 func newCipher(secret []byte) (cipher.AEAD, error) {
