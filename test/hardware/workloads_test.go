@@ -136,6 +136,14 @@ func TestWorkloadsLastThroughAnOutageInEveryStore(t *testing.T) {
 			t.Errorf("a %s host serves another certificate after a restart", h.Status().KeyStore)
 		}
 	}
+	// A TPM that comes late to a boot opens the keys when it does.
+	onTPM.Stop().OK()
+	chip.Stop()
+	onTPM.start()
+	onTPM.files("shop").Fails(fault.Unreachable)
+	if chip.Restart(); !onTPM.await("shop").Leaf.Equal(before[onTPM.Dir].Leaf) {
+		t.Error("the TPM came back, and the certificate did not")
+	}
 	inMemory.start()
 	inMemory.files("shop").Fails(fault.Unreachable)
 
@@ -162,9 +170,13 @@ func TestWorkloadsLastThroughAnOutageInEveryStore(t *testing.T) {
 		h.await("brief")
 	}
 	hub.Do("workload", "remove", "brief").OK()
-	rig.Eventually(t, "the rule's end", func() bool { return onFile.files("brief").Exit == int(fault.Denied) })
 
-	onFile.AwaitConnected(true)
+	for _, h := range []servingHost{onFile, onToken} { // a restart spares the wait for their next try at NATS
+		h.Stop().OK()
+		h.start()
+		hub.AwaitConnected(h.AwaitConnected(true).AgentID, true)
+	}
+	rig.Eventually(t, "the rule's end", func() bool { return onFile.files("brief").Exit == int(fault.Denied) })
 	revoked := onToken.pair("shop").Leaf
 	timed("a revocation", []string{"agent", "revoke", onToken.Status().AgentID}, func() {
 		rig.Eventually(t, "another host's crl.pem to list it", func() bool {
@@ -182,6 +194,11 @@ func TestWorkloadsLastThroughAnOutageInEveryStore(t *testing.T) {
 	if _, err := os.Stat(onToken.File(".workloads")); err == nil || len(ourKeys(token)) > 0 {
 		t.Errorf("reset left the file (%v), or these keys: %+v", err, ourKeys(token))
 	}
+	inMemory.Do("rotate", in(chip.Store())).OK()
+	rig.Eventually(t, "the keys to follow the host's into the TPM", func() bool {
+		content, _ := os.ReadFile(inMemory.File(".workloads"))
+		return bytes.Contains(content, []byte(`"sealed"`)) && !inMemory.warns(svids.InMemory)
+	})
 	// A move into a device leaves no plain key, even with no Scout running to seal them.
 	onFile.Stop().OK()
 	onFile.Do("rotate", in(chip.Store())).OK()

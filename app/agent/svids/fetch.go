@@ -82,14 +82,16 @@ func (f *fetch) run(ctx context.Context) (err error) {
 	if host.Cert == nil {
 		return errWithdrawn
 	}
-	if err := f.edit(func() { f.note(f.apply(manifest, identity.URIOf(host.Cert).TrustDomain())) }); err != nil {
+	var held int
+	err = f.edit(func() {
+		f.note(f.apply(manifest, identity.URIOf(host.Cert).TrustDomain()))
+		held = len(f.entries)
+	})
+	if err != nil || held == 0 {
 		return err
 	}
 	publishAt := time.Now().Add(publishWithin)
 	defer time.AfterFunc(publishWithin, func() { _ = f.edit(f.publish) }).Stop()
-	if len(manifest.Identities) == 0 {
-		return nil
-	}
 	// Certificates are renewed even if this fails: the Hub may only lack a key that signs a CRL.
 	if err := f.updateTrust(ctx, manifest.Versions, host); fault.IsRevoked(err) || errors.Is(err, errWithdrawn) {
 		return err

@@ -239,7 +239,11 @@ func TestRetryAfterIsHonouredAndHoldsUpNoOtherIdentity(t *testing.T) {
 func TestAHubThatLacksAKeyIsPassedOver(t *testing.T) {
 	run(t, "", func(w *world) {
 		w.halt()
-		w.net.Change(func() { w.hub.Enrollment.Addresses = w.hub.Addresses })
+		w.net.Change(func() {
+			w.hub.EnrollURL = func(host string) string { return "https://" + host + ":7443" }
+			rig.OK(w.t, w.hub.Restart())
+			w.hub.Enrollment.Addresses = w.hub.Addresses
+		})
 		w.Config.HubURL = "https://sick.test:7443"
 		w.set(hubtest.Faults{Refuse: func(url string, route hubtest.Route) error {
 			if url == "https://sick.test:7443" && route != hubtest.Other && route != hubtest.Manifest {

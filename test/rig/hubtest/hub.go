@@ -36,6 +36,8 @@ type Hub struct {
 	Name       string
 	Keys       ports.Keys
 	NodeSecret string
+	// EnrollURL, if set, has the next start sign an address list.
+	EnrollURL func(host string) string
 	// Settings, Clock and Skew apply at once. The Hub's time is Clock plus Skew.
 	Settings settings.Settings
 	Clock    func() time.Time
@@ -126,7 +128,7 @@ func (h *Hub) Restart() (err error) {
 	current := func() settings.Settings { return h.Settings }
 	h.Authority, err = ca.Open(ctx, ca.Config{
 		Store: h.Store, Keys: h.Keys, Ring: h.Ring, Node: ports.Node{ID: ports.NodeID(h.Name), Name: h.Name}, Now: h.Now,
-		PKIURL: func(host string) string { return "http://" + host }, Settings: current,
+		PKIURL: func(host string) string { return "http://" + host }, EnrollURL: h.EnrollURL, Settings: current,
 		Connected: func(agent identity.AgentID) bool { return h.Fleet.Bus.Connected(agent) },
 	})
 	if err != nil {
