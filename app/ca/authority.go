@@ -95,6 +95,9 @@ func Open(ctx context.Context, config Config) (*Authority, error) {
 		return nil, err
 	}
 	a.hostTrust = a.HostTrust
+	if err := a.openPrepared(ctx, config.Store); err != nil {
+		return nil, err
+	}
 	if err := a.checkRequiredKeys(ctx); err != nil {
 		return nil, err
 	}

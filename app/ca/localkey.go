@@ -25,8 +25,9 @@ type localKey struct {
 	id       pki.Fingerprint
 	public   crypto.PublicKey
 	failures *atomic.Int64
+	queues   *signQueues
 
-	opened atomic.Pointer[ports.Key]
+	opened atomic.Pointer[openedKey]
 	err    atomic.Pointer[error]
 	// fileGone is set while a key that works has no file, so that a restart would fail.
 	fileGone atomic.Bool
@@ -34,20 +35,39 @@ type localKey struct {
 	addresses atomic.Pointer[policy.SignedAddresses]
 }
 
+// openedKey is a key with its store's queue.
+type openedKey struct {
+	ports.Key
+	queue *signQueue
+}
+
 func (k *localKey) Public() crypto.PublicKey { return k.public }
 
-func (k *localKey) Sign(random io.Reader, digest []byte, opts crypto.SignerOpts) ([]byte, error) {
+func (k *localKey) Sign(random io.Reader, digest []byte, opts crypto.SignerOpts) (signature []byte, err error) {
 	opened := k.opened.Load()
 	if opened == nil {
 		k.failures.Add(1)
 		return nil, errCannotSign
 	}
-	signature, err := (*opened).Sign(random, digest, opts)
-	if err != nil {
-		k.setError(err)
-		return nil, errCannotSign
-	}
-	return signature, nil
+	err = opened.queue.do(issuing, maxSignWait, func() (err error) {
+		if signature, err = opened.Sign(random, digest, opts); err != nil {
+			k.setError(err)
+			return errCannotSign
+		}
+		return nil
+	})
+	return signature, err
+}
+
+// signForAnyone lends an open key to a request that anyone can make, once no issuing waits for its store.
+func (k *localKey) signForAnyone(sign func(crypto.Signer) error) error {
+	opened := k.opened.Load()
+	return opened.queue.do(public, publicTimeout, func() error {
+		if !k.signed(sign(opened.Key)) {
+			return errCannotSign
+		}
+		return nil
+	})
 }
 
 func (k *localKey) isOpen() bool { return k.opened.Load() != nil }
@@ -77,13 +97,14 @@ func (k *localKey) signed(err error) bool {
 }
 
 // check makes and verifies a signature. It first opens a failing key again, since the operator may have fixed its file.
+// It passes the queue, so that its outcome depends on the key alone.
 func (k *localKey) check(ctx context.Context, keys ports.Keys, ring ports.KeyRing) {
 	var err error
 	if !k.works() {
 		err = k.open(ctx, keys, ring)
 	}
 	if err == nil {
-		_, err = pki.NewRequest("check", *k.opened.Load())
+		_, err = pki.NewRequest("check", k.opened.Load().Key)
 	}
 	if ctx.Err() == nil {
 		k.setError(err)
@@ -108,7 +129,11 @@ func (k *localKey) open(ctx context.Context, keys ports.Keys, ring ports.KeyRing
 		return fault.LocalState.Errorf("%s holds another key than the database names", keyFile(k.id)).
 			Hint("copy that file again, from a Hub that has it")
 	}
-	k.opened.Store(&opened)
+	location, err := keys.Locate(ref)
+	if err != nil {
+		return err
+	}
+	k.opened.Store(&openedKey{opened, k.queues.of(location.Store)})
 	return nil
 }
 

@@ -71,6 +71,7 @@ func (a *Authority) Refresh(ctx context.Context) error {
 	a.renewing.Lock()
 	defer a.renewing.Unlock()
 	defer a.logWarnings()
+	a.deleteReplaced(ctx)
 	v := a.view()
 	a.checkKeys(ctx, slices.DeleteFunc(slices.Clone(v.keys), func(k *localKey) bool { return k.isOpen() || k.lastError() != nil }))
 	for _, ca := range v.issuers {

@@ -2,6 +2,7 @@ package ca
 
 import (
 	"context"
+	"crypto"
 	"errors"
 	"sync"
 	"time"
@@ -92,16 +93,27 @@ func (r *Revocation) OCSP(ctx context.Context, pin pki.Fingerprint, der []byte) 
 	}
 	if err == nil && elapsed(cached.SignedAt, now, resignInterval) {
 		var signed pki.Status
-		sign := func(i pki.Issuer) (pki.Status, error) { return i.SignOCSP(request, status.RevokedAt, now) }
-		if signed, err = r.signOCSP(ca, sign); err == nil {
+		if signed, err = r.signOCSP(ca, func(i pki.Issuer) (pki.Status, error) { return r.renewResponse(i, key, status.RevokedAt) }); err == nil {
 			cached.Status = signed
-			r.cacheResponse(key, cached)
 		}
 	}
-	if cached.Current(now) {
+	if cached.Current(r.source.now()) {
 		return cached.DER, nil
 	}
 	return nil, err
+}
+
+// renewResponse signs and caches a response, unless another request has done so while this one waited for the key.
+func (r *Revocation) renewResponse(ca pki.Issuer, key responseKey, revokedAt time.Time) (pki.Status, error) {
+	now, revoked := r.source.now(), !revokedAt.IsZero()
+	if cached := r.cachedResponse(key); cached.revoked == revoked && !elapsed(cached.SignedAt, now, resignInterval) {
+		return cached.Status, nil
+	}
+	signed, err := ca.SignOCSP(key.OCSPRequest, revokedAt, now)
+	if err == nil {
+		r.cacheResponse(key, response{signed, revoked})
+	}
+	return signed, err
 }
 
 func (r *Revocation) lookUp(ctx context.Context, serial pki.Serial) (ports.RevocationStatus, error) {
@@ -114,17 +126,20 @@ func (r *Revocation) lookUp(ctx context.Context, serial pki.Serial) (ports.Revoc
 	return r.store.Standing(ctx, serial)
 }
 
-func (r *Revocation) signOCSP(ca *issuer, sign func(pki.Issuer) (pki.Status, error)) (pki.Status, error) {
+func (r *Revocation) signOCSP(ca *issuer, sign func(pki.Issuer) (pki.Status, error)) (signed pki.Status, err error) {
 	if !ca.key.works() {
 		return pki.Status{}, errCannotSign
 	}
 	if !r.signing.Allow() {
 		return pki.Status{}, errThrottled
 	}
-	if signed, err := sign(ca.Issuer); ca.key.signed(err) {
-		return signed, nil
-	}
-	return pki.Status{}, errCannotSign
+	err = ca.key.signForAnyone(func(key crypto.Signer) (err error) {
+		lent := ca.Issuer
+		lent.Key = key
+		signed, err = sign(lent)
+		return err
+	})
+	return signed, err
 }
 
 func (r *Revocation) cachedResponse(key responseKey) response {

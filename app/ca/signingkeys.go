@@ -32,6 +32,8 @@ type SigningKeys struct {
 	checkNames func(context.Context, pki.Chain) error
 	// creating is held while the workloads' first keys are made.
 	creating sync.Mutex
+	// prepared is guarded by Authority.renewing.
+	prepared preparedKeys
 }
 
 // Only a local operator may name hardware, because a reference can load a module and read any file as a PIN.
@@ -95,12 +97,7 @@ func (s *SigningKeys) chooseStore(by audit.Origin, asked ports.KeyStore, replace
 		}
 		return asked, nil
 	}
-	ref, err := s.ring.Load(replaced.id)
-	if err != nil {
-		return "", fault.LocalState.Errorf("cannot tell from %s where to make the next key: %w", keyFile(replaced.id), err).
-			Code(fault.Conflict).Hint("name a key store")
-	}
-	location, err := s.keys.Locate(ref)
+	location, err := locateKey(s.keys, s.ring, replaced.id)
 	return location.Store, err
 }
 

@@ -29,6 +29,7 @@ type Source struct {
 	policy    *state.Document[policyRecord]
 	workloads *state.Document[workloadRecord]
 	failures  atomic.Int64
+	queues    signQueues
 	published atomic.Pointer[view]
 	// bundleUnsigned is set until this Hub has signed the bundle that it found at its start, so that its version rises after a restore.
 	bundleUnsigned atomic.Bool

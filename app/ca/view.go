@@ -53,7 +53,7 @@ func (s *Source) publish() *view {
 	v.highestBundle = max(old.highestBundle, v.workloads.Version)
 	for _, k := range v.signingKeys() {
 		if e := k.entry(); e.Stage != Retired {
-			v.keys = append(v.keys, cmp.Or(old.key(e.id()), &localKey{id: e.id(), public: e.Key.PublicKey, failures: &s.failures}))
+			v.keys = append(v.keys, cmp.Or(old.key(e.id()), &localKey{id: e.id(), public: e.Key.PublicKey, failures: &s.failures, queues: &s.queues}))
 		}
 	}
 	for _, k := range v.CAs {

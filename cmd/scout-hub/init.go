@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -11,7 +10,6 @@ import (
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/policy"
-	"cyphers.example/scout/ports"
 )
 
 func initCommand() *cobra.Command {
@@ -76,38 +74,6 @@ func fingerprintCommand() *cobra.Command {
 				return err
 			}
 			return cli.Print(cmd, pins, pinFields(pins))
-		})
-	}
-	return cmd
-}
-
-func caCSRCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "csr",
-		Short: "Make a CA's key, and print a request for your own PKI to sign",
-		Long: "Make an issuing CA's key in its store, and print a certificate request. Give the signed certificate and its " +
-			"chain to `init` or `ca prepare` as --ca-cert, with the same --data-dir and no --ca-key. The Hub need not be running.",
-		Example: "  scout-hub ca csr > issuing.csr",
-	}
-	var store ports.KeyStore
-	dataDir := dataDirFlag(cmd.Flags())
-	keyStoreFlag(cmd.Flags(), &store, "ca-key-store", "the CA's key")
-	name := cmd.Flags().String("name", "Scout Issuing CA", "the CA's common `name`")
-	cli.PerInvocation(cmd.Flags(), "name")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return storageFlags{dataDir, new(string)}.run(func(s *storage) error {
-			if err := s.prepare(); err != nil { // no lock, since a Hub may be running
-				return err
-			}
-			ring, err := s.dir.Ring()
-			if err != nil {
-				return err
-			}
-			request, err := ca.Request(cmd.Context(), s.keys, ring, store, *name)
-			if err != nil {
-				return err
-			}
-			return cli.Print(cmd, map[string]string{"csr_pem": string(request)}, cli.Line("%s", strings.TrimSpace(string(request))))
 		})
 	}
 	return cmd
