@@ -96,6 +96,9 @@ func TestNoPublicRequestCrowdsIssuingOutOfASlowKey(t *testing.T) {
 		h, _ := onSlowDevice(t, 1)
 		ok(t, h.EnsureWorkloadKeys(t.Context(), remote))
 		pin, issuer := h.Pins().CA, h.Chain().CA()
+		if len(rig.Must(h.Issuance.CRLs(t.Context()))) != 1 {
+			t.Fatal("the workload CA has no CRL")
+		}
 		var certs []*x509.Certificate
 		for i := range 50 {
 			certs = append(certs, h.enroll(fmt.Sprint("web-", i)))
@@ -110,6 +113,7 @@ func TestNoPublicRequestCrowdsIssuingOutOfASlowKey(t *testing.T) {
 						answered.Add(1)
 					}
 					_, _ = h.CRL(t.Context(), pin)
+					_, _ = h.Issuance.CRLs(t.Context())
 					_, _ = h.PublishedBundle()
 					time.Sleep(time.Second)
 				}

@@ -1,12 +1,18 @@
 package guides_test
 
 import (
+	"crypto/tls"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/manual"
 	"cyphers.example/scout/test/rig/programs"
 	"cyphers.example/scout/test/rig/softhsm"
@@ -114,6 +120,23 @@ func TestPKCS11(t *testing.T) {
 	}
 	for _, path := range append(keys, scout.File("agent.key")) {
 		wantText(t, read(t, path), "pkcs11:", "token=scout")
+	}
+
+	rig.NeedFile(t, "/usr/lib/*/engines-3/pkcs11.so")
+	app := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, pki.SerialOf(r.TLS.PeerCertificates[0]))
+	}))
+	app.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
+	app.StartTLS()
+	defer app.Close()
+	export := filepath.Join(t.TempDir(), "export")
+	write(t, shell.Dir, "app.pem", string(pki.EncodeCertificates(app.Certificate())))
+	shell.Env = append(shell.Env, "CURL_CA_BUNDLE="+filepath.Join(shell.Dir, "app.pem"))
+	shell.Replace["/var/lib/scout/export"], shell.Replace["https://app.example.org"] = export, app.URL
+	scout.Env = []string{library.Env()}
+	scout.Do("rotate", "--export-dir", export).OK()
+	if serial := page.Run(shell, "Using the key in curl").Stdout; serial != scout.Status().Serial {
+		t.Errorf("the server saw %q", serial)
 	}
 
 	hub = programs.NewHub(t)

@@ -168,7 +168,9 @@ func (p location) explainGenerate(kind keyType, err error) error {
 	case lost.has(err):
 		return err
 	case noSuchType.has(err):
-		return fault.KeyStore.Errorf("%s cannot make %s keys: %w", p.name(), kind.name, err).Hint("use a token that can, or another key store")
+		// The library has no name for CKR_CURVE_NOT_SUPPORTED, and ends its text with a colon.
+		return fault.KeyStore.Errorf("%s cannot make %s keys (%s)", p.name(), kind.name, strings.TrimSuffix(err.Error(), ": ")).
+			Hint("use a token that can, or another key store")
 	case codes{p11.CKR_DEVICE_MEMORY}.has(err):
 		return refusal.Hint("it is full; delete the keys that nothing uses, with the vendor's tools")
 	case notThisUser.has(err):
