@@ -52,18 +52,22 @@ func (e *entry) untilRenewal(now time.Time, uptime time.Duration) time.Duration 
 	return min(workload.RenewAfter(e.chain[0]).Sub(now), e.renewBy-uptime)
 }
 
-// untilDue is the time to the next request for a certificate.
-func (e *entry) untilDue(now time.Time, uptime time.Duration) (wait time.Duration) {
+// untilNeeded is the time until a new certificate is wanted.
+func (e *entry) untilNeeded(now time.Time, uptime time.Duration) time.Duration {
 	switch {
 	case e.disputed:
 		return never
 	case !e.hasCertificate() || e.replace:
+		return 0
 	case e.chain[0].NotBefore.Sub(now) > maxSkew:
-		wait = e.heldUntil - uptime
-	default:
-		wait = max(e.untilRenewal(now, uptime), e.heldUntil-uptime)
+		return e.heldUntil - uptime
 	}
-	return max(wait, e.retry.until-uptime)
+	return max(e.untilRenewal(now, uptime), e.heldUntil-uptime)
+}
+
+// untilDue is the time to the next request for one.
+func (e *entry) untilDue(now time.Time, uptime time.Duration) time.Duration {
+	return max(e.untilNeeded(now, uptime), e.retry.until-uptime)
 }
 
 // untilOverdue leaves time for a few retries. An identity with no certificate is overdue once a try has failed.

@@ -102,6 +102,9 @@ func (f *fetch) run(ctx context.Context) (err error) {
 		if err := f.renew(ctx, e); blocks(err) {
 			return err
 		}
+		if f.overtaken() { // a withdrawal goes before the other certificates
+			break
+		}
 		if time.Now().After(publishAt) {
 			_ = f.edit(f.publish)
 		}

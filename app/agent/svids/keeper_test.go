@@ -131,6 +131,38 @@ func TestAFrozenHubDelaysNoWithdrawalThatItHasNamed(t *testing.T) {
 	})
 }
 
+func TestAWithdrawalGoesBeforeSlowCertificates(t *testing.T) {
+	run(t, "shop", func(w *world) {
+		w.set(delaying(hubtest.Certificate, 2*time.Second))
+		w.net.Change(func() {
+			for _, name := range "abcdefgh" {
+				w.hub.AddWorkload(rule(workload.Name(name)))
+			}
+		})
+		pass(time.Second)
+		w.remove("shop")
+		if held := w.snapshot().SVIDs; len(held) != 8 {
+			w.t.Errorf("the host has %d identities", len(held))
+		}
+		pass(time.Minute)
+		w.serves("a b c d e f g h")
+	})
+}
+
+func TestAWarningEndsWithTheWrongClockThatCausedIt(t *testing.T) {
+	run(t, "shop", func(w *world) {
+		leaf := w.leaf("shop")
+		w.Skew.Store(int64(life))
+		pass(7 * time.Minute)
+		w.warns(overdue, svids.UpdateFailed)
+		w.Skew.Store(0)
+		pass(6 * time.Second)
+		if w.warns(); !w.leaf("shop").Equal(leaf) {
+			w.t.Error("the certificate that was valid all along was replaced")
+		}
+	})
+}
+
 func TestARevokedHostWithdrawsAllForGood(t *testing.T) {
 	run(t, "logs shop", func(w *world) {
 		// A new identity's manifest is on its way, and must bring nothing back.

@@ -84,6 +84,14 @@ func (k *Keeper) behind() bool {
 		len(k.entries) > 0 && (differs(heard.Bundle, seen.Bundle) || differs(heard.CRL, seen.CRL))
 }
 
+// overtaken reports whether other rules or assignments were named during a fetch.
+func (k *Keeper) overtaken() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	heard := k.schedule.heard
+	return k.schedule.told && (heard.Rules > k.seen.Rules || heard.Assignments > k.seen.Assignments)
+}
+
 func (k *Keeper) keepFetching(ctx context.Context) {
 	last, _ := k.cfg.Host.Identity()
 	for ctx.Err() == nil {
@@ -125,7 +133,9 @@ func (k *Keeper) untilFetch(renewed bool) time.Duration {
 			e.heldUntil = 0
 			e.retry.cut()
 		}
-		wait = min(wait, e.untilDue(now, uptime))
+		if wait = min(wait, e.untilDue(now, uptime)); e.failure != nil && e.untilNeeded(now, uptime) > 0 {
+			wait = 0 // that fetch ends the warning
+		}
 	}
 	return max(wait, s.blocked.until-uptime)
 }
@@ -135,7 +145,9 @@ func (k *Keeper) reschedule(blocking, partial error, wasTold bool) error {
 	s, now, uptime, limit := &k.schedule, k.cfg.Now(), k.cfg.Uptime(), maxRetryPause
 	for _, e := range k.entries {
 		limit = min(limit, e.retryLimit())
-		if blocking != nil && e.untilDue(now, uptime) <= 0 {
+		if e.untilNeeded(now, uptime) > 0 { // as after a step of the clock
+			e.failure, e.retry = nil, backoff{}
+		} else if blocking != nil {
 			e.failure = blocking
 		}
 	}
