@@ -6,6 +6,7 @@ import (
 	"iter"
 	"time"
 
+	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
@@ -24,6 +25,14 @@ type LastHeartbeat struct {
 type RegistryEntry struct {
 	lineage.Agent
 	Sighting LastHeartbeat
+}
+
+// PCRSelection is the latest that the host reported for its key, on either port.
+func (e RegistryEntry) PCRSelection() attest.PCRs {
+	if beat := e.Sighting; beat.Heartbeat.PCRs != 0 && !beat.At.Before(e.SeenAt) {
+		return beat.Heartbeat.PCRs
+	}
+	return e.PCRs
 }
 
 // LastSeen is when the host was last heard from, on either port.

@@ -5,6 +5,8 @@ package ports
 import (
 	"context"
 	"crypto"
+	"crypto/x509"
+	"iter"
 
 	"cyphers.example/scout/domain/attest"
 )
@@ -39,6 +41,8 @@ type KeyLocation struct {
 	// ID is the same for every spelling of a reference that List could return, and empty
 	// outside a token. Clean-up compares this, since a person may have edited the key file.
 	ID string
+	// PCRs is the selection that a TPM's key is bound to.
+	PCRs attest.PCRs
 }
 
 // Key signs with a private key wherever it lives. It is safe for concurrent use, holds
@@ -76,4 +80,18 @@ const RSABits = 2048
 type Attester interface {
 	Evidence(ctx context.Context) (attest.Evidence, error)
 	Answer(ctx context.Context, challenge attest.Challenge) (attest.Proof, error)
+}
+
+// ChipProver is a Key that a TPM made or seals, and whose host can prove that it holds that TPM.
+type ChipProver interface {
+	// Attesters yields one for each endorsement key that may satisfy the Hub, best first. An error ends it.
+	Attesters(ctx context.Context, choice EKChoice) iter.Seq2[Attester, error]
+}
+
+// EKChoice chooses among a TPM's endorsement keys. The zero value leaves the choice to the TPM's own certificates.
+type EKChoice struct {
+	// Known is the hash under which the Hub knows the TPM, if it does.
+	Known attest.Chip
+	// Supplied are an endorsement certificate and its CAs, for a TPM that the Hub does not know.
+	Supplied []*x509.Certificate
 }

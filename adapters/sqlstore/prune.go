@@ -52,7 +52,7 @@ func forget(ids, large []identity.AgentID, expiredBefore time.Time, event audit.
 	agents, now := list(ids, text), event.At.UnixMilli()
 	statements := []statement{
 		do(`UPDATE agents SET pruned = TRUE, revision = revision + 1, revoked_at = COALESCE(revoked_at, $2),
-			name = '', hostname = '', segment = '', location = '', labels = 'null', binding = '{}', chip = '',
+			name = '', hostname = '', segment = '', location = '', labels = 'null', binding = '{}', chip = '', sealed = FALSE, pcrs = 0,
 			serial = '', ca = '', not_before = NULL, not_after = NULL, rotate_by = NULL, highest_generation = 0, floor_generation = 0,
 			enrolled_at = NULL, seen_at = NULL, clone_suspected = FALSE, flags = 'null', assignment = '{}', assigned_change = NULL
 			WHERE id IN `+listed, agents, now),

@@ -10,7 +10,8 @@ import (
 // The columns of agents and certificates, in the order of the functions below.
 const (
 	agentColumns = `id, revision, name, hostname, segment, location, labels, binding, chip, serial, ca, not_before, not_after,
-		rotate_by, highest_generation, floor_generation, enrolled_at, seen_at, revoked_at, clone_suspected, pruned, flags, assignment`
+		rotate_by, highest_generation, floor_generation, enrolled_at, seen_at, revoked_at, clone_suspected, pruned, flags, assignment,
+		sealed, pcrs`
 	certificateColumns = `serial, ca, not_before, not_after, state, issued_at, ended_at, public_key, token_digest, der`
 )
 
@@ -27,7 +28,7 @@ func agentValues(a lineage.Agent) []any {
 		a.Current.Serial.String(), a.Current.CA.String(), millisOrNull(a.Current.NotBefore), millisOrNull(a.Current.NotAfter),
 		millisOrNull(a.Current.RotateAfter(1)), int64(a.Highest), int64(a.Floor),
 		millisOrNull(a.EnrolledAt), millisOrNull(a.SeenAt), millisOrNull(a.RevokedAt), a.CloneSuspected, a.Pruned, jsonText(a.OtherFlags),
-		jsonText(a.Assignment),
+		jsonText(a.Assignment), a.Sealed, int64(a.PCRs),
 	}
 }
 
@@ -38,7 +39,7 @@ func agentFields(a *lineage.Agent) []any {
 		asParsed(&a.Current.Serial), asParsed(&a.Current.CA), asTime(&a.Current.NotBefore), asTime(&a.Current.NotAfter),
 		new(any), &a.Highest, &a.Floor,
 		asTime(&a.EnrolledAt), asTime(&a.SeenAt), asTime(&a.RevokedAt), &a.CloneSuspected, &a.Pruned, asJSON(&a.OtherFlags),
-		asJSON(&a.Assignment),
+		asJSON(&a.Assignment), &a.Sealed, &a.PCRs,
 	}
 }
 

@@ -9,20 +9,23 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-const tokenColumns = `id, digest, created_at, created_by, expires_at, uses, used, revoked, binding, recovers, require_tpm, chip`
+const tokenColumns = `id, digest, created_at, created_by, expires_at, uses, used, revoked, binding, recovers, require_tpm, chip,
+	allow_sealed, no_ek_cert`
 
 func tokenFields(t *lineage.TokenRecord) []any {
 	return []any{
 		asText(&t.ID), asText(&t.Digest), asTime(&t.CreatedAt), asText(&t.CreatedBy), asTime(&t.ExpiresAt),
 		&t.Uses, &t.Used, &t.Revoked, asJSON(&t.Binding), asText(&t.Recovers), &t.RequireTPM, asParsed(&t.Chip),
+		&t.AllowSealed, &t.NoEKCert,
 	}
 }
 
 // AddToken implements ports.Tokens.
 func (s *Store) AddToken(ctx context.Context, t lineage.TokenRecord, event audit.Event) error {
-	return s.writeAll(ctx, do(`INSERT INTO tokens (`+tokenColumns+`) VALUES (`+placeholders(1, 12)+`)`,
+	return s.writeAll(ctx, do(`INSERT INTO tokens (`+tokenColumns+`) VALUES (`+placeholders(1, 14)+`)`,
 		text(t.ID), text(t.Digest), t.CreatedAt.UnixMilli(), text(t.CreatedBy), t.ExpiresAt.UnixMilli(),
 		int64(t.Uses), int64(t.Used), t.Revoked, jsonText(t.Binding), textOrNull(t.Recovers), t.RequireTPM, t.Chip.String(),
+		t.AllowSealed, t.NoEKCert,
 	), insertEvent(event))
 }
 

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/x509"
 
-	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
@@ -111,15 +110,14 @@ func (k *keeper) obtain(ctx context.Context, conn *hubConn, token lineage.Token,
 	if err != nil {
 		return fault.KeyStore.Errorf("the new key cannot sign: %w", err)
 	}
+	location, _ := k.cfg.Keys.Locate(key.Ref()) // it has just signed
 	request := message.EnrollRequest{
-		CSR: string(csr), Token: token,
+		CSR: string(csr), Token: token, PCRs: location.PCRs,
 		Hostname: k.cfg.Profile.Hostname, Segment: state.Segment, Location: state.Location, Labels: state.Labels,
 	}
 	reply, err := conn.Enroll(ctx, request)
 	if fault.CodeOf(err) == fault.AttestationRequired {
-		if request.Proof, err = prove(ctx, conn, token, key, err); err == nil {
-			reply, err = conn.Enroll(ctx, request)
-		}
+		reply, err = k.enrollWithProof(ctx, conn, request, key, err)
 	}
 	if err != nil {
 		return err
@@ -146,23 +144,6 @@ func (k *keeper) obtain(ctx context.Context, conn *hubConn, token lineage.Token,
 		k.trust.sync(ctx, first)
 	})
 	return nil
-}
-
-// prove shows that a key was made inside a TPM.
-func prove(ctx context.Context, conn *hubConn, token lineage.Token, key ports.Key, demand error) (attest.Proof, error) {
-	attester, ok := key.(ports.Attester)
-	if !ok {
-		return "", fault.Denied.Errorf("%w", demand).Hint("use `--key-store tpm`; `scout tpm-info` shows what this host's chip can do")
-	}
-	evidence, err := attester.Evidence(ctx)
-	if err != nil {
-		return "", err
-	}
-	challenge, err := conn.Challenge(ctx, message.AttestRequest{Token: token, Evidence: evidence})
-	if err != nil {
-		return "", err
-	}
-	return attester.Answer(ctx, challenge)
 }
 
 // checkCertificate leaves the dates to the Hub, whose clock may be the better one.

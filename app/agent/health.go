@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/app/agent/svids"
+	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
@@ -151,6 +152,8 @@ type Status struct {
 	Connected       bool      `json:"connected"`
 	// Warnings is never nil.
 	Warnings []message.Warning `json:"warnings"`
+	// PCRs is the selection that the key is bound to.
+	PCRs attest.PCRs `json:"pcrs,omitzero"`
 	// HubURLInUse is where this process last reached the enrollment port.
 	HubURLInUse string `json:"hub_url_in_use,omitempty"`
 	// Notices are worth fixing, and leave the host healthy.
@@ -179,7 +182,7 @@ func (a *Agent) Status() Status {
 		HubURLInUse: route.url, Notices: notices, Workloads: workloads, WorkloadsValidUntil: svids.FirstExpiry(workloads),
 		AgentID: id.State.AgentID, Name: id.name(), URI: id.State.URI,
 		Serial: pki.SerialOf(id.Cert), NotAfter: id.Cert.NotAfter, RotateAfter: rotateAfter(id.Cert).Truncate(time.Millisecond),
-		KeyStore: id.location.Kind, HubURL: cmp.Or(a.cfg.HubURL, id.State.HubURL), Pins: id.pins(),
+		KeyStore: id.location.Kind, PCRs: id.location.PCRs, HubURL: cmp.Or(a.cfg.HubURL, id.State.HubURL), Pins: id.pins(),
 		PolicyVersion: id.policy.Version, PolicyExpiresAt: id.policy.ExpiresAt,
 		Running: a.running.Load(), Connected: connected, Warnings: warnings,
 	}

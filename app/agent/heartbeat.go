@@ -27,7 +27,7 @@ func (s *session) sendHeartbeats(ctx context.Context, conn *brokerConn) {
 		warnings := s.health.warnings(id, s.cfg.Now())
 		workloads, count := s.keeper.workloads.Held()
 		beat := message.Heartbeat{
-			Process: s.process, Version: s.cfg.Version, KeyStore: string(id.location.Kind), AddressesDigest: s.cfg.addresses.digest(),
+			Process: s.process, Version: s.cfg.Version, KeyStore: string(id.location.Kind), PCRs: id.location.PCRs, AddressesDigest: s.cfg.addresses.digest(),
 			ReceiptVersion: new(s.keeper.receipt.of(id.State.AgentID).Version), HostTrust: s.keeper.trust.versions(id),
 			PolicyVersion: id.policy.Version, Warnings: warnings, Brief: first || s.health.hubPolicy.Load() <= id.policy.Version,
 			Workloads: workloads, WorkloadCount: count,

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"cmp"
+	"crypto/x509"
 	"path/filepath"
 	"strings"
 
@@ -28,6 +29,8 @@ type Settings struct {
 	// KeyStore is where a first key is made.
 	KeyStore ports.KeyStore
 	Profile  identity.Profile
+	// EKCertificates are an endorsement certificate and its CAs, for the enrollment of a TPM that holds none.
+	EKCertificates []*x509.Certificate
 }
 
 // CanEnroll names, all at once, what a first enrollment still needs beside what is stored.

@@ -28,7 +28,7 @@ func (s *Service) Enroll(ctx context.Context, peer Peer, request message.EnrollR
 	if err != nil {
 		return message.EnrollReply{}, err
 	}
-	issue, err := s.issueRequest(peer, admitted.Agent, request)
+	issue, err := s.issueRequest(peer, s.verifier(admitted.Agent, stored, request.Token), request)
 	if err != nil {
 		return message.EnrollReply{}, err
 	}
@@ -64,7 +64,7 @@ func (s *Service) Challenge(ctx context.Context, peer Peer, request message.Atte
 	if err != nil {
 		return attest.Challenge{}, err
 	}
-	challenge, err := s.verifier(admitted.Agent, token).Challenge(request.Evidence, []byte(token.Digest()), s.Now())
+	challenge, err := s.verifier(admitted.Agent, stored, token).Challenge(request.Evidence, []byte(token.Digest()), s.Now())
 	return challenge, s.auditRefusal(err, peer, admitted.Agent.ID)
 }
 
@@ -99,7 +99,7 @@ func (s *Service) checkReEnrollment(peer Peer, token lineage.Token) error {
 	return nil
 }
 
-func (s *Service) issueRequest(peer Peer, admitted lineage.Agent, request message.EnrollRequest) (lineage.IssueRequest, error) {
+func (s *Service) issueRequest(peer Peer, verifier attest.Verifier, request message.EnrollRequest) (lineage.IssueRequest, error) {
 	csr, err := pki.ParseRequest([]byte(request.CSR))
 	if err != nil {
 		return lineage.IssueRequest{}, err
@@ -107,23 +107,28 @@ func (s *Service) issueRequest(peer Peer, admitted lineage.Agent, request messag
 	issuer, digest := s.Authority.Issuer(peer.Pin), request.Token.Digest()
 	issue := lineage.IssueRequest{
 		Token: digest, Key: pki.KeyFingerprint(csr.Key), From: peer.origin(), CA: issuer.Chain.Pin(),
+		Sealed: request.Proof.Sealed(), PCRs: request.PCRs,
 		Profile: identity.Profile{
 			Name: csr.Name, Hostname: request.Hostname, Segment: request.Segment, Location: request.Location, Labels: request.Labels,
 		},
 	}
 	issue.Prove = func() (attest.Chip, error) {
-		if request.Proof == "" {
+		switch {
+		case request.Proof == "" && verifier.AllowSealed:
+			return attest.Chip{}, fault.Denied.Errorf("the key must be proven to have been made inside a TPM, or to be sealed by one").
+				Code(fault.AttestationRequired).Hint("use --key-store 'tpm:?mode=auto'")
+		case request.Proof == "":
 			return attest.Chip{}, fault.Denied.Errorf("the key must be proven to have been made inside a TPM").
 				Code(fault.AttestationRequired).Hint("use --key-store tpm")
 		}
-		return s.verifier(admitted, request.Token).Verify(request.Proof, []byte(digest), csr.Key, s.Now())
+		return verifier.Verify(request.Proof, []byte(digest), csr.Key, s.Now())
 	}
 	issue.Sign = func(agent lineage.Agent, generation pki.Generation) (*x509.Certificate, error) {
 		profile := pki.ScoutProfile{
 			URI: s.uri(agent), Name: agent.Name, Key: csr.Key, Generation: generation, Life: s.Settings().CertLifetime.Duration(),
 		}
 		if !agent.Chip.IsZero() {
-			profile.Chip = agent.Chip.Hex()
+			profile.Chip, profile.Sealed = agent.Chip.Hex(), agent.Sealed
 		}
 		return issuer.IssueScout(profile, s.Now())
 	}
@@ -167,10 +172,12 @@ func (s *Service) uri(agent lineage.Agent) spiffeid.ID {
 	return identity.AgentURI(s.Authority.TrustDomain(), agent.Segment, agent.ID)
 }
 
-func (s *Service) verifier(admitted lineage.Agent, token lineage.Token) attest.Verifier {
-	verifier := attest.Verifier{Roots: s.TPMRoots, Secret: s.Authority.Secret()}
+func (s *Service) verifier(admitted lineage.Agent, stored lineage.TokenRecord, token lineage.Token) attest.Verifier {
+	verifier := attest.Verifier{Roots: s.TPMRoots, Secret: s.Authority.Secret(), AllowSealed: stored.AllowSealed}
 	if token.Kind() == lineage.ReEnrollment {
-		verifier.Known = admitted.Chip
+		verifier.Known, verifier.AllowSealed = admitted.Chip, admitted.Sealed
+	} else if stored.NoEKCert {
+		verifier.Known = stored.Chip
 	}
 	return verifier
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
 	"cyphers.example/scout/app/auditlog"
+	"cyphers.example/scout/app/cluster"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
@@ -53,6 +54,8 @@ type Service struct {
 	URL      string
 	Brokers  []string
 	TPMRoots *x509.CertPool
+	// Hubs, if set, keeps a token from using what another Hub of the cluster lacks.
+	Hubs *cluster.Hubs
 	// Addresses, if set, gives this Hub's address list.
 	Addresses func() policy.SignedAddresses
 	// Workloads, if set, answers the requests for workloads.

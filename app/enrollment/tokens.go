@@ -7,6 +7,7 @@ import (
 	"iter"
 	"time"
 
+	"cyphers.example/scout/app/cluster"
 	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
@@ -20,6 +21,8 @@ import (
 
 const maxUses = 10_000_000
 
+var chipsFeature = cluster.Feature{Name: "--allow-sealed and --no-ek-cert", Level: 3}
+
 // TokenRequest asks for a token. The zero value gives one that works once and has the default lifetime.
 type TokenRequest struct {
 	TTL  span.Span `json:"ttl,omitzero"`
@@ -28,6 +31,9 @@ type TokenRequest struct {
 	// RequireTPM is off by default, except in the recovery of an attested agent.
 	RequireTPM *bool       `json:"require_tpm,omitempty"`
 	Chip       attest.Chip `json:"ek_hash,omitzero"`
+	NoEKCert   bool        `json:"no_ek_cert,omitempty"`
+	// AllowSealed is off by default, except in the recovery of a sealed agent.
+	AllowSealed *bool `json:"allow_sealed,omitempty"`
 }
 
 // CreatedToken is a new token, with all else that a host needs to enroll. The token is shown only this once.
@@ -36,6 +42,16 @@ type CreatedToken struct {
 	Token  lineage.Token `json:"token"`
 	HubURL string        `json:"hub_url"`
 	policy.Pins
+	// PCRs is the selection that a recovered agent's new key should keep.
+	PCRs attest.PCRs `json:"pcrs,omitzero"`
+}
+
+// KeepingPCRs adds the selection of the agent's old key, unless the request lets it leave the TPM.
+func (t CreatedToken) KeepingPCRs(selection attest.PCRs, request TokenRequest) CreatedToken {
+	if request.RequireTPM == nil || *request.RequireTPM {
+		t.PCRs = selection
+	}
+	return t
 }
 
 // Grant names the record that CreatedToken embeds. The field's name is part of the API.
@@ -60,6 +76,9 @@ func (s *Service) CreateRecoveryToken(ctx context.Context, by audit.Origin, id i
 	case request.Uses > 1 || request.Name != "" || request.Segment != "" || len(request.Labels) > 0:
 		return CreatedToken{}, badRequest("a recovery token works once, and the agent keeps its name, segment and labels").
 			Hint("leave out --uses, --name, --segment and --label")
+	case found.Agent.KeyMadeInTPM() && request.AllowSealed != nil && *request.AllowSealed:
+		return CreatedToken{}, fault.Usage.Errorf("the key of %s was made inside a TPM, and no recovery replaces it with a sealed one", id).Code(fault.Conflict).
+			Hint("leave out --allow-sealed; if its new chip lacks P-384, give the host a new identity")
 	}
 	return s.createToken(ctx, by, request, found.Agent)
 }
@@ -69,20 +88,37 @@ func (s *Service) createToken(ctx context.Context, by audit.Origin, request Toke
 	record := lineage.TokenRecord{
 		CreatedAt: now, CreatedBy: by.Actor, ExpiresAt: now.Add(cmp.Or(request.TTL, s.Settings().TokenTTL).Duration()),
 		Uses: cmp.Or(request.Uses, 1), Binding: request.Binding, Recovers: recovers.ID,
-		RequireTPM: !request.Chip.IsZero() || !recovers.Chip.IsZero(), Chip: request.Chip,
+		RequireTPM: !request.Chip.IsZero() || !recovers.Chip.IsZero(), Chip: request.Chip, NoEKCert: request.NoEKCert,
 	}
 	if request.RequireTPM != nil {
 		record.RequireTPM = *request.RequireTPM
 	}
+	record.AllowSealed = *cmp.Or(request.AllowSealed, new(record.RequireTPM && recovers.Sealed))
 	if err := s.checkToken(record); err != nil {
 		return CreatedToken{}, err
 	}
+	if s.Hubs != nil && (record.AllowSealed || record.NoEKCert) {
+		if err := s.Hubs.Require(ctx, chipsFeature); err != nil {
+			return CreatedToken{}, err
+		}
+	}
 	token := record.Mint()
-	event := by.Did("token.create", now, "%s token %s: uses %d, until %s", token.Kind(), record.ID, record.Uses, record.ExpiresAt.Format(time.RFC3339))
+	event := by.Did("token.create", now, "%s token %s: uses %d, until %s%s", token.Kind(), record.ID, record.Uses, record.ExpiresAt.Format(time.RFC3339), waivers(record))
 	if err := s.Store.AddToken(ctx, record, event.About(record.Recovers)); err != nil {
 		return CreatedToken{}, err
 	}
 	return CreatedToken{Grant: record, Token: token, HubURL: s.URL, Pins: s.Authority.Pins()}, nil
+}
+
+// waivers tells the audit log which parts of the proof a token does without.
+func waivers(record lineage.TokenRecord) (text string) {
+	if record.NoEKCert {
+		text += ", vouching for the TPM " + record.Chip.String()
+	}
+	if record.AllowSealed {
+		text += ", allowing a sealed key"
+	}
+	return text
 }
 
 func (s *Service) checkToken(record lineage.TokenRecord) error {
@@ -91,9 +127,13 @@ func (s *Service) checkToken(record lineage.TokenRecord) error {
 		return badRequest("a token cannot have %d uses", record.Uses).Hint("use from 1 to %d", maxUses)
 	case !record.RequireTPM && !record.Chip.IsZero():
 		return badRequest("only attestation can prove a chip").Hint("leave out --ek-hash or --require-tpm=false")
-	case record.RequireTPM && s.TPMRoots == nil:
+	case record.NoEKCert && record.Chip.IsZero():
+		return badRequest("--no-ek-cert vouches for one chip, and none is named").Hint("add --ek-hash with the hash that `scout tpm-info` prints on the host")
+	case record.AllowSealed && !record.RequireTPM:
+		return badRequest("a token that needs no TPM takes a sealed key already, without proof").Hint("add --require-tpm, or leave out --allow-sealed")
+	case record.RequireTPM && s.TPMRoots == nil && !record.NoEKCert:
 		return badRequest("this Hub trusts no TPM manufacturer, so no host could use the token").
-			Hint("start `scout-hub serve` with --tpm-roots FILE")
+			Hint("start `scout-hub serve` with --tpm-roots FILE, or vouch for one chip with --ek-hash and --no-ek-cert")
 	}
 	return identity.Profile{Name: record.Name, Segment: record.Segment, Labels: record.Labels}.Check()
 }

@@ -30,9 +30,11 @@ const CloneSuspected Flag = "clone_suspected"
 // Evidence is how the Hub knows where an agent's key is.
 type Evidence string
 
-// The key store is either proved by a TPM or reported by the host.
+// The key store is either proved by a TPM or reported by the host. ChipOnly lies between: the host proved
+// that it holds the TPM, and its key is sealed.
 const (
 	Attested Evidence = "attested"
+	ChipOnly Evidence = "chip_only"
 	Reported Evidence = "reported"
 )
 
@@ -58,6 +60,8 @@ type Agent struct {
 	KeyStore string      `json:"key_store"`
 	Evidence Evidence    `json:"key_store_evidence"`
 	Chip     attest.Chip `json:"ek_hash,omitzero"`
+	// PCRs is the selection that the host reports its key to be bound to.
+	PCRs attest.PCRs `json:"pcrs,omitzero"`
 
 	// These are from its latest heartbeat.
 	Version       string            `json:"version"`
@@ -92,7 +96,7 @@ func (s *Service) describe(entry ports.RegistryEntry) Agent {
 		Connected: s.Bus.Connected(entry.ID),
 		Serial:    entry.Current.Serial, NotAfter: entry.Current.NotAfter.UTC(), CA: entry.Current.CA,
 		EnrolledAt: entry.EnrolledAt.UTC(), LastSeen: entry.LastSeen().UTC(), RevokedAt: entry.RevokedAt.UTC(),
-		KeyStore: beat.KeyStore, Evidence: Reported, Chip: entry.Chip,
+		KeyStore: beat.KeyStore, Evidence: Reported, Chip: entry.Chip, PCRs: entry.PCRSelection(),
 		Version: beat.Version, PolicyVersion: beat.PolicyVersion, Warnings: append([]message.Warning{}, beat.Warnings...),
 	}
 	agent.Assigned = entry.Bound
@@ -102,8 +106,10 @@ func (s *Service) describe(entry ports.RegistryEntry) Agent {
 	for _, flag := range entry.Flags() {
 		agent.Flags = append(agent.Flags, Flag(flag))
 	}
-	if !entry.Chip.IsZero() {
-		agent.KeyStore, agent.Evidence = "tpm", Attested
+	if entry.KeyMadeInTPM() {
+		agent.KeyStore, agent.Evidence = string(ports.TPMKey), Attested
+	} else if !entry.Chip.IsZero() {
+		agent.KeyStore, agent.Evidence = string(ports.SealedKey), ChipOnly
 	}
 	return agent
 }

@@ -99,7 +99,7 @@ func (r *Rules) For(agent lineage.Agent) []workload.Identity {
 
 // FactsOf returns what is assigned to an agent. Its AssignmentsVersion numbers them.
 func FactsOf(agent lineage.Agent) workload.Facts {
-	return workload.Facts{ID: agent.ID, Name: agent.Bound.Name, Segment: agent.Bound.Segment, Labels: agent.Bound.Labels, Attested: !agent.Chip.IsZero()}
+	return workload.Facts{ID: agent.ID, Name: agent.Bound.Name, Segment: agent.Bound.Segment, Labels: agent.Bound.Labels, Attested: agent.KeyMadeInTPM()}
 }
 
 // OnEdit calls listener after each edit, whichever Hub made it, and once after the start if there ever was one.

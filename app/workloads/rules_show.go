@@ -84,7 +84,9 @@ func whyNotPicked(hosts workload.Hosts, agent lineage.Agent) string {
 			reasons = append(reasons, onlyReported(agent, "label", key+"="+hosts.Labels[key]))
 		}
 	}
-	if hosts.Attested && agent.Chip.IsZero() {
+	if hosts.Attested && agent.Sealed {
+		reasons = append(reasons, "its key is sealed, not made inside its TPM: if the chip has P-384, run `scout rotate --key-store tpm` there")
+	} else if hosts.Attested && agent.Chip.IsZero() {
 		reasons = append(reasons, fmt.Sprintf("its key is not attested: `scout-hub token create --recover %s --require-tpm`", agent.ID))
 	}
 	return strings.Join(reasons, "; ")

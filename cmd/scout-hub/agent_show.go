@@ -83,11 +83,14 @@ func agentFields(agent fleet.Agent, now time.Time) cli.Fields {
 	fields.Add("location", agent.Location)
 	fields.Add("labels", commaList(labelPairs(agent.Labels)))
 	fields.Add("assigned", describeAssigned(agent.Assigned))
-	if agent.KeyStore != "" {
+	if agent.Evidence == fleet.ChipOnly {
+		fields.Add("key store", "chip only: "+agent.KeyStore+", weaker than a key made inside the TPM")
+	} else if agent.KeyStore != "" {
 		// The Hub's evidence comes first, so that the host's claim cannot be mistaken for it.
 		fields.Add("key store", fmt.Sprintf("%s: %s", agent.Evidence, agent.KeyStore))
 	}
 	fields.Add("TPM", agent.Chip.String())
+	fields.Add("PCRs", agent.PCRs.String())
 	fields.Add("version", agent.Version)
 	if agent.PolicyVersion != 0 {
 		fields.Add("policy", fmt.Sprint(agent.PolicyVersion))

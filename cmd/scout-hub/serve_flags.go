@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"crypto/x509"
 	"os"
 	"strings"
 
@@ -12,7 +11,6 @@ import (
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/endpoint"
 	"cyphers.example/scout/domain/fault"
-	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/settings"
 	"cyphers.example/scout/domain/span"
 )
@@ -98,23 +96,6 @@ func serveFlags(cmd *cobra.Command) *serveOptions {
 // hubURL is the enrollment URL that hosts are given, for a Hub that listens on addr.
 func (o *serveOptions) hubURL(host, addr string) string {
 	return cmp.Or(o.publicURL, endpoint.Enroll.URL(host, portOf(addr)))
-}
-
-// readTPMRoots returns nil if none are given.
-func (o *serveOptions) readTPMRoots() (roots *x509.CertPool, err error) {
-	for _, path := range o.tpmRoots {
-		certs, err := readPEM("--tpm-roots", path, pki.ParseCertificates)
-		if err != nil {
-			return nil, err
-		}
-		if roots == nil {
-			roots = x509.NewCertPool()
-		}
-		for _, cert := range certs {
-			roots.AddCert(cert)
-		}
-	}
-	return roots, nil
 }
 
 // readPEM parses the file that a flag names.

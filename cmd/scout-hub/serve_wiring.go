@@ -150,7 +150,7 @@ func (h *hub) openServices(ctx context.Context, nodeSecret string) error {
 		return err
 	}
 	h.Enrollment = &enrollment.Service{
-		Store: store, Authority: h.Authority, Settings: h.Upkeep.Settings, Refusals: h.refusals, TPMRoots: roots, Now: h.now,
+		Store: store, Authority: h.Authority, Settings: h.Upkeep.Settings, Refusals: h.refusals, TPMRoots: roots, Hubs: h.Authority.Cluster, Now: h.now,
 		URL:     h.options.hubURL(host, h.listeners.enroll.Addr().String()),
 		Brokers: h.options.publicNATSURLs, Addresses: h.Authority.Addresses, HostTrust: h.Authority.HostTrust,
 	}

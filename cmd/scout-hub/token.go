@@ -66,6 +66,12 @@ func tokenBindings(record lineage.TokenRecord) string {
 	if record.RequireTPM && record.Chip.IsZero() {
 		add("TPM", "required")
 	}
+	if record.NoEKCert {
+		add("EK certificate", "not needed")
+	}
+	if record.AllowSealed {
+		add("sealed key", "allowed")
+	}
 	return strings.Join(bindings, ", ")
 }
 

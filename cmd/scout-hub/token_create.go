@@ -27,7 +27,7 @@ shown only this once. --name, --segment and --label bind whoever uses it.`,
   scout-hub token create --recover web-01`,
 	}
 	var request wire.RecoveryRequest
-	var requireTPM bool
+	var requireTPM, allowSealed bool
 	flags := cmd.Flags()
 	flags.Var(cli.Text(&request.TTL), "ttl", "`time` for which the token works, such as 30m or 7d (default: the setting token_ttl)")
 	flags.IntVar(&request.Uses, "uses", 1, "`number` of hosts that can enroll with it")
@@ -36,12 +36,17 @@ shown only this once. --name, --segment and --label bind whoever uses it.`,
 	flags.Var(cli.Pairs(&request.Labels), "label", "a label of the agent, as `key=value`; repeatable")
 	flags.BoolVar(&requireTPM, "require-tpm", false, "enroll only a key proven to have been made inside a TPM")
 	flags.Var(cli.Value(&request.Chip, attest.ParseChip), "ek-hash", "enroll only the TPM with this `hash`, which \"scout tpm-info\" prints")
+	flags.BoolVar(&request.NoEKCert, "no-ek-cert", false, "vouch for the TPM of --ek-hash, which then needs no manufacturer's certificate")
+	flags.BoolVar(&allowSealed, "allow-sealed", false, "with --require-tpm, also enroll a key that the TPM only seals, which is weaker")
 	flags.StringVar(&request.Agent, "recover", "", "give this `agent`, by id or name, a new key under its old id")
-	cli.PerInvocation(flags, "ttl", "uses", "name", "segment", "label", "require-tpm", "ek-hash", "recover")
+	cli.PerInvocation(flags, "ttl", "uses", "name", "segment", "label", "require-tpm", "ek-hash", "no-ek-cert", "allow-sealed", "recover")
 
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if cli.Given(cmd, "require-tpm") {
 			request.RequireTPM = &requireTPM
+		}
+		if cli.Given(cmd, "allow-sealed") {
+			request.AllowSealed = &allowSealed
 		}
 		return checkTokenRequest(cmd, request)
 	}
@@ -92,8 +97,8 @@ func enrollLine(created enrollment.CreatedToken) string {
 		"scout", "enroll", "--hub-url", created.HubURL, "--token", string(created.Token),
 		"--ca-fingerprint", created.CA.String(), "--policy-signer-fp", created.Signer.String(),
 	}
-	if created.RequireTPM {
-		words = append(words, "--key-store", "tpm")
+	if created.RequireTPM || created.PCRs != 0 {
+		words = append(words, "--key-store", tpmStore(created))
 	}
 	if created.Recovers != "" {
 		words = append(words, "--replace")
@@ -102,6 +107,18 @@ func enrollLine(created enrollment.CreatedToken) string {
 		words[i] = shellWord(word)
 	}
 	return strings.Join(words, " ")
+}
+
+// tpmStore seals the key only where the chip cannot make it, and only if the token takes that.
+func tpmStore(created enrollment.CreatedToken) string {
+	var options []string
+	if created.AllowSealed || !created.RequireTPM {
+		options = append(options, "mode=auto")
+	}
+	if created.PCRs != 0 {
+		options = append(options, "pcrs="+created.PCRs.String())
+	}
+	return strings.TrimSuffix("tpm:?"+strings.Join(options, "&"), ":?")
 }
 
 var plainWord = regexp.MustCompile(`^[A-Za-z0-9_./:-]+$`)

@@ -16,6 +16,7 @@ import (
 	enrollclient "cyphers.example/scout/adapters/enrollapi/client"
 	"cyphers.example/scout/adapters/exportdir"
 	"cyphers.example/scout/adapters/keystore"
+	"cyphers.example/scout/adapters/keystore/tpm"
 	natsclient "cyphers.example/scout/adapters/nats/client"
 	pkiclient "cyphers.example/scout/adapters/pkiapi/client"
 	"cyphers.example/scout/adapters/statedir"
@@ -33,6 +34,7 @@ type host struct {
 	agent.Settings
 	export         exportdir.Dir
 	workloadSocket string
+	ekCertFile     string
 }
 
 // hubFlags say which Hub this is, and how to reach it.
@@ -62,6 +64,7 @@ func (h *host) enrollFlags(flags *pflag.FlagSet) (token cli.Secret) {
 	h.exportFlags(flags)
 	h.segmentFlag(flags)
 	keyStoreFlag(flags, &h.KeyStore, "`store` in which to make the key: file (the default), tpm, or a pkcs11: URI")
+	ekCertFlag(flags, &h.ekCertFile)
 	return cli.SecretFlags(flags, "token", "the enrollment token")
 }
 
@@ -88,7 +91,10 @@ func (h *host) prepare(cmd *cobra.Command, token cli.Secret, replace bool) error
 	if err != nil {
 		return err
 	}
-	h.Token = lineage.Token(secret)
+	h.Token, h.KeyStore = lineage.Token(secret), tpm.OnDeviceOf(stored.Key, h.KeyStore)
+	if h.EKCertificates, err = readEKCert(h.ekCertFile); err != nil {
+		return err
+	}
 	return cmp.Or(h.CanEnroll(stored.State), h.exporter().CheckEnrollment(h.KeyStore, stored.Key))
 }
 

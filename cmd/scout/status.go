@@ -80,6 +80,7 @@ func identityFields(status agent.Status) (fields cli.Fields) {
 	fields.Add("expires", cli.Moment(status.NotAfter, now))
 	fields.Add("rotates", cli.Moment(status.RotateAfter, now))
 	fields.Add("key store", string(status.KeyStore))
+	fields.Add("PCRs", status.PCRs.String())
 	fields.Add("hub", status.HubURL)
 	if status.HubURLInUse != "" && status.HubURLInUse != status.HubURL {
 		fields.Add("hub in use", status.HubURLInUse)

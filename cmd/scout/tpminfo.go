@@ -22,11 +22,17 @@ takes to tie a token to it. It changes nothing.`,
 	}
 	var store ports.KeyStore
 	keyStoreFlag(cmd.Flags(), &store, "tpm `store` that names the device (default: this host's TPM)")
+	var ekCertFile string
+	ekCertFlag(cmd.Flags(), &ekCertFile)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if !strings.HasPrefix(string(store), "tpm") {
 			store = "" // the config's key_store is about another kind of device
 		}
-		info, err := tpm.Inspect(cmd.Context(), store)
+		supplied, err := readEKCert(ekCertFile)
+		if err != nil {
+			return err
+		}
+		info, err := tpm.InspectWith(cmd.Context(), store, supplied)
 		if err != nil {
 			return err
 		}

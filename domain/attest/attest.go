@@ -1,6 +1,6 @@
-// Package attest checks a TPM's proof that a key was made inside it. The proof is credential activation of the
-// identity key: the Hub encrypts a secret that only that TPM, holding that key, can decrypt. Checking it needs no
-// device.
+// Package attest checks a TPM's proof that a key was made inside it, or that the host with a sealed key holds it. The
+// proof is credential activation of the identity key: the Hub encrypts a secret that only that TPM, holding that key,
+// can decrypt. Checking it needs no device.
 package attest
 
 import (
@@ -17,6 +17,10 @@ type Evidence struct {
 	EKCertificates [][]byte `json:"ek_certificates"`
 	// KeyPublic is the identity key's TPMT_PUBLIC.
 	KeyPublic []byte `json:"key_public"`
+	// EKPublic is the endorsement key's SubjectPublicKeyInfo. It counts only if there are no certificates.
+	EKPublic []byte `json:"ek_public,omitempty"`
+	// SealedKey is the SubjectPublicKeyInfo of a sealed identity key. KeyPublic is then that of the sealed object.
+	SealedKey []byte `json:"sealed_key,omitempty"`
 }
 
 // Challenge is a secret that only the TPM and key in the evidence can decrypt.
@@ -30,6 +34,12 @@ type Challenge struct {
 // Proof is an answered challenge, in the form that fits an HTTP header.
 type Proof string
 
+// Sealed reports whether the proof is for a sealed key. It can be trusted once Verify has passed the proof.
+func (p Proof) Sealed() bool {
+	t, _ := p.ticket()
+	return t.sealed
+}
+
 const makeInside = "enroll with --key-store tpm, which makes the key inside the chip"
 
 // residentKey returns the key and the Name of a public area, if the key was made in a TPM and cannot leave it. The
@@ -42,7 +52,7 @@ func residentKey(area []byte) (crypto.PublicKey, []byte, error) {
 	}
 	switch has := public.ObjectAttributes; {
 	case public.Type == tpm2.TPMAlgKeyedHash:
-		return nil, nil, refuse("a sealed key was made outside the TPM").Hint(makeInside)
+		return nil, nil, ErrSealed
 	case public.Type != tpm2.TPMAlgECC || !has.SignEncrypt:
 		return nil, nil, refuse("the key is not an ECDSA signing key").Hint(makeInside)
 	case !has.SensitiveDataOrigin:

@@ -3,11 +3,9 @@ package attest
 import (
 	"crypto"
 	"crypto/ecdsa"
-	"crypto/elliptic"
 	"crypto/rsa"
 	"crypto/x509"
 	"encoding/asn1"
-	"errors"
 	"slices"
 	"time"
 
@@ -18,23 +16,46 @@ import (
 	"cyphers.example/scout/domain/text"
 )
 
-const maxCertificates = 8
+// MaxCertificates is the most that evidence may hold.
+const MaxCertificates = 8
 
 var (
 	oidSubjectAltName = asn1.ObjectIdentifier{2, 5, 29, 17}
 	oidEKCertificate  = asn1.ObjectIdentifier{2, 23, 133, 8, 1}
 )
 
+// endorsementKey returns the evidence's endorsement key, if a manufacturer or an operator vouches for it.
+func (v Verifier) endorsementKey(e Evidence, now time.Time) (crypto.PublicKey, error) {
+	if len(e.EKCertificates) > 0 || len(e.EKPublic) == 0 {
+		cert, err := v.verifyEndorsement(e.EKCertificates, now)
+		if err != nil {
+			return nil, err
+		}
+		return cert.PublicKey, nil
+	}
+	key, err := x509.ParsePKIXPublicKey(e.EKPublic)
+	switch chip := ChipOf(key); {
+	case err != nil || chip.IsZero():
+		return nil, refuse("the endorsement key is malformed")
+	case v.Known.IsZero():
+		return nil, refuse("the TPM has no endorsement certificate").
+			Hint("give its manufacturer's with --ek-cert FILE, or vouch for it with `scout-hub token create --ek-hash %s --no-ek-cert`", chip)
+	case chip != v.Known:
+		return nil, refuse("the key is in the TPM %s, and must be in %s", chip, v.Known).Hint("`scout tpm-info` prints a chip's hash")
+	}
+	return key, nil
+}
+
 // verifyEndorsement returns the first certificate if it is an endorsement certificate from a trusted manufacturer,
 // or belongs to the known TPM.
 func (v Verifier) verifyEndorsement(chain [][]byte, now time.Time) (*x509.Certificate, error) {
-	if len(chain) == 0 || len(chain) > maxCertificates {
-		return nil, refuse("the evidence has %d certificates, and needs 1 to %d", len(chain), maxCertificates)
+	if len(chain) == 0 || len(chain) > MaxCertificates {
+		return nil, refuse("the evidence has %d certificates, and needs 1 to %d", len(chain), MaxCertificates)
 	}
 	var leaf *x509.Certificate
 	intermediates := x509.NewCertPool()
 	for i, der := range chain {
-		cert, err := x509.ParseCertificate(der)
+		cert, err := ParseCertificate(der)
 		switch {
 		case err != nil:
 			return nil, refuse("certificate %d of the evidence is malformed", i+1)
@@ -61,52 +82,22 @@ func (v Verifier) verifyEndorsement(chain [][]byte, now time.Time) (*x509.Certif
 			leaf.Issuer.String(), text.Printable(err.Error())).
 			Hint("add the manufacturer's root and intermediate CAs to the Hub's --tpm-roots")
 	}
-	if !slices.ContainsFunc(leaf.UnknownExtKeyUsage, oidEKCertificate.Equal) {
+	if !isForEndorsement(leaf) {
 		return nil, refuse("the certificate is not for a TPM's endorsement key")
 	}
 	return leaf, nil
 }
 
-// EndorsementTemplate returns the TCG's template from which a TPM derives an endorsement
-// key of this kind. Its hash and cipher are also those of a challenge to that key.
-func EndorsementTemplate(key crypto.PublicKey) (tpm2.TPMTPublic, error) {
-	switch key := key.(type) {
-	case *rsa.PublicKey:
-		if key.N.BitLen() == 2048 && key.E == 65537 {
-			return tpm2.RSAEKTemplate, nil
-		}
-	case *ecdsa.PublicKey:
-		switch key.Curve {
-		case elliptic.P256():
-			return tpm2.ECCEKTemplate, nil
-		case elliptic.P384():
-			return p384Template(), nil
-		}
+// isForEndorsement also takes a certificate with no extended key usage, as Google Cloud's are, if its key can only
+// decrypt. The same CAs certify signing keys.
+func isForEndorsement(cert *x509.Certificate) bool {
+	if len(cert.ExtKeyUsage)+len(cert.UnknownExtKeyUsage) > 0 {
+		return slices.ContainsFunc(cert.UnknownExtKeyUsage, oidEKCertificate.Equal)
 	}
-	return tpm2.TPMTPublic{}, errors.New("the endorsement key is not RSA 2048, P-256 or P-384")
+	return !cert.IsCA && cert.KeyUsage != 0 && cert.KeyUsage&^(x509.KeyUsageKeyEncipherment|x509.KeyUsageKeyAgreement) == 0
 }
 
-// p384Template is template H-3 of the TCG's EK Credential Profile, which go-tpm lacks.
-func p384Template() tpm2.TPMTPublic {
-	template := tpm2.ECCEKTemplate
-	template.NameAlg = tpm2.TPMAlgSHA384
-	template.ObjectAttributes.UserWithAuth = true
-	template.AuthPolicy.Buffer = []byte("" +
-		"\xb2\x6e\x7d\x28\xd1\x1a\x50\xbc\x53\xd8\x82\xbc\xf5\xfd\x3a\x1a\x07\x41\x48\xbb\x35\xd3\xb4\xe4" +
-		"\xcb\x1c\x0a\xd9\xbd\xe4\x19\xca\xcb\x47\xba\x09\x69\x96\x46\x15\x0f\x9f\xc0\x00\xf3\xf8\x0e\x12")
-	template.Parameters = tpm2.NewTPMUPublicParms(tpm2.TPMAlgECC, &tpm2.TPMSECCParms{
-		Symmetric: tpm2.TPMTSymDefObject{
-			Algorithm: tpm2.TPMAlgAES,
-			KeyBits:   tpm2.NewTPMUSymKeyBits(tpm2.TPMAlgAES, tpm2.TPMKeyBits(256)),
-			Mode:      tpm2.NewTPMUSymMode(tpm2.TPMAlgAES, tpm2.TPMAlgCFB),
-		},
-		CurveID: tpm2.TPMECCNistP384,
-	})
-	template.Unique = tpm2.NewTPMUPublicID(tpm2.TPMAlgECC, &tpm2.TPMSECCPoint{})
-	return template
-}
-
-// encapsulationKey builds the key from the certificate alone, and uses no parameter that the host chose.
+// encapsulationKey builds the key from the public key alone, and uses no parameter that the host chose.
 func encapsulationKey(key crypto.PublicKey) (tpm2.LabeledEncapsulationKey, error) {
 	public, err := EndorsementTemplate(key)
 	if err != nil {

@@ -26,9 +26,11 @@ type Verifier struct {
 	// Roots are the TPM manufacturers' CAs. With none, no new chip is attested.
 	Roots  *x509.CertPool
 	Secret []byte
-	// Known is the TPM that was verified at enrollment. Its certificate is not verified again, or its expiry would
-	// strand the host.
+	// Known is the TPM that was verified at enrollment, or that an operator vouches for. It needs no certificate, so
+	// the expiry of one strands no host.
 	Known Chip
+	// AllowSealed also takes a sealed key, whose proof shows only that the host holds the TPM.
+	AllowSealed bool
 }
 
 // Challenge checks the evidence and encrypts a secret to the chip and key that it shows.
@@ -37,19 +39,19 @@ func (v Verifier) Challenge(e Evidence, binding []byte, now time.Time) (Challeng
 	if err := v.ready(); err != nil {
 		return Challenge{}, err
 	}
-	cert, err := v.verifyEndorsement(e.EKCertificates, now)
+	ek, err := v.endorsementKey(e, now)
 	if err != nil {
 		return Challenge{}, err
 	}
-	endorsementKey, err := encapsulationKey(cert.PublicKey)
+	endorsementKey, err := encapsulationKey(ek)
 	if err != nil {
 		return Challenge{}, refuse("%w", err)
 	}
-	key, name, err := residentKey(e.KeyPublic)
+	key, name, err := v.identityKey(e)
 	if err != nil {
 		return Challenge{}, err
 	}
-	t := ticket{ChipOf(cert.PublicKey), pki.KeyFingerprint(key), now.Add(challengeLife)}
+	t := ticket{ChipOf(ek), pki.KeyFingerprint(key), now.Add(challengeLife), len(e.SealedKey) > 0}
 	credential, encrypted, err := tpm2.CreateCredential(rand.Reader, endorsementKey, name, v.secretFor(t, binding))
 	if err != nil {
 		return Challenge{}, refuse("cannot encrypt to the endorsement key: %w", err)
@@ -57,18 +59,28 @@ func (v Verifier) Challenge(e Evidence, binding []byte, now time.Time) (Challeng
 	return Challenge{Credential: credential, EncryptedSecret: encrypted, Ticket: t.String()}, nil
 }
 
+// identityKey returns the key that asks, and the Name of the object that the TPM must hold.
+func (v Verifier) identityKey(e Evidence) (crypto.PublicKey, []byte, error) {
+	switch {
+	case len(e.SealedKey) == 0:
+		return residentKey(e.KeyPublic)
+	case !v.AllowSealed:
+		return nil, nil, ErrSealed
+	}
+	return sealedKey(e)
+}
+
 // Respond makes the proof from the secret that a TPM found in a challenge.
 func Respond(c Challenge, secret []byte) Proof {
 	return Proof(c.Ticket + "~" + base64.RawURLEncoding.EncodeToString(secret))
 }
 
-// Verify checks a proof for a key, and returns the TPM that the key was made in.
+// Verify checks a proof for a key, and returns the TPM that the key was made in or, with AllowSealed, is sealed by.
 func (v Verifier) Verify(p Proof, binding []byte, key crypto.PublicKey, now time.Time) (Chip, error) {
 	if err := v.ready(); err != nil {
 		return Chip{}, err
 	}
-	text, _, _ := strings.Cut(string(p), "~")
-	t, ok := parseTicket(text)
+	t, ok := p.ticket()
 	if !ok {
 		return Chip{}, refuse("the proof is malformed")
 	}
@@ -78,6 +90,8 @@ func (v Verifier) Verify(p Proof, binding []byte, key crypto.PublicKey, now time
 		return Chip{}, refuse("the proof does not answer a challenge made for this token")
 	case v.Roots == nil && t.chip != v.Known:
 		return Chip{}, errNoRoots
+	case t.sealed && !v.AllowSealed:
+		return Chip{}, ErrSealed
 	case t.key != pki.KeyFingerprint(key):
 		return Chip{}, refuse("the proof is for another key than the request's")
 	case now.After(t.expires):
@@ -106,13 +120,27 @@ type ticket struct {
 	chip    Chip
 	key     pki.Fingerprint
 	expires time.Time
+	sealed  bool
 }
 
+// sealedMark ends a sealed key's ticket. A Hub that does not know it finds the ticket malformed.
+const sealedMark = ".sealed"
+
 func (t ticket) String() string {
-	return fmt.Sprintf("%s.%s.%d", t.chip.Hex(), t.key.Hex(), t.expires.Unix())
+	text := fmt.Sprintf("%s.%s.%d", t.chip.Hex(), t.key.Hex(), t.expires.Unix())
+	if t.sealed {
+		text += sealedMark
+	}
+	return text
+}
+
+func (p Proof) ticket() (ticket, bool) {
+	text, _, _ := strings.Cut(string(p), "~")
+	return parseTicket(text)
 }
 
 func parseTicket(text string) (ticket, bool) {
+	text, sealed := strings.CutSuffix(text, sealedMark)
 	parts := strings.SplitN(text, ".", 3)
 	if len(parts) != 3 {
 		return ticket{}, false
@@ -120,7 +148,7 @@ func parseTicket(text string) (ticket, bool) {
 	chip, chipErr := ParseChip(parts[0])
 	key, keyErr := pki.ParseFingerprint(parts[1])
 	expires, timeErr := strconv.ParseInt(parts[2], 10, 64)
-	return ticket{chip, key, time.Unix(expires, 0)}, chipErr == nil && keyErr == nil && timeErr == nil
+	return ticket{chip, key, time.Unix(expires, 0), sealed}, chipErr == nil && keyErr == nil && timeErr == nil
 }
 
 var errNoRoots = refuse("this Hub trusts no TPM manufacturer").Hint("the Hub needs --tpm-roots, a file of the manufacturers' CAs")

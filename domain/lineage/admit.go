@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
@@ -62,6 +61,7 @@ func (r *AgentRecord) Admit(presented PresentedCertificate, now time.Time) error
 	}
 	if known.State == Candidate {
 		known.State = Active
+		r.noteKeyInUse(presented.Certificate)
 		r.change.Moved = append(r.change.Moved, *known)
 		r.makeCurrent(*known, now)
 	}
@@ -89,10 +89,12 @@ func (r *AgentRecord) adopt(presented PresentedCertificate, now time.Time) error
 	if err := r.checkNotExpired(presented, now); err != nil {
 		return err
 	}
+	if err := r.Agent.adoptChip(cert); err != nil {
+		return err
+	}
 	if r.Agent.Revision == 0 {
 		r.Agent.Profile, r.Agent.EnrolledAt = identity.Profile{Name: cert.Subject.CommonName, Segment: segment}, now
 	}
-	r.Agent.Chip, _ = attest.ParseChip(cert.Subject.SerialNumber) // zero unless the key was attested
 	r.Agent.Floor = adopted.Generation()
 	active := newCertificate(cert, pki.CertificateFingerprint(presented.CAs[issuer]), Active, now)
 	r.add(active)

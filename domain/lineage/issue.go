@@ -7,7 +7,6 @@ import (
 
 	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/audit"
-	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/pki"
 )
@@ -26,8 +25,12 @@ type IssueRequest struct {
 	// CountUnexpired then counts the agent's, up to a limit.
 	MaxCertificates int
 	CountUnexpired  func(limit int) (int, error)
-	// Prove returns the TPM that the key was made in. It is called only if attestation is required.
+	// Prove returns the TPM that holds the key. It is called only if attestation is required.
 	Prove func() (attest.Chip, error)
+	// Sealed says that the proof is for a key that the TPM only seals.
+	Sealed bool
+	// PCRs is the selection that the host reports for the key.
+	PCRs attest.PCRs
 	// Sign issues the certificate. It is called last, once nothing can refuse.
 	Sign func(Agent, pki.Generation) (*x509.Certificate, error)
 }
@@ -78,9 +81,11 @@ func (r *AgentRecord) spend(token TokenRecord, req IssueRequest, now time.Time) 
 	if err := r.updateProfile(req.Profile); err != nil {
 		return err
 	}
-	r.Agent.Chip, r.change.Spend = attest.Chip{}, token.Digest
+	// The agent may have moved to a key made inside since its recovery token was made.
+	allowSealed := token.AllowSealed && !r.Agent.KeyMadeInTPM()
+	r.Agent.Chip, r.Agent.Sealed, r.change.Spend = attest.Chip{}, token.RequireTPM && req.Sealed, token.Digest
 	if token.RequireTPM {
-		r.Agent.Chip, err = req.prove(token.Chip)
+		r.Agent.Chip, err = req.prove(token.Chip, allowSealed)
 	}
 	return err
 }
@@ -103,9 +108,10 @@ func (r *AgentRecord) Rotate(active pki.Serial, req IssueRequest, now time.Time)
 		return Certificate{}, err
 	}
 	if !r.Agent.Chip.IsZero() {
-		if _, err := req.prove(r.Agent.Chip); err != nil {
+		if _, err := req.prove(r.Agent.Chip, r.Agent.Sealed); err != nil {
 			return Certificate{}, err
 		}
+		req = req.signingAsProven()
 	}
 	if err := r.updateProfile(req.Profile); err != nil {
 		return Certificate{}, err
@@ -166,17 +172,7 @@ func (r *AgentRecord) issue(req IssueRequest, generation pki.Generation, action 
 	if !hasActive {
 		r.Agent.Current = issued.Summary
 	}
-	r.Agent.SeenAt = now
+	r.Agent.SeenAt, r.Agent.PCRs = now, req.PCRs
 	r.audit(req.From.Did(action, now, "issued %s on %s", issued.Serial, basis))
 	return issued, nil
-}
-
-// prove returns the key's TPM, which must be the wanted one if that is set.
-func (r IssueRequest) prove(wanted attest.Chip) (attest.Chip, error) {
-	chip, err := r.Prove()
-	if err == nil && !wanted.IsZero() && chip != wanted {
-		return attest.Chip{}, fault.Denied.Errorf("the key is in the TPM %s, and must be in %s", chip, wanted).
-			Code(fault.AttestationFailed).Hint("`scout tpm-info` prints a chip's hash; a new chip needs a new or a recovery token")
-	}
-	return chip, err
 }

@@ -21,6 +21,10 @@ type Agent struct {
 	Assignment Assignment
 	// Chip is the TPM that each of its keys must be proven to be in, if any.
 	Chip attest.Chip
+	// Sealed says that Chip only seals its current key. It ends, for good, once a key made inside is used.
+	Sealed bool
+	// PCRs is the selection that the host reported with its latest request.
+	PCRs attest.PCRs
 	// Current is the active certificate or, until one is used, the newest candidate.
 	Current Summary
 	// Highest is the highest generation issued or adopted. Floor is the highest adopted, recovered

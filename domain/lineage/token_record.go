@@ -47,6 +47,10 @@ type TokenRecord struct {
 	RequireTPM bool             `json:"require_tpm,omitempty"`
 	// Chip narrows RequireTPM to one TPM.
 	Chip attest.Chip `json:"ek_hash,omitzero"`
+	// NoEKCert says that the operator vouches for Chip, which then needs no manufacturer's certificate.
+	NoEKCert bool `json:"no_ek_cert,omitempty"`
+	// AllowSealed lets a key that the TPM only seals meet RequireTPM.
+	AllowSealed bool `json:"allow_sealed,omitempty"`
 }
 
 // Mint makes a new token, and sets the record's id and digest from it.

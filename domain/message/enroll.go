@@ -22,6 +22,8 @@ type EnrollRequest struct {
 	Labels   identity.Labels  `json:"labels,omitempty"`
 	// Proof travels as a header.
 	Proof attest.Proof `json:"-"`
+	// PCRs is the selection that the key is bound to. It travels in the URL's query.
+	PCRs attest.PCRs `json:"-"`
 }
 
 // EnrollReply is the Hub's answer. Scout checks all of it against the pins.

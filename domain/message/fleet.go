@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/hosttrust"
 	"cyphers.example/scout/domain/policy"
@@ -60,6 +61,8 @@ type Heartbeat struct {
 	KeyStore      string    `json:"key_store"`
 	PolicyVersion int64     `json:"policy_version"`
 	Warnings      []Warning `json:"warnings"`
+	// PCRs is the selection that the key is bound to.
+	PCRs attest.PCRs `json:"pcrs,omitzero"`
 	// AddressesDigest names the address list that the Scout last got. The Hub does not store it.
 	AddressesDigest string `json:"addresses_digest,omitempty"`
 	// ReceiptVersion is that of the Scout's receipt of its assignments, or 0. An older Scout leaves it out.

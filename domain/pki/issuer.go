@@ -42,6 +42,8 @@ type ScoutProfile struct {
 	Life       time.Duration
 	// Chip is the hash, in hex, of the TPM that holds the key. It is empty without attestation.
 	Chip string
+	// Sealed says that the TPM only seals the key.
+	Sealed bool
 }
 
 // CRLPath is where the PKI port serves a CA's CRL.
@@ -55,7 +57,7 @@ func (i Issuer) IssueScout(profile ScoutProfile, now time.Time) (*x509.Certifica
 	name := []rune(text.Printable(profile.Name))
 	return i.issueLeaf(&x509.Certificate{
 		SerialNumber: NewSerial(profile.Generation).Int(),
-		Subject:      pkix.Name{CommonName: string(name[:min(len(name), maxCommonName)]), SerialNumber: profile.Chip},
+		Subject:      withChip(pkix.Name{CommonName: string(name[:min(len(name), maxCommonName)])}, profile),
 		URIs:         []*url.URL{profile.URI.URL()},
 		ExtKeyUsage:  []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}, profile.Key, profile.Life, now)

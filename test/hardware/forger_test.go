@@ -119,3 +119,36 @@ func denied(t *testing.T, err error, cause string) {
 		t.Errorf("got %v, want a refusal about %q", err, cause)
 	}
 }
+
+func (f forger) attester(key ports.Key, choice ports.EKChoice) (first ports.Attester) {
+	f.t.Helper()
+	for attester, err := range key.(ports.ChipProver).Attesters(f.t.Context(), choice) {
+		rig.OK(f.t, err)
+		first = attester
+		break
+	}
+	return first
+}
+
+// borrowsAChip shows one chip's endorsement, which is public, for a key in another.
+func (f forger) borrowsAChip(own, other ports.KeyStore, choice ports.EKChoice) {
+	t, key := f.t, create(f.t, other)
+	thief := f.attester(key, ports.EKChoice{})
+	evidence, shown := rig.Must(thief.Evidence(t.Context())), rig.Must(f.attester(create(t, own), choice).Evidence(t.Context()))
+	evidence.EKCertificates, evidence.EKPublic = shown.EKCertificates, shown.EKPublic
+	challenge, err := f.challenge(evidence)
+	rig.OK(t, err)
+	if _, err := thief.Answer(t.Context(), challenge); err == nil {
+		t.Fatal("a chip opened another's challenge")
+	}
+	denied(t, f.enroll(key, attest.Respond(challenge, make([]byte, 32))), "does not answer a challenge")
+}
+
+// replays offers the proof of an honest enrollment with another token, and for another key.
+func (f forger) replays(honest forger, store ports.KeyStore, choice ports.EKChoice) {
+	t, key := f.t, create(f.t, store)
+	attester := f.attester(key, choice)
+	proof := rig.Must(attester.Answer(t.Context(), rig.Must(honest.challenge(rig.Must(attester.Evidence(t.Context()))))))
+	denied(t, honest.enroll(create(t, "file"), proof), "the proof is for another key")
+	denied(t, f.enroll(key, proof), "does not answer a challenge made for this token")
+}

@@ -41,7 +41,8 @@ func (s Services) tokenRoutes(t *table) {
 		if err != nil {
 			return enrollment.CreatedToken{}, err
 		}
-		return s.Enrollment.CreateRecoveryToken(ctx, who.Origin, agent.ID, in.TokenOrder)
+		created, err := s.Enrollment.CreateRecoveryToken(ctx, who.Origin, agent.ID, in.TokenOrder)
+		return created.KeepingPCRs(agent.PCRSelection(), in.TokenOrder), err
 	})
 	stream(t, wire.ListTokens, s.visibleTokens)
 	call(t, wire.RevokeToken, s.revokeToken)

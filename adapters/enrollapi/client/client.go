@@ -57,7 +57,11 @@ func (c client) Challenge(ctx context.Context, request message.AttestRequest) (a
 }
 
 func (c client) Enroll(ctx context.Context, request message.EnrollRequest) (message.EnrollReply, error) {
-	return exchange(ctx, c, wire.EnrollPath, encode(request), request.Proof, strict)
+	path := wire.EnrollPath
+	if request.PCRs != 0 {
+		path += "?" + wire.PCRsParameter + "=" + request.PCRs.String()
+	}
+	return exchange(ctx, c, path, encode(request), request.Proof, strict)
 }
 
 func encode[T message.EnrollRequest | message.AttestRequest | workload.CertificateRequest | workload.TokenRequest](request T) []byte {

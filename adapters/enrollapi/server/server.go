@@ -101,7 +101,8 @@ func readEnrollRequest(r *http.Request) (message.EnrollRequest, error) {
 			Hint("send csr_pem and enrollment_token, and optionally hostname, segment, location and labels")
 	}
 	request.Proof = attest.Proof(r.Header.Get(wire.ProofHeader))
-	return request, nil
+	request.PCRs, err = attest.ParsePCRs(r.URL.Query().Get(wire.PCRsParameter))
+	return request, err
 }
 
 func answer[Reply any](handle func(*http.Request, enrollment.Peer) (Reply, error)) http.HandlerFunc {

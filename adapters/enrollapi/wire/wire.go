@@ -32,6 +32,9 @@ const MaxTrust = 32 << 20
 // ProofHeader carries an answered attestation challenge to /enroll.
 const ProofHeader = "Scout-Attestation"
 
+// PCRsParameter, in the query of /enroll, reports the PCR selection of the key.
+const PCRsParameter = "pcrs"
+
 // The largest bodies, in bytes.
 const (
 	MaxRequest = 64 << 10

@@ -170,11 +170,12 @@ func TestOnlyAKeyMadeInTheCertifiedChipAttests(t *testing.T) {
 	})
 }
 
-func TestAChipWithoutACertificateSaysSo(t *testing.T) {
+func TestAChipWithoutACertificateSaysSoAndShowsItsHash(t *testing.T) {
 	chip := swtpm.StartBlank(t)
-	_, err := create(t, chip.Store()).(ports.Attester).Evidence(t.Context())
-	refused(t, err, "no endorsement certificate", "--require-tpm")
-	if info, err := tpm.Inspect(t.Context(), chip.Store()); err != nil || !info.EKHash.IsZero() || len(info.Warnings) != 1 {
+	key := create(t, chip.Store())
+	_, err := prove(t, verifier(swtpm.NewMaker(t).Roots()), evidence(t, key), key)
+	denied(t, err, "no endorsement certificate")
+	if info, err := tpm.Inspect(t.Context(), chip.Store()); err != nil || info.EKHash != attest.ChipOf(chip.EK("rsa")) || len(info.Warnings) != 1 {
 		t.Errorf("got %+v, %v", info, err)
 	}
 }

@@ -2,6 +2,7 @@ package tpm
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"net"
 	"os"
@@ -19,17 +20,27 @@ import (
 	"cyphers.example/scout/adapters/keystore/internal/device"
 )
 
-// chip is a connection to a TPM for one operation. No state is kept between operations, so an
+// chip is a connection to a TPM for one operation. No handle is kept between operations, so an
 // unavailable TPM works again as soon as it returns.
 type chip struct{ transport.TPMCloser }
 
-// Send implements transport.TPM.
+// Send implements transport.TPM. It repeats a command that the TPM interrupted or put off for its self-test, as
+// go-tpm does only after TPM_RC_RETRY. The operation's timeout ends that, by closing the connection.
 func (c chip) Send(command []byte) ([]byte, error) {
-	response, err := c.TPMCloser.Send(command)
-	if response == nil && err == nil {
-		return nil, tpm2.TPMRCRetry // go-tpm returns no error when its retries run out
+	const statusAt, headerSize, longestPause = 6, 10, 250 * time.Millisecond
+	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
+		response, err := c.TPMCloser.Send(command)
+		if response == nil && err == nil {
+			return nil, tpm2.TPMRCRetry // go-tpm returns no error when its retries run out
+		}
+		if err != nil || len(response) < headerSize {
+			return response, err
+		}
+		if status := tpm2.TPMRC(binary.BigEndian.Uint32(response[statusAt:])); status != tpm2.TPMRCYielded && status != tpm2.TPMRCTesting {
+			return response, nil
+		}
+		time.Sleep(pause)
 	}
-	return response, err
 }
 
 // deviceLocks holds a lock for each device, so that a hung TPM blocks only one goroutine.

@@ -3,22 +3,18 @@ package tpm
 import (
 	"net/url"
 	"path/filepath"
-	"slices"
-	"strconv"
 	"strings"
 
 	keyfile "github.com/foxboron/go-tpm-keyfiles"
 	"github.com/google/go-tpm/tpm2"
 
+	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/text"
 	"cyphers.example/scout/ports"
 )
 
-const (
-	defaultDevice = "/dev/tpmrm0"
-	highestPCR    = 23
-)
+const defaultDevice = "/dev/tpmrm0"
 
 // Mode is how a TPM holds a key.
 type Mode string
@@ -27,19 +23,36 @@ type Mode string
 const (
 	Native Mode = "native" // made inside the chip, which does the signing
 	Sealed Mode = "sealed" // made outside, and kept encrypted by the chip
+	auto   Mode = "auto"   // Native if the chip has P-384, and otherwise Sealed
 )
 
 // config is a parsed key-store string.
 type config struct {
-	device string
-	mode   Mode
-	pcrs   []uint
+	device    string
+	mode      Mode
+	selection attest.PCRs
+	pcrs      []uint // the selection's numbers
 }
 
 // Seals reports whether a key-store string names a TPM in sealed mode.
 func Seals(store ports.KeyStore) bool {
 	c, err := parseConfig(store)
 	return err == nil && c.mode == Sealed
+}
+
+// OnDeviceOf gives a TPM store that names no device the one that an old key is on. The Hub cannot put it in the
+// recovery line that it prints. Any other store is returned as it is.
+func OnDeviceOf(old ports.KeyRef, store ports.KeyStore) ports.KeyStore {
+	c, err := parseConfig(store)
+	if err != nil || strings.Contains(string(store), "device=") {
+		return store
+	}
+	b, err := decode(old)
+	if err != nil {
+		return store
+	}
+	c.device = b.device
+	return c.store()
 }
 
 func parseConfig(store ports.KeyStore) (config, error) {
@@ -67,23 +80,18 @@ func (c *config) set(name, value string) error {
 			return badConfig("the TPM's device %q is not an absolute path", value)
 		}
 	case "mode":
-		if c.mode = Mode(value); c.mode != Native && c.mode != Sealed {
-			return badConfig("the TPM's mode is native or sealed, not %q", value)
+		if c.mode = Mode(value); c.mode != Native && c.mode != Sealed && c.mode != auto {
+			return badConfig("the TPM's mode is native, sealed or auto, not %q", value)
 		}
 	case "pcrs":
 		// A plus sign, which systemd puts between PCRs, arrives as a space.
-		for _, number := range strings.Fields(strings.ReplaceAll(value, ",", " ")) {
-			pcr, err := strconv.ParseUint(number, 10, 8)
-			if err != nil || pcr > highestPCR {
-				return badConfig("a PCR is a number from 0 to %d, not %q", highestPCR, number)
-			}
-			c.pcrs = append(c.pcrs, uint(pcr))
+		pcrs, err := attest.ParsePCRs(value)
+		if err != nil {
+			return badConfig("%v", err)
 		}
-		if len(c.pcrs) == 0 {
+		if c.pcrs, c.selection = pcrs.List(), pcrs; pcrs == 0 {
 			return badConfig("pcrs names no PCR")
 		}
-		slices.Sort(c.pcrs)
-		c.pcrs = slices.Compact(c.pcrs)
 	default:
 		return badConfig("the TPM key store has no option %q", name)
 	}
@@ -104,20 +112,12 @@ func (c config) store() ports.KeyStore {
 		options = append(options, "mode="+string(c.mode))
 	}
 	if len(c.pcrs) > 0 {
-		options = append(options, "pcrs="+c.pcrList())
+		options = append(options, "pcrs="+c.selection.String())
 	}
 	if len(options) == 0 {
 		return "tpm"
 	}
 	return ports.KeyStore("tpm:?" + strings.Join(options, "&"))
-}
-
-func (c config) pcrList() string {
-	numbers := make([]string, len(c.pcrs))
-	for i, pcr := range c.pcrs {
-		numbers[i] = strconv.Itoa(int(pcr))
-	}
-	return strings.Join(numbers, ",")
 }
 
 // storeLine starts the line above the PEM block that holds the key-store string. The

@@ -33,10 +33,16 @@ func (c chip) hasP384() (bool, error) {
 	return err == nil, err
 }
 
-func (c chip) createNative(cfg config) (blob, error) {
-	if able, err := c.hasP384(); err != nil {
+func (c chip) createKey(cfg config) (blob, error) {
+	if cfg.mode == Sealed {
+		return c.createSealed(cfg)
+	}
+	switch able, err := c.hasP384(); {
+	case err != nil:
 		return blob{}, err
-	} else if !able {
+	case !able && cfg.mode == auto:
+		return c.createSealed(cfg)
+	case !able:
 		cfg.mode = Sealed
 		return blob{}, fault.KeyStore.Errorf("the TPM at %s cannot make P-384 keys", cfg.device).
 			Hint("it can seal one, which is then in memory while in use: give the key store '%s'", cfg.store())
@@ -53,6 +59,7 @@ type nativeKey struct {
 	blob    blob
 	public  crypto.PublicKey
 	timeout time.Duration
+	saved   savedObject
 }
 
 func (s Store) openNative(ctx context.Context, b blob) (ports.Key, error) {
@@ -60,7 +67,7 @@ func (s Store) openNative(ctx context.Context, b blob) (ports.Key, error) {
 	if err != nil {
 		return nil, damaged(err)
 	}
-	key := &nativeKey{b, public, s.timeout()}
+	key := &nativeKey{blob: b, public: public, timeout: s.timeout()}
 	err = device.Try(public, func(digest []byte, hash crypto.Hash) ([]byte, error) { return key.sign(ctx, digest, hash) })
 	if err != nil {
 		return nil, err
@@ -89,7 +96,10 @@ func (k *nativeKey) sign(ctx context.Context, digest []byte, opts crypto.SignerO
 		scheme = tpm2.TPMAlgRSASSA
 	}
 	return use(ctx, k.blob.config, k.timeout, func(tpm chip) ([]byte, error) {
-		key, _, err := tpm.load(k.blob)
+		key, err := k.saved.load(tpm, func() (object, error) {
+			key, _, err := tpm.load(k.blob)
+			return key, err
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -122,7 +132,8 @@ func encodeSignature(signature tpm2.TPMUSignature) ([]byte, error) {
 // sealedKey signs in memory. It needs the TPM only to be opened.
 type sealedKey struct {
 	crypto.Signer
-	blob blob
+	blob    blob
+	timeout time.Duration
 }
 
 func (k *sealedKey) Ref() ports.KeyRef { return k.blob.encode() }
@@ -149,5 +160,5 @@ func (s Store) openSealed(ctx context.Context, b blob) (ports.Key, error) {
 	if err != nil {
 		return nil, damaged(err)
 	}
-	return &sealedKey{key, b}, nil
+	return &sealedKey{key, b, s.timeout()}, nil
 }

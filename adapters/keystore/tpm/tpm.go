@@ -37,10 +37,7 @@ func (s Store) Create(ctx context.Context, store ports.KeyStore, _ ports.KeyOwne
 		return nil, err
 	}
 	b, err := use(ctx, c, s.timeout(), func(tpm chip) (blob, error) {
-		if c.mode == Sealed {
-			return tpm.createSealed(c)
-		}
-		return tpm.createNative(c)
+		return tpm.createKey(c)
 	})
 	if err != nil {
 		return nil, err
@@ -48,7 +45,7 @@ func (s Store) Create(ctx context.Context, store ports.KeyStore, _ ports.KeyOwne
 	return s.Open(ctx, b.encode())
 }
 
-// Open loads a TSS2 key file. A native key is also a ports.Attester.
+// Open loads a TSS2 key file. The key is also a ports.ChipProver, and a native one a ports.Attester.
 func (s Store) Open(ctx context.Context, ref ports.KeyRef) (ports.Key, error) {
 	b, err := decode(ref)
 	if err != nil {
@@ -67,9 +64,9 @@ func (Store) Locate(ref ports.KeyRef) (ports.KeyLocation, error) {
 	case err != nil:
 		return ports.KeyLocation{}, err
 	case b.mode == Sealed:
-		return ports.KeyLocation{Kind: ports.SealedKey, Store: b.store()}, nil
+		return ports.KeyLocation{Kind: ports.SealedKey, Store: b.store(), PCRs: b.selection}, nil
 	}
-	return ports.KeyLocation{Kind: ports.TPMKey, Store: b.store()}, nil
+	return ports.KeyLocation{Kind: ports.TPMKey, Store: b.store(), PCRs: b.selection}, nil
 }
 
 const recovery = "on the Hub run `scout-hub token create --recover AGENT`, then here `scout enroll --replace`"
@@ -95,7 +92,7 @@ func (c config) explain(err error) error {
 		return fault.KeyStore.Errorf("the TPM at %s cannot load the key: it was cleared, or another TPM made the key", c.device).
 			Hint("if the old TPM is gone, so is the key: " + recovery)
 	case errors.Is(err, tpm2.TPMRCPolicyFail):
-		return fault.KeyStore.Errorf("the TPM at %s refuses the key: PCR %s changed since the key was made", c.device, c.pcrList()).
+		return fault.KeyStore.Errorf("the TPM at %s refuses the key: PCR %s changed since the key was made", c.device, c.selection).
 			Hint("boot the earlier firmware and settings; or " + recovery)
 	case errors.Is(err, tpm2.TPMRCLockout):
 		return fault.KeyStore.Errorf("the TPM at %s is locked out after wrong passwords or power losses", c.device).

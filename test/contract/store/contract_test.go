@@ -134,7 +134,7 @@ func enrollment(id identity.AgentID) lineage.Change {
 			ID:      id,
 			Profile: identity.Profile{Name: "東京-01", Hostname: "tokyo", Segment: "edge", Location: "rack 4", Labels: identity.Labels{"role": "db"}},
 			Bound:   lineage.Binding{Name: "東京-01", Segment: "edge", Labels: identity.Labels{"role": "db"}},
-			Chip:    rig.Must(attest.ParseChip(fingerprint().String())), Current: cert.Summary,
+			Chip:    rig.Must(attest.ParseChip(fingerprint().String())), Current: cert.Summary, Sealed: true, PCRs: 1<<23 | 1,
 			Highest: 1<<47 + 1, Floor: 1 << 47, EnrolledAt: hours(-1), SeenAt: epoch,
 		},
 		Added:  []lineage.Certificate{cert},
@@ -158,7 +158,7 @@ func (s store) token(uses int, recovers identity.AgentID) lineage.TokenRecord {
 	s.t.Helper()
 	grant := lineage.TokenRecord{
 		CreatedAt: epoch, CreatedBy: "alice", ExpiresAt: hours(1), Uses: uses, Recovers: recovers,
-		Binding: lineage.Binding{Segment: "edge"}, RequireTPM: true, Chip: rig.Must(attest.ParseChip(fingerprint().String())),
+		Binding: lineage.Binding{Segment: "edge"}, RequireTPM: true, AllowSealed: true, NoEKCert: true, Chip: rig.Must(attest.ParseChip(fingerprint().String())),
 	}
 	grant.Mint()
 	ok(s.t, s.AddToken(s.t.Context(), grant, alice.Did("token.create", epoch, "made")))

@@ -94,6 +94,11 @@ func (m *Maker) Roots() *x509.CertPool {
 // Start runs one more TPM from this manufacturer.
 func (m *Maker) Start() *TPM {
 	m.t.Helper()
+	return m.start()
+}
+
+func (m *Maker) start(setupFlags ...string) *TPM {
+	m.t.Helper()
 	rig.Need(m.t, "swtpm_setup", "swtpm_localca")
 	tool, _ := exec.LookPath("swtpm_localca")
 	config := m.write("setup.conf", fmt.Sprintf("create_certs_tool = %s\ncreate_certs_tool_config = %s/ca.conf\ncreate_certs_tool_options = %s\n",
@@ -101,6 +106,7 @@ func (m *Maker) Start() *TPM {
 	tpm := newTPM(m.t)
 	tpm.Maker = m
 	setup := exec.Command("swtpm_setup", "--tpm2", "--tpmstate", tpm.dir, "--config", config, "--create-ek-cert", "--pcr-banks", "sha256")
+	setup.Args = append(setup.Args, setupFlags...)
 	if out, err := setup.CombinedOutput(); err != nil {
 		m.t.Fatalf("swtpm_setup: %v\n%s", err, out)
 	}
