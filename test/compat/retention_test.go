@@ -48,6 +48,7 @@ func TestAReleasedHubOfTheClusterAdoptsNoDeletedCertificate(t *testing.T) {
 		scout.Do("rotate").OK()
 
 		newer.Do("settings", "set", "max_certificates", "7").Fails(fault.Usage, "feature level")
+		newer.Do("token", "create", "--ek-hash", strings.Repeat("ab", 32), "--no-ek-cert", "--allow-sealed").Fails(fault.Usage, "feature level")
 		if shown := newer.Do("settings", "show", "--json").OK().Stdout; !strings.Contains(shown, "1000") {
 			t.Errorf("the flag seeded the setting beside a Hub that lacks it: %s", shown)
 		}

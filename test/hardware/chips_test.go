@@ -75,7 +75,7 @@ func TestAChipWithoutACertificateEnrollsWithASuppliedOneOrOnTheOperatorsWord(t *
 		wantText(t, hub.Do("token", "list").OK().Stdout, "EK certificate not needed")
 		scout.Enroll(invitation, in(other.Store())).Fails(fault.Denied, "must be in "+hash)
 		scout.Enroll(invitation, in(chip.Store("mode=sealed"))).Fails(fault.Denied, "made inside a TPM")
-		scout.Enroll(invitation).Fails(fault.Denied, "made inside a TPM")
+		scout.Enroll(invitation, in("file")).Fails(fault.Denied, "made inside a TPM")
 		dial(t, invitation).borrowsAProof(chip)
 		dial(t, invitation).borrowsAChip(chip.Store(), other.Store(), ports.EKChoice{})
 		dial(t, invitation).replays(dial(t, hub.Invite("--ek-hash", hash, "--no-ek-cert")), chip.Store(), ports.EKChoice{})
@@ -121,7 +121,7 @@ func TestASealedKeyProvesItsChipAndStaysTheWeakerKind(t *testing.T) {
 	maker := swtpm.NewMaker(t)
 	chip, sibling := maker.Start(), maker.Start()
 	hub, hash := programs.StartHub(t, "--tpm-roots", maker.RootsFile), hashOf(t, chip)
-	hub.Do("workload", "add", "db", "--attested", "--user", "root").OK()
+	hub.Do("workload", "add", "db", "--attested", "--any-caller").OK()
 	backup := filepath.Join(t.TempDir(), "backup")
 	hub.Do("backup", backup).OK()
 
@@ -160,7 +160,10 @@ func TestASealedKeyProvesItsChipAndStaysTheWeakerKind(t *testing.T) {
 	hub.Do("restore", backup).OK()
 	hub.Serve("--tpm-roots", maker.RootsFile)
 	scout.Do("rotate", in("file")).Fails(fault.Denied, "sealed by one")
+	scout.Run() // its heartbeat gives back the selection that the restore lost
+	rig.Eventually(t, "the PCRs", func() bool { return strings.Contains(hub.Do("agent", "show", id).OK().Stdout, "PCRs:") })
 	scout.Do("rotate").OK()
+	scout.Stop()
 	wantSealed()
 
 	early := hub.Invite("--recover", id)
