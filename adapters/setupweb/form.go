@@ -34,15 +34,15 @@ func (f *field) readText(r *http.Request) string {
 	return f.Value
 }
 
-// uploaded is nil if no file was chosen.
-func (f *field) uploaded(r *http.Request) []byte {
-	file, _, err := r.FormFile(f.Name)
+// uploaded returns a file and its name. The content is nil if no file was chosen.
+func (f *field) uploaded(r *http.Request) (name string, content []byte) {
+	file, header, err := r.FormFile(f.Name)
 	if err != nil {
-		return nil
+		return "", nil
 	}
 	defer file.Close()
-	content, _ := io.ReadAll(file) // it is in memory
-	return content
+	content, _ = io.ReadAll(file) // it is in memory
+	return header.Filename, content
 }
 
 type form struct {
@@ -70,10 +70,10 @@ func (s *session) blankForm() *form {
 			Name: "trust_domain", Type: "text", Label: "Trust domain", Value: identity.DefaultTrustDomain,
 			Help: "Part of every host's identity. It cannot be changed later.",
 		},
-		CACert: field{Name: "ca_cert", Type: "file", Label: "CA certificate", Help: "PEM, with the rest of its chain in any order."},
+		CACert: field{Name: "ca_cert", Type: "file", Label: "CA certificate", Help: "PEM, DER or PKCS#7, with the rest of its chain in any order."},
 		CAKey: field{
 			Name: "ca_key", Type: "file", Label: "CA private key",
-			Help: "PEM, not encrypted. Leave it out if “scout-hub ca csr” made the key here.",
+			Help: "PEM or DER, not encrypted. Leave it out if “scout-hub ca csr” made the key here.",
 		},
 		AdminName:     field{Name: "admin_name", Type: "text", Label: "User name"},
 		Password:      field{Name: "admin_password", Type: "password", Label: "Password"},
@@ -118,7 +118,9 @@ func (f *form) read(r *http.Request, choice setup.Choice) setup.Choice {
 		f.TrustDomain.Problem = problemOf(err)
 	}
 	if f.Upload = !f.FixedCA && r.PostFormValue("ca") == "upload"; f.Upload {
-		choice.Certs, choice.Key = f.readCerts(r), f.CAKey.uploaded(r)
+		choice.Certs = f.readCerts(r)
+		choice.Key, err = pki.ReadKeyFile(f.CAKey.uploaded(r))
+		f.CAKey.Problem = problemOf(err)
 	}
 	if !f.AdminName.Fixed {
 		choice.Admin, choice.AdminPassword = f.readAdmin(r)
@@ -134,7 +136,7 @@ func (f *form) read(r *http.Request, choice setup.Choice) setup.Choice {
 }
 
 func (f *form) readCerts(r *http.Request) []*x509.Certificate {
-	content := f.CACert.uploaded(r)
+	name, content := f.CACert.uploaded(r)
 	if content == nil {
 		content = []byte(r.PostFormValue("kept_certs"))
 	}
@@ -142,7 +144,7 @@ func (f *form) readCerts(r *http.Request) []*x509.Certificate {
 		f.CACert.Problem = &problem{"There is no certificate to upload.", "Choose its file, or let the Hub generate a CA."}
 		return nil
 	}
-	certs, err := pki.ParseCertificates(content)
+	certs, err := pki.ReadCertificates(name, content)
 	if f.CACert.Problem = problemOf(err); err == nil {
 		// Encoded afresh, since the file may hold the key too.
 		f.KeptCerts = string(pki.EncodeCertificates(certs...))

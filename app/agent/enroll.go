@@ -131,7 +131,7 @@ func (k *keeper) obtain(ctx context.Context, conn *hubConn, token lineage.Token,
 	if segment, _, ok := identity.AgentOf(identity.URIOf(next.Cert)); ok {
 		next.State.Segment = segment // the token may have set another segment
 	}
-	if given := next.Cert.Subject.CommonName; k.profile.Name == "" && !sameName(state.Name, given) {
+	if given := pki.NameOf(next.Cert); k.profile.Name == "" && !sameName(state.Name, next.Cert) {
 		next.State.Name = given // a recovered agent has its old name, which the next rotation must not undo
 	}
 	id, err := k.commit(conn, next, reply.SignedPolicy)

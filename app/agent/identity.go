@@ -58,7 +58,7 @@ func verifyIdentity(cfg *Config, stored ports.HostIdentity, monitor *keyMonitor)
 	id.location, _ = cfg.Keys.Locate(stored.Key) // checkFile reports a damaged key
 	state := &id.State
 	state.URI = cmp.Or(state.URI, id.uri.String())
-	state.Name = cmp.Or(state.Name, id.Cert.Subject.CommonName)
+	state.Name = cmp.Or(state.Name, pki.NameOf(id.Cert))
 	if _, err := identity.ParseAgentID(string(state.AgentID)); err != nil || state.ReEnrollmentToken == "" ||
 		!state.CA.IsZero() && state.Signer.IsZero() {
 		return nil, fault.LocalState.Errorf("%s is damaged: it lacks agent_id, re_enrollment_token or policy_signer_fp", cfg.file("state.json")).Hint(reEnroll)

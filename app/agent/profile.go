@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"crypto/sha256"
+	"crypto/x509"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
 )
 
@@ -47,14 +49,15 @@ func profileSlot(base ports.KeySlot, profile identity.Profile) ports.KeySlot {
 	return ports.KeySlot(fmt.Sprintf("%s-as-%x", base, sum[:8]))
 }
 
-// sameName reports whether a certificate's common name is this name, perhaps shortened.
-func sameName(name, commonName string) bool {
-	return name == commonName || utf8.RuneCountInString(commonName) == maxCommonName && strings.HasPrefix(name, commonName)
+// sameName reports whether a certificate was issued for this name, perhaps shortened.
+func sameName(name string, cert *x509.Certificate) bool {
+	commonName, given := cert.Subject.CommonName, pki.NameOf(cert)
+	return name == commonName || name == given || utf8.RuneCountInString(commonName) == maxCommonName && strings.HasPrefix(name, given)
 }
 
 // name is the one that the Hub gave, which is not the one that was sent if a token binds it.
 func (id *verifiedIdentity) name() string {
-	if given := id.Cert.Subject.CommonName; given != "" && !sameName(id.State.Name, given) {
+	if given := pki.NameOf(id.Cert); given != "" && !sameName(id.State.Name, id.Cert) {
 		return given
 	}
 	return id.State.Name

@@ -79,7 +79,7 @@ func Supply(ctx context.Context, keys ports.Keys, ring ports.KeyRing, plan Plan,
 	if err != nil {
 		return NewDeployment{}, err
 	}
-	chain, key, err := openSupplied(ctx, keys, ring, certs, ref)
+	chain, key, err := openSupplied(ctx, keys, ring, certs, ref, now)
 	if err != nil {
 		return NewDeployment{}, err
 	}
@@ -102,7 +102,7 @@ func (p Plan) newDeployment(ctx context.Context, keys ports.Keys, ring ports.Key
 	}}, saveKey(ring, key)
 }
 
-func openSupplied(ctx context.Context, keys ports.Keys, ring ports.KeyRing, certs []*x509.Certificate, ref ports.KeyRef) (_ pki.Chain, _ ports.Key, err error) {
+func openSupplied(ctx context.Context, keys ports.Keys, ring ports.KeyRing, certs []*x509.Certificate, ref ports.KeyRef, now time.Time) (_ pki.Chain, _ ports.Key, err error) {
 	if len(ref) == 0 {
 		if ref, err = findInRing(ring, certs); err != nil {
 			return nil, nil, err
@@ -112,15 +112,19 @@ func openSupplied(ctx context.Context, keys ports.Keys, ring ports.KeyRing, cert
 	if err != nil {
 		return nil, nil, givenKeyError(err)
 	}
-	chain, err := pki.ChainFor(key.Public(), certs)
+	chain, err := pki.BestChain(key.Public(), certs, now)
 	if err != nil {
 		return nil, nil, err
 	}
 	return chain, key, chain.CheckComplete(certs)
 }
 
+// findInRing tries the newest certificate first, since the file may also hold an earlier CA of this Hub.
 func findInRing(ring ports.KeyRing, certs []*x509.Certificate) (ports.KeyRef, error) {
-	for _, cert := range certs {
+	newestFirst := func(a, b *x509.Certificate) int {
+		return cmp.Or(b.NotBefore.Compare(a.NotBefore), b.NotAfter.Compare(a.NotAfter), slices.Compare(a.Raw, b.Raw))
+	}
+	for _, cert := range slices.SortedFunc(slices.Values(certs), newestFirst) {
 		if ref, err := ring.Load(pki.KeyFingerprint(cert.PublicKey)); !errors.Is(err, ports.ErrNotFound) {
 			return ref, err
 		}

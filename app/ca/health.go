@@ -78,14 +78,14 @@ func (a *Authority) Warnings() []message.Warning {
 	}
 	const replace = "replace it with `scout-hub ca prepare` and `ca switch`"
 	if end := v.current.Chain.NotAfter().UTC(); !now.Before(end) {
-		warn("ca_expired", "check the clock, or "+replace, "the CA expired at %s, and issues nothing", end.Format(time.RFC3339))
+		warn("ca_expired", replace, "the CA expired at %s, and issues nothing", end.Format(time.RFC3339))
 	} else if end.Sub(now) <= expiryNotice {
 		warn("ca_expiring", replace, "the CA expires at %s, and every certificate with it", end.Format(time.RFC3339))
 	}
 	if ca := v.workloads.CAs.at(Current); ca != nil {
 		const replace = "replace it with `scout-hub key prepare workload-ca` and `key switch workload-ca`"
 		if end := ca.Chain.NotAfter().UTC(); !now.Before(end) {
-			warn("workload_ca_expired", "check the clock, or "+replace, "the workload CA expired at %s, and issues nothing", end.Format(time.RFC3339))
+			warn("workload_ca_expired", replace, "the workload CA expired at %s, and issues nothing", end.Format(time.RFC3339))
 		} else if end.Sub(now) <= expiryNotice {
 			warn("workload_ca_expiring", replace, "the workload CA expires at %s, and every workload's certificate with it", end.Format(time.RFC3339))
 		}

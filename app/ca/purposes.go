@@ -31,14 +31,14 @@ func (s *SigningKeys) RequestCA(ctx context.Context, by audit.Origin, store port
 // PrepareCA tries out a CA and makes it the next, in place of any that was prepared before.
 // With no key given it looks in the ring, where RequestCA and Request leave one.
 func (s *SigningKeys) PrepareCA(ctx context.Context, by audit.Origin, chainPEM []byte, ref ports.KeyRef) error {
-	certs, err := pki.ParseCertificates(chainPEM)
+	certs, err := pki.ReadCertificates("chain.pem", chainPEM)
 	if err != nil {
 		return err
 	}
 	if err := s.checkRef(by, ref); err != nil {
 		return err
 	}
-	chain, key, err := openSupplied(ctx, s.keys, s.ring, certs, ref)
+	chain, key, err := openSupplied(ctx, s.keys, s.ring, certs, ref, s.source.now())
 	if err != nil {
 		return err
 	}

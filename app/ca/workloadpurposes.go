@@ -127,14 +127,14 @@ func (s *SigningKeys) PrepareKey(ctx context.Context, by audit.Origin, name Purp
 }
 
 func (s *SigningKeys) prepareCompanyCA(ctx context.Context, by audit.Origin, next NextKey) error {
-	certs, err := pki.ParseCertificates(next.Chain)
+	certs, err := pki.ReadCertificates("chain.pem", next.Chain)
 	if err != nil {
 		return err
 	}
 	if err := s.checkRef(by, next.Key); err != nil {
 		return err
 	}
-	chain, key, err := openSupplied(ctx, s.keys, s.ring, certs, next.Key)
+	chain, key, err := openSupplied(ctx, s.keys, s.ring, certs, next.Key, s.source.now())
 	if err != nil {
 		return err
 	}

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -41,7 +39,7 @@ func caPrepare() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&rootKey, "root-key", "", "`file` or pkcs11: URI of the root's key, to generate the next CA")
-	flags.StringVar(&certFile, "ca-cert", "", "PEM `file` of the next CA and its chain, to supply it")
+	flags.StringVar(&certFile, "ca-cert", "", "PEM, DER or PKCS#7 `file` of the next CA and its chain, to supply it")
 	flags.StringVar(&keyFile, "ca-key", "", "`file` or pkcs11: URI of the key of --ca-cert (default: the key that ca csr made)")
 	nextStoreFlag(cmd, &store, "ca-key-store")
 	cli.PerInvocation(flags, "root-key", "ca-cert", "ca-key")
@@ -68,11 +66,10 @@ func nextStoreFlag(cmd *cobra.Command, store *ports.KeyStore, name string) {
 }
 
 func readCA(certFile, keyFile string) (wire.NextCA, error) {
-	content, readErr := os.ReadFile(certFile)
 	// Only the certificates are sent, whatever else the file holds.
-	certs, err := pki.ParseCertificates(content)
-	if err = cmp.Or(readErr, err); err != nil {
-		return wire.NextCA{}, fault.Usage.Errorf("--ca-cert: %w", err)
+	certs, err := readCertificates("--ca-cert", certFile)
+	if err != nil {
+		return wire.NextCA{}, err
 	}
 	key, err := readKeyText("--ca-key", keyFile)
 	return wire.NextCA{Chain: string(pki.EncodeCertificates(certs...)), Key: key}, err

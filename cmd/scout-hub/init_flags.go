@@ -1,6 +1,7 @@
 package main
 
 import (
+	"crypto/x509"
 	"errors"
 	"os"
 	"strings"
@@ -31,7 +32,7 @@ func addPlanFlags(flags *pflag.FlagSet) *planFlags {
 	}), "host", "`name` or address by which hosts reach the Hub; repeat it for more, and hosts are told the first")
 	flags.Var(cli.Value(&p.TrustDomain, identity.ParseTrustDomain), "trust-domain",
 		"`domain` of a new deployment's SPIFFE names (default "+identity.DefaultTrustDomain+")")
-	flags.StringVar(&p.caCert, "ca-cert", "", "PEM `file` of an issuing CA and its chain, for a new deployment to use instead of generating one")
+	flags.StringVar(&p.caCert, "ca-cert", "", "PEM, DER or PKCS#7 `file` of an issuing CA and its chain, for a new deployment to use instead of generating one")
 	flags.StringVar(&p.caKey, "ca-key", "", "`file` or pkcs11: URI of the key of --ca-cert (default: the key that ca csr made)")
 	keyStoreFlag(flags, &p.CAStore, "ca-key-store", "a generated CA's key")
 	keyStoreFlag(flags, &p.SignerStore, "signer-key-store", "the policy signer's key")
@@ -53,11 +54,16 @@ func (p *planFlags) choice() (choice setup.Choice, err error) {
 		}
 		return choice, nil
 	}
-	if choice.Certs, err = readPEM("--ca-cert", p.caCert, pki.ParseCertificates); err != nil {
+	if choice.Certs, err = readCertificates("--ca-cert", p.caCert); err != nil {
 		return choice, err
 	}
 	choice.Key, err = readKeyRef("--ca-key", p.caKey)
 	return choice, err
+}
+
+// readCertificates reads the file that a flag names, in any form that a PKI team hands over.
+func readCertificates(flag, path string) ([]*x509.Certificate, error) {
+	return readPEM(flag, path, func(content []byte) ([]*x509.Certificate, error) { return pki.ReadCertificates(path, content) })
 }
 
 // readKeyRef reads a flag that names a key by a file or a URI. It is nil if the flag is not given.
@@ -74,6 +80,9 @@ func readKeyRef(flag, pathOrURI string) (ports.KeyRef, error) {
 	}
 	if len(content) == 0 {
 		return nil, fault.Usage.Errorf("the file that %s names is empty", flag).Hint("give a PEM private key, or a pkcs11: URI")
+	}
+	if content, err = pki.ReadKeyFile(pathOrURI, content); err != nil {
+		return nil, fault.Usage.Errorf("%s: %w", flag, err)
 	}
 	return content, nil
 }

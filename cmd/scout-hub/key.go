@@ -59,7 +59,7 @@ func keyPrepare() *cobra.Command {
   scout-hub key prepare workload-ca --ca-cert chain.pem --ca-key issuing.key`,
 		Args: purposeArgs(&next.Purpose, nil), ValidArgs: workloadPurposes,
 	}
-	cmd.Flags().StringVar(&certFile, "ca-cert", "", "PEM `file` of the next CA and its chain, to supply it")
+	cmd.Flags().StringVar(&certFile, "ca-cert", "", "PEM, DER or PKCS#7 `file` of the next CA and its chain, to supply it")
 	cmd.Flags().StringVar(&keyFile, "ca-key", "", "`file` or pkcs11: URI of the key of --ca-cert (default: the key that ca csr made)")
 	cli.PerInvocation(cmd.Flags(), "ca-cert", "ca-key")
 	nextStoreFlag(cmd, &next.Store, "key-store")

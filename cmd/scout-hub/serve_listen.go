@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto"
 	"crypto/tls"
 	"errors"
 	"log/slog"
@@ -99,12 +100,18 @@ func (s *suppliedCertificate) current(pki.Fingerprint) (*tls.Certificate, error)
 
 func (s *suppliedCertificate) load() error {
 	s.readAt = time.Now()
-	certs, certErr := readPEM("--admin-cert", s.certFile, pki.ParseCertificates)
-	key, keyErr := readPEM("--admin-key", s.keyFile, pki.ParsePrivateKey)
+	certs, certErr := readCertificates("--admin-cert", s.certFile)
+	key, keyErr := readPEM("--admin-key", s.keyFile, func(content []byte) (crypto.Signer, error) {
+		content, err := pki.ReadKeyFile(s.keyFile, content)
+		if err != nil {
+			return nil, err
+		}
+		return pki.ParsePrivateKey(content)
+	})
 	if err := cmp.Or(certErr, keyErr); err != nil {
 		return err
 	}
-	chain, err := pki.ChainFor(key.Public(), certs)
+	chain, err := pki.BestChain(key.Public(), certs, s.readAt)
 	if err != nil {
 		return fault.Usage.Errorf("--admin-key: %w", err)
 	}

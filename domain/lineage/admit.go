@@ -93,7 +93,7 @@ func (r *AgentRecord) adopt(presented PresentedCertificate, now time.Time) error
 		return err
 	}
 	if r.Agent.Revision == 0 {
-		r.Agent.Profile, r.Agent.EnrolledAt = identity.Profile{Name: cert.Subject.CommonName, Segment: segment}, now
+		r.Agent.Profile, r.Agent.EnrolledAt = identity.Profile{Name: pki.NameOf(cert), Segment: segment}, now
 	}
 	r.Agent.Floor = adopted.Generation()
 	active := newCertificate(cert, pki.CertificateFingerprint(presented.CAs[issuer]), Active, now)

@@ -37,14 +37,9 @@ func BuildChain(ca *x509.Certificate, others []*x509.Certificate) Chain {
 	}
 }
 
-// ChainFor orders certificates, given in any order, into the chain of the one that holds a key.
+// ChainFor is BestChain without regard to the time.
 func ChainFor(key crypto.PublicKey, certs []*x509.Certificate) (Chain, error) {
-	ca := slices.IndexFunc(certs, func(cert *x509.Certificate) bool { return SameKey(cert.PublicKey, key) })
-	if ca < 0 {
-		return nil, fault.Usage.Errorf("the key does not match any certificate given").
-			Hint("give the key and the certificate that belong together")
-	}
-	return BuildChain(certs[ca], certs), nil
+	return BestChain(key, certs, time.Time{})
 }
 
 // CA returns the issuing CA.
@@ -77,8 +72,9 @@ func issuedBy(cert, issuer *x509.Certificate) bool {
 }
 
 const (
-	minRSABits = 2048
-	reissue    = "have the CA issued again with "
+	minRSABits  = 2048
+	reissue     = "have the CA issued again with "
+	needsUsages = "each CA in the chain needs both serverAuth and clientAuth, or no extended key usage"
 )
 
 // TryOut refuses, with the reason, a CA that could not run a fleet. It issues both kinds of
@@ -101,7 +97,7 @@ func (i Issuer) TryOut(domain spiffeid.TrustDomain, hosts []string, now time.Tim
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(i.Chain.checkLeaf("a Hub's", hub, now), i.Chain.checkLeaf("a Scout's", scout, now)); err != nil {
+	if err := cmp.Or(i.Chain.checkIssued("a Hub's", hub, now), i.Chain.checkIssued("a Scout's", scout, now)); err != nil {
 		return err
 	}
 	crl, err := i.SignCRL([]Revocation{{Serial: SerialOf(scout), At: now}}, 0, now)
@@ -137,28 +133,12 @@ func (c Chain) checkKeysAndDates(now time.Time) error {
 			return unusable(cert, "has a weak RSA key of %d bits", key.N.BitLen()).Hint("use at least %d bits", minRSABits)
 		}
 		if !now.Before(cert.NotAfter) {
-			return unusable(cert, "expired at %s, and this clock says %s", stamp(cert.NotAfter), stamp(now)).
-				Hint("check the clock, or have it renewed")
+			return unusable(cert, "expired at %s, and it is now %s", stamp(cert.NotAfter), stamp(now)).
+				Hint("have your PKI renew it, and give the chain with the new certificate")
 		}
 		if now.Before(cert.NotBefore) {
 			return unusable(cert, "is not valid until %s, and this clock says %s", stamp(cert.NotBefore), stamp(now)).
 				Hint("check the clock, or wait until then")
-		}
-	}
-	return nil
-}
-
-// CheckComplete fails if the chain stops short of a certificate that was given as its next
-// issuer. Silently leaving that one out would hide a chain that nobody else accepts.
-func (c Chain) CheckComplete(given []*x509.Certificate) error {
-	top := c[len(c)-1]
-	if bytes.Equal(top.RawIssuer, top.RawSubject) {
-		return nil
-	}
-	for _, parent := range given {
-		if bytes.Equal(top.RawIssuer, parent.RawSubject) && !slices.ContainsFunc(c, parent.Equal) {
-			return unusable(top, "does not verify under the issuer given for it: %w", top.CheckSignatureFrom(parent)).
-				Hint("give the CA certificate that signed it, with SHA-256 or better")
 		}
 	}
 	return nil
@@ -173,6 +153,17 @@ func (c Chain) CheckNames(leaf *x509.Certificate) error {
 	return nil
 }
 
+// checkIssued is checkLeaf, with the rules in which OpenSSL is stricter than package x509.
+func (c Chain) checkIssued(whose string, leaf *x509.Certificate, now time.Time) error {
+	for _, ca := range c {
+		lacks := func(usage x509.ExtKeyUsage) bool { return !slices.Contains(ca.ExtKeyUsage, usage) }
+		if !lacks(x509.ExtKeyUsageAny) && slices.ContainsFunc(leaf.ExtKeyUsage, lacks) {
+			return unusable(ca, "relies on anyExtendedKeyUsage, which OpenSSL does not accept for TLS").Hint(needsUsages)
+		}
+	}
+	return cmp.Or(c.checkConstraints(leaf), c.checkLeaf(whose, leaf, now))
+}
+
 // checkLeaf anchors at the top of the chain, so that the limits set at every level count.
 func (c Chain) checkLeaf(whose string, leaf *x509.Certificate, now time.Time) error {
 	top := len(c) - 1
@@ -183,9 +174,14 @@ func (c Chain) checkLeaf(whose string, leaf *x509.Certificate, now time.Time) er
 		return nil
 	}
 	hint := "remove the limit or the critical extension from the chain"
+	for _, ca := range c {
+		if slices.ContainsFunc(ca.UnhandledCriticalExtensions, oidNameConstraints.Equal) {
+			hint = "the Hub and its hosts check critical name constraints only on DNS, IP, URI and email names: " + reissue + "no others"
+		}
+	}
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok {
 		hint = cmp.Or(map[x509.InvalidReason]string{
-			x509.IncompatibleUsage:          "each CA in the chain needs both serverAuth and clientAuth, or no extended key usage",
+			x509.IncompatibleUsage:          needsUsages,
 			x509.CANotAuthorizedForThisName: "the chain's name constraints must permit each --host, and the trust domain as a URI",
 			x509.TooManyIntermediates:       "the path length of a CA above it leaves no room for this CA",
 		}[invalid.Reason], hint)

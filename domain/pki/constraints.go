@@ -21,23 +21,34 @@ type nameConstraints struct {
 	Excluded  []subtree `asn1:"optional,omitempty,tag:1"`
 }
 
-type subtree struct{ Base asn1.RawValue }
+type subtree struct {
+	Base    asn1.RawValue
+	Minimum int           `asn1:"optional,tag:0"`
+	Maximum asn1.RawValue `asn1:"optional,tag:1"`
+}
+
+func constraintsOf(ca *x509.Certificate) (own nameConstraints, critical bool, err error) {
+	for _, extension := range ca.Extensions {
+		if extension.Id.Equal(oidNameConstraints) {
+			if _, err := asn1.Unmarshal(extension.Value, &own); err != nil {
+				return own, false, unusable(ca, "has malformed name constraints: %w", err).Hint(reissue + "them corrected")
+			}
+			critical = extension.Critical
+		}
+	}
+	return own, critical, nil
+}
 
 // nameConstraints returns one extension that allows only what every CA of the chain allows, or none if they allow all.
 func (c Chain) nameConstraints() ([]pkix.Extension, error) {
 	var all nameConstraints
 	var critical bool
 	for _, cert := range c {
-		for _, extension := range cert.Extensions {
-			if !extension.Id.Equal(oidNameConstraints) {
-				continue
-			}
-			var own nameConstraints
-			if _, err := asn1.Unmarshal(extension.Value, &own); err != nil {
-				return nil, unusable(cert, "has damaged name constraints: %w", err)
-			}
-			all, critical = all.and(own), critical || extension.Critical
+		own, isCritical, err := constraintsOf(cert)
+		if err != nil {
+			return nil, err
 		}
+		all, critical = all.and(own), critical || isCritical
 	}
 	if len(all.Permitted)+len(all.Excluded) == 0 {
 		return nil, nil
@@ -87,17 +98,15 @@ func (s subtree) within(outer subtree) bool {
 		half := len(a) / 2
 		return len(a) == len(b) && bytes.Compare(a[half:], b[half:]) >= 0 && net.IP(a[:half]).Mask(b[half:]).Equal(net.IP(b[:half]).Mask(b[half:]))
 	case tagDirectory:
-		var name, limit asn1.RawValue
-		_, nameErr := asn1.Unmarshal(a, &name)
-		_, limitErr := asn1.Unmarshal(b, &limit)
-		return nameErr == nil && limitErr == nil && bytes.HasPrefix(name.Bytes, limit.Bytes)
+		name, limit := relativeNames(a), relativeNames(b)
+		return len(limit) <= len(name) && slices.Equal(name[:len(limit)], limit)
 	}
 	return bytes.Equal(a, b)
 }
 
 // PermitsDNS reports whether the name constraints of every CA in the chain allow a DNS name, which may be a wildcard.
 func (c Chain) PermitsDNS(name string) bool {
-	dns := func(name string) subtree { return subtree{asn1.RawValue{Tag: tagDNS, Bytes: []byte(name)}} }
+	dns := func(name string) subtree { return generalName(tagDNS, []byte(name)) }
 	within := func(limit string) bool { return dns(name).within(dns(limit)) }
 	overlaps := func(limit string) bool {
 		_, parent, _ := strings.Cut(limit, ".")

@@ -83,6 +83,7 @@ func (i Issuer) IssueHub(domain spiffeid.TrustDomain, hosts []string, key crypto
 
 func (i Issuer) issueLeaf(template *x509.Certificate, key crypto.PublicKey, life time.Duration, now time.Time) (*x509.Certificate, error) {
 	template.KeyUsage = x509.KeyUsageDigitalSignature
+	template.Subject.CommonName = i.Chain.commonName(*template)
 	if i.PKIURL != "" {
 		pin := i.Chain.Pin()
 		template.CRLDistributionPoints = []string{i.PKIURL + CRLPath(pin)}
@@ -95,8 +96,8 @@ func (i Issuer) issueLeaf(template *x509.Certificate, key crypto.PublicKey, life
 func (i Issuer) issue(template *x509.Certificate, key crypto.PublicKey, life time.Duration, now time.Time) (*x509.Certificate, error) {
 	end := i.Chain.NotAfter()
 	if !now.Before(end) {
-		return nil, fault.Unreachable.Errorf("the CA expired at %s, and this clock says %s", stamp(end), stamp(now)).
-			Code(fault.Unavailable).Hint("check the Hub's clock; replace the CA with `scout-hub ca prepare` and `ca switch`")
+		return nil, fault.Unreachable.Errorf("the CA expired at %s, and it is now %s", stamp(end), stamp(now)).
+			Code(fault.Unavailable).Hint("replace it with `scout-hub ca prepare` and `ca switch`")
 	}
 	template.NotBefore = Backdate(now, min(life, end.Sub(now)))
 	template.NotAfter = slices.MinFunc([]time.Time{template.NotBefore.Add(life), end}, time.Time.Compare)

@@ -35,6 +35,11 @@ func VerifyHub(served []*x509.Certificate, pin Fingerprint, now time.Time) error
 		if path := BuildChain(leaf, served); slices.Index(path, pinned) > 1 {
 			return wrongLevel("the root, or another CA above the issuing CA", served)
 		}
+		// A leaf ends with its chain only in the CA's last days. Any other expired leaf points to a wrong clock.
+		if end := BuildChain(pinned, served).NotAfter(); fault.CodeOf(err) == fault.NotCurrent && now.After(end) && leaf.NotAfter.Equal(end) {
+			return fault.Trust.Errorf("the Hub's CA expired at %s, and it is now %s", stamp(end), stamp(now)).Code(fault.NotCurrent).
+				Hint("on the Hub, replace it with `scout-hub ca prepare` and `ca switch`; this host then needs a new token")
+		}
 		return err
 	}
 	if !identity.IsHub(identity.URIOf(leaf)) {

@@ -49,8 +49,8 @@ func NewWorkloadCA(domain spiffeid.TrustDomain, key crypto.Signer, now time.Time
 // IssueWorkload signs an X509-SVID, for use as a server and as a client.
 func (i Issuer) IssueWorkload(profile WorkloadProfile, now time.Time) (*x509.Certificate, error) {
 	if end := i.Chain.NotAfter(); !now.Before(end) {
-		return nil, fault.Unreachable.Errorf("the workload CA expired at %s, and this clock says %s", stamp(end), stamp(now)).Code(fault.Unavailable).
-			Hint("check the Hub's clock; replace the CA with `scout-hub key prepare workload-ca` and `key switch workload-ca`")
+		return nil, fault.Unreachable.Errorf("the workload CA expired at %s, and it is now %s", stamp(end), stamp(now)).Code(fault.Unavailable).
+			Hint("replace it with `scout-hub key prepare workload-ca` and `key switch workload-ca`")
 	}
 	keyID := KeyFingerprint(profile.Key).sum
 	return i.issueLeaf(&x509.Certificate{
@@ -100,7 +100,7 @@ func (i Issuer) TryOutForWorkloads(domain spiffeid.TrustDomain, now time.Time) e
 	// A path needs only one of the usages asked for, so ask for each alone.
 	for _, usage := range slices.Clone(leaf.ExtKeyUsage) {
 		leaf.ExtKeyUsage = []x509.ExtKeyUsage{usage}
-		if err := cmp.Or(i.Chain.checkLeaf("a workload's", leaf, now), Chain{twin}.checkLeaf("a workload's", leaf, now)); err != nil {
+		if err := cmp.Or(i.Chain.checkIssued("a workload's", leaf, now), Chain{twin}.checkLeaf("a workload's", leaf, now)); err != nil {
 			return err
 		}
 	}

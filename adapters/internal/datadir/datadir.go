@@ -10,6 +10,8 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/kballard/go-shellquote"
+
 	"cyphers.example/scout/adapters/internal/durable"
 	"cyphers.example/scout/domain/fault"
 )
@@ -53,10 +55,24 @@ func (l Layout) Prepare(path string) (undo func(), err error) {
 	}
 	if info.Mode().Perm() != Mode && info.Mode()&fs.ModeSticky == 0 {
 		err = ifUnlocked(path, func() error { return os.Chmod(path, Mode) })
+		if errors.Is(err, fs.ErrPermission) && durable.Owner(info) == 0 && !l.inUse(path, info) {
+			return nil, l.errVolume(path)
+		}
 	}
 	return func() {
 		_ = ifUnlocked(path, func() error { return l.revert(path, before, info.Mode(), created) }) // what stays is harmless
 	}, durable.Explain("set the mode of", path, err)
+}
+
+// errVolume is for a directory that root owns and nothing uses yet, as at the top of a new volume.
+func (l Layout) errVolume(path string) error {
+	const writeAndSearch = 0o3
+	inside := shellquote.Join(filepath.Join(path, l.Program))
+	err := fault.LocalState.Errorf("%s belongs to root, so user %d cannot make it a private data directory", path, os.Geteuid())
+	if syscall.Access(path, writeAndSearch) == nil {
+		return err.Hint("use a subdirectory: --data-dir %s", inside)
+	}
+	return err.Hint("have root make a subdirectory with `install -d -m 0700 -o %d %s`, and use --data-dir %[2]s", os.Geteuid(), inside)
 }
 
 // shared says why other users or programs may rely on a directory, or returns "".
