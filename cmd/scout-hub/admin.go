@@ -113,7 +113,7 @@ func (a *admin) target(cmd *cobra.Command) (client.Config, error) {
 	if err != nil || a.caFile == "" {
 		return config, err
 	}
-	config.CAs, err = readCertificates("--ca-file", a.caFile)
+	config.CAs, err = readPEM("--ca-file", a.caFile, pki.ParseCertificates)
 	return config, err
 }
 

@@ -59,6 +59,8 @@ func ReadCertificates(name string, content []byte) ([]*x509.Certificate, error) 
 		return certs, nil
 	case len(others) > 0:
 		return nil, errNoCertificate("PEM of the type " + text.Printable(others[0][:min(len(others[0]), 40)]))
+	case len(bytes.TrimSpace(text.Decode(content))) == 0:
+		return nil, errNoCertificate("empty")
 	}
 	return nil, errNoCertificate("neither PEM nor DER")
 }
@@ -148,7 +150,7 @@ func errPKCS7(name string, der, content []byte) error {
 		return fault.Usage.Errorf("the file is PKCS#7, and is cut short or damaged").Hint("copy it again")
 	}
 	return fault.Usage.Errorf("the file is PKCS#7 in BER, which the Hub does not read").
-		Hint("convert it with %s", conversion("pkcs7 -print_certs -inform der", name, bytes.Equal(der, content)))
+		Hint("convert it with %s", conversion("pkcs7 -print_certs -inform der", name, toDER(content)))
 }
 
 func errPKCS12(name string, der, content []byte) error {
@@ -157,17 +159,42 @@ func errPKCS12(name string, der, content []byte) error {
 		tool += " -legacy"
 	}
 	return fault.Usage.Errorf("the file is PKCS#12 (.pfx or .p12), which the Hub does not read").
-		Hint("convert it with %s as both the certificate and the key", conversion(tool, name, bytes.Equal(der, content)))
+		Hint("convert it with %s as both the certificate and the key", conversion(tool, name, toDER(content)))
 }
 
-// conversion is an openssl command that writes a new file into the current directory. Unless the
-// tool can read the file directly, the command first decodes its base64.
-func conversion(tool, name string, direct bool) string {
-	in, out := shellquote.Join(name), shellquote.Join(path.Base(name)+".converted.pem")
-	if direct {
-		return "`openssl " + tool + " -in " + in + " -out " + out + "`, and give that file"
+// conversion is an openssl command that writes a new file into the current directory. What the filters
+// make of the file goes to another, which leaves the standard input free for the password.
+func conversion(tool, name string, filters []string) string {
+	in, first := shellquote.Join(name), ""
+	if len(filters) > 0 {
+		filters[0] += " < " + in
+		in = shellquote.Join(path.Base(name) + ".decoded")
+		first = strings.Join(filters, " | ") + " > " + in + " && "
 	}
-	return "`grep -v ^- < " + in + " | base64 -di | openssl " + tool + " -out " + out + "`, and give that file"
+	return "`" + first + "openssl " + tool + " -in " + in + " -out " + shellquote.Join(path.Base(name)+".converted.pem") + "`, and give that file"
+}
+
+// toPEM lists the shell filters after which openssl reads a PEM file as blocks does.
+func toPEM(content []byte) (filters []string) {
+	if bytes.HasPrefix(content, []byte("\xff\xfe")) || bytes.HasPrefix(content, []byte("\xfe\xff")) {
+		filters = append(filters, "iconv -f utf-16 -t utf-8")
+	}
+	if decoded := text.Decode(content); bytes.Contains(decoded, []byte(" -----BEGIN")) || bytes.Contains(decoded, []byte("\t-----BEGIN")) {
+		filters = append(filters, "sed 's/^[[:blank:]]*//'")
+	}
+	return filters
+}
+
+// toDER lists the shell filters that make DER of a file.
+func toDER(content []byte) []string {
+	if bytes.Equal(binaryForm(content), content) {
+		return nil
+	}
+	filters := toPEM(content)
+	if bytes.Contains(text.Decode(content), []byte("-----BEGIN")) {
+		filters = append(filters, "sed '/-----BEGIN/,/-----END/!d; /-----/d'")
+	}
+	return append(filters, "base64 -di")
 }
 
 // ReadKeyFile returns a key file in a form that a key store opens: DER becomes PEM, and a reference to
@@ -181,7 +208,7 @@ func ReadKeyFile(name string, content []byte) ([]byte, error) {
 		case isPKCS12(der):
 			return nil, errPKCS12(name, der, content)
 		case isEncryptedKey(der):
-			return nil, encrypted.Hint("decrypt it with %s", conversion("pkcs8 -inform der", name, bytes.Equal(der, content)))
+			return nil, encrypted.Hint("decrypt it with %s", conversion("pkcs8 -inform der", name, toDER(content)))
 		}
 		return nil, fault.Usage.Errorf("the file is DER, but no private key that the Hub can read").
 			Hint("give a P-384, P-256 or RSA key, and not its certificate")
@@ -189,10 +216,10 @@ func ReadKeyFile(name string, content []byte) ([]byte, error) {
 	for block := range blocks(content) {
 		switch {
 		case block.Type == "ENCRYPTED PRIVATE KEY" || strings.Contains(block.Headers["Proc-Type"], "ENCRYPTED"):
-			return nil, encrypted.Hint("decrypt it with %s", conversion("pkey", name, true))
+			return nil, encrypted.Hint("decrypt it with %s", conversion("pkey", name, toPEM(content)))
 		case slices.Contains([]string{"PRIVATE KEY", "EC PRIVATE KEY"}, block.Type) && keyAsPEM(block.Bytes) == nil && bytes.Contains(block.Bytes, []byte(derPrimeField)):
 			return nil, fault.Usage.Errorf("the private key spells out its curve, where it must name it").
-				Hint("convert it with %s", conversion("pkey -ec_param_enc named_curve", name, true))
+				Hint("convert it with %s", conversion("pkey -ec_param_enc named_curve", name, toPEM(content)))
 		case strings.HasSuffix(block.Type, "PRIVATE KEY"):
 			return content, nil
 		}

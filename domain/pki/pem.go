@@ -21,7 +21,7 @@ func blocks(content []byte) iter.Seq[*pem.Block] {
 	return func(yield func(*pem.Block) bool) {
 		rest := make([]byte, 0, len(content)+1)
 		for line := range bytes.FieldsFuncSeq(text.Decode(content), func(r rune) bool { return r == '\r' || r == '\n' }) {
-			rest = append(append(rest, bytes.TrimLeft(line, " \t")...), '\n') // YAML and mail clients indent
+			rest = append(append(rest, bytes.TrimLeft(line, " \t\ufeff")...), '\n') // YAML and mail clients indent, and joined files keep their BOMs
 		}
 		for {
 			var block *pem.Block

@@ -49,6 +49,8 @@ func TestCertificatesAreReadInEachFormOrConvertedAsTheHintSays(t *testing.T) {
 		"BER":                {ber + "-outform der", "PKCS#7"},
 		"BER as PEM":         {ber + `-outform pem | sed 's/$/\r/'`, "PKCS#7"},
 		"PKCS#12":            {pkcs12, "PKCS#12"},
+		"PKCS#12 as base64":  {pkcs12 + "| base64 | iconv -t utf-16", "PKCS#12"},
+		"joined, with BOMs":  {writes: `for f in ca root; do printf '\357\273\277'; cat $f.pem; done`},
 		"PKCS#12 of Windows": {pkcs12 + "-legacy", "PKCS#12"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -70,13 +72,15 @@ func TestCertificatesAreReadInEachFormOrConvertedAsTheHintSays(t *testing.T) {
 func TestKeysAreReadInEachFormOrConvertedAsTheHintSays(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ writes, is string }{
-		"SEC 1 as DER":     {writes: "openssl ec -in ca.key -outform der"},
-		"PKCS#8 as DER":    {writes: "openssl pkcs8 -topk8 -nocrypt -in ca.key -outform der"},
-		"encrypted":        {"openssl pkey -in ca.key -aes256 -passout pass:secret", "encrypted"},
-		"encrypted SEC 1":  {"openssl ec -in ca.key -aes256 -passout pass:secret", "encrypted"},
-		"encrypted as DER": {"openssl pkcs8 -topk8 -in ca.key -passout pass:secret -outform der", "encrypted"},
-		"explicit curve":   {"openssl ec -in ca.key -param_enc explicit", "curve"},
-		"PKCS#12":          {pkcs12, "PKCS#12"},
+		"SEC 1 as DER":                   {writes: "openssl ec -in ca.key -outform der"},
+		"PKCS#8 as DER":                  {writes: "openssl pkcs8 -topk8 -nocrypt -in ca.key -outform der"},
+		"encrypted":                      {"openssl pkey -in ca.key -aes256 -passout pass:secret", "encrypted"},
+		"encrypted SEC 1":                {"openssl ec -in ca.key -aes256 -passout pass:secret", "encrypted"},
+		"encrypted as DER":               {"openssl pkcs8 -topk8 -in ca.key -passout pass:secret -outform der", "encrypted"},
+		"encrypted, as Notepad saves it": {`(printf '\357\273\277'; openssl pkey -in ca.key -aes256 -passout pass:secret | sed 's/$/\r/')`, "encrypted"},
+		"encrypted, indented, in UTF-16": {"openssl pkey -in ca.key -aes256 -passout pass:secret | sed 's/^/  /' | iconv -t utf-16", "encrypted"},
+		"explicit curve":                 {"openssl ec -in ca.key -param_enc explicit", "curve"},
+		"PKCS#12":                        {pkcs12, "PKCS#12"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			j := newCompany(t, `plain ''; `+c.writes+` >"`+awkward+`"`)
@@ -109,6 +113,7 @@ func TestTheWrongFileIsNamedForWhatItIs(t *testing.T) {
 		"openssl req -new -key ca.key -subj /CN=a":              "CERTIFICATE REQUEST",
 		"openssl req -new -key ca.key -subj /CN=a -outform der": "a certificate request",
 		"openssl crl2pkcs7 -nocrl":                              "an empty list",
+		"true":                                                  "is empty",
 		"head -c -60 chain.pem":                                 "cut short",
 		"tail -n +2 chain.pem":                                  "cut short",
 		"openssl x509 -in ca.pem -outform der | head -c 300":    "cut short",
