@@ -10,7 +10,7 @@ import (
 	"cyphers.example/scout/test/rig/programs"
 )
 
-func TestTheDemoShowsAHostsLifeAndLeavesNothing(t *testing.T) {
+func TestTheDemoShowsMutualTLSUntilARevocationAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	temp := rig.ShortTempDir(t)
 	output := programs.Command{
@@ -19,7 +19,11 @@ func TestTheDemoShowsAHostsLifeAndLeavesNothing(t *testing.T) {
 	}.Run(t).OK().Stdout
 
 	rest, found := output, false
-	for _, scene := range []string{"Enrolled as", "active", `"pong"`, "has a new key and certificate", `"pong"`, "revoked", "running, not connected"} {
+	for _, scene := range []string{
+		"Enrolled as", "Enrolled as", "active", `"pong"`, "has a new key and certificate", `"pong"`,
+		"/workload/api says: hello, spiffe://scout.internal/workload/shop", "revoked", "running, not connected",
+		"bad certificate", "refused: the certificate of spiffe://scout.internal/workload/shop is revoked",
+	} {
 		if _, rest, found = strings.Cut(rest, scene); !found {
 			t.Fatalf("%q is missing or out of order:\n%s", scene, output)
 		}
