@@ -45,6 +45,10 @@ confirms the one that it has.
 		if err := edit.Check(); err != nil {
 			return err
 		}
+		// Hosts with one name would get each other's certificates from a rule with {name}.
+		if edit.Name != "" && (len(args) > 1 || args[0] == "-") {
+			return fault.Usage.Errorf("--name would give several agents the same name").Hint("name one agent at a time, as an argument")
+		}
 		return forAgents(cmd, args, func(agent string) (fleet.Agent, error) {
 			return client.Call(cmd.Context(), hub, wire.SetAgent, wire.AgentEdit{Agent: agent, Edit: edit})
 		}, func(agent fleet.Agent) fmt.Stringer { return cli.Line("%s (%q) has %s.", agent.ID, agent.Name, edit) })

@@ -89,8 +89,10 @@ func keySwitch() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&choice.Force, "force", false, "switch although connected hosts lack the bundle with the new key, or the new CA does not permit their names")
 	cli.PerInvocation(cmd.Flags(), "force")
-	return callCommand(cmd, wire.SwitchKey, func([]string) wire.KeySwitch { return choice },
-		keysThen("Switched. Take another backup now. When all that the former key signed has expired, run `scout-hub key retire`."))
+	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
+		return callAndPrint(cmd, hub, wire.SwitchKey, choice, keysThen(fmt.Sprintf(
+			"Switched. Take another backup now. When all that the former key signed has expired, run `scout-hub key retire %s`.", choice.Purpose)))
+	})
 }
 
 func keyRetire() *cobra.Command {

@@ -54,7 +54,7 @@ func describeWorkload(details workloads.Details) fmt.Stringer {
 	parts := cli.Parts{cli.Fields{
 		{"workload", string(rule.Name)}, {"hosts", describeHosts(rule.Hosts)}, {"callers", describeCallers(rule.Callers)},
 		{"path", string(rule.Path)}, {"DNS", commaList(rule.DNS)}, {"life", rule.Life.String()}, {"key type", string(rule.KeyType)},
-	}, cli.Line("No host has this identity.")}
+	}, cli.Line("No host has this identity. `scout-hub agent list` shows the hosts, and `scout-hub agent show` what is assigned to one.")}
 	if len(details.Hosts) > 0 {
 		hosts := cli.Table{{"AGENT", "NAME", "SPIFFE ID", "DNS"}}
 		for _, host := range details.Hosts {

@@ -79,6 +79,14 @@ one flag each; all that are given must hold. The first rule makes the workload C
 	flags.Var(cli.Choice(&rule.KeyType, workload.P256, workload.P384), "key-type", "`curve` of the key: p256 or p384")
 	flags.BoolVar(&request.Replace, "replace", false, "replace the rule of this name, if there is one")
 	editFlags(cmd, &request.EditOptions)
+	// This comes before the login, which would ask for that user's password.
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if cli.OnCommandLine(cmd, "user") && rule.Callers == (workload.Callers{}) {
+			return fault.Usage.Errorf("the rule picks no callers: --user is your own login at the Hub").
+				Hint("give any of --unix-user, --unix-group and --unit, or else --any-caller")
+		}
+		return nil
+	}
 	return adminCommand(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
 		if rule.Name = workload.Name(args[0]); agent != "" {
 			found, err := client.Call(cmd.Context(), hub, wire.ShowAgent, wire.AgentName{Agent: agent})
@@ -167,16 +175,20 @@ func readInput(cmd *cobra.Command, path string, limit int64) ([]byte, error) {
 
 func describeOutcome(outcome workloads.Outcome, revoke bool) fmt.Stringer {
 	const maxNamed = 5
+	verbs := []string{"Added:", "Changed:", "Removed:", "Revoked:"}
+	if outcome.DryRun {
+		verbs = []string{"Would add:", "Would change:", "Would remove:", "Would revoke:"}
+	}
 	var done []string
 	for i, names := range [][]workload.Name{outcome.Added, outcome.Changed, outcome.Removed} {
 		list := commaList(names)
 		if len(names) > maxNamed && !outcome.DryRun {
 			list = counted(len(names), "workload")
 		}
-		done = append(done, named([]string{"Added:", "Changed:", "Removed:"}[i], list)...)
+		done = append(done, named(verbs[i], list)...)
 	}
 	if outcome.RevokedEarlier > 0 {
-		done = append(done, fmt.Sprintf("Revoked: %s that earlier edits withdrew", counted(outcome.RevokedEarlier, "certificate")))
+		done = append(done, fmt.Sprintf("%s %s that earlier edits withdrew", verbs[3], counted(outcome.RevokedEarlier, "certificate")))
 	}
 	switch {
 	case len(done) == 0 && revoke:

@@ -115,7 +115,8 @@ other rule of this host does not match. It exits with 7 if the caller has none, 
 			return err
 		}
 		if err = seen.Check(caller.name); fault.KindOf(err) == fault.Denied {
-			return fault.Denied.Errorf("%w", err).Hint("run it as the service's user, or have an operator add a rule with `scout-hub workload add`")
+			return fault.Denied.Errorf("%w", err).Hint("run it as the service's user. If its rule is not listed, `scout status` shows whether " +
+				"this host is connected or revoked, and `scout-hub workload show NAME` whether the rule picks it")
 		}
 		return err
 	}

@@ -44,6 +44,7 @@ func TestOperatorsAssignFactsAndEditWorkloadRules(t *testing.T) {
 
 	add := []string{"workload", "add", "shop", "--unix-user", "shop"}
 	hub.Do(add...).Fails(fault.Usage, "--all-hosts")
+	hub.Do("workload", "add", "shop", "--all-hosts", "--user", "shop").Fails(fault.Usage, "your own login", "--unix-user")
 	hub.Do(append(add, "--attested", "--segment", "")...).Fails(fault.Usage, "empty")
 	hub.Do(append(add, "--all-hosts", "--unix-user", "root")...).Fails(fault.Usage, "two values")
 	hub.Do(append(add, "--all-hosts", "--life", "0")...).Fails(fault.Usage, "out of range")
@@ -59,8 +60,11 @@ func TestOperatorsAssignFactsAndEditWorkloadRules(t *testing.T) {
 		t.Fatalf("agent list -q printed %q", ids)
 	}
 	prints(piped("\ufeff"+strings.ReplaceAll(ids, "\n", "\r\n"), "agent", "set", "-", "--segment", "web"), first, second)
-	hub.Do("agent", "set", "nobody", first, "--name", "shop-1").Fails(fault.Usage, "1 of 2 agents")
-	prints(hub.Do("agent", "show", first), "name shop-1, segment web")
+	hub.Do("agent", "set", "nobody", first, "--label", "tier=1").Fails(fault.Usage, "1 of 2 agents")
+	hub.Do("agent", "set", first, second, "--name", "shop-1").Fails(fault.Usage, "the same name")
+	piped(ids, "agent", "set", "-", "--name", "shop-1").Fails(fault.Usage, "the same name")
+	hub.Do("agent", "set", first, "--name", "shop-1").OK()
+	prints(hub.Do("agent", "show", first), "name shop-1, segment web, tier=1")
 	prints(hub.Do("workload", "show", "shop"), "shop-1.example.org", "name web-02 is only reported")
 	hub.Do("workload", "add", "one", "--agent", "web-02", "--any-caller").Fails(fault.Usage, "only reported", second)
 	prints(hub.Do("workload", "add", "one", "--agent", "shop-1", "--any-caller", "--dry-run"), first)
@@ -68,7 +72,7 @@ func TestOperatorsAssignFactsAndEditWorkloadRules(t *testing.T) {
 	prints(hub.Do("workload", "list"), "agent "+second, "user shop")
 
 	exported := hub.Do("workload", "export").OK().Stdout
-	prints(hub.Do("workload", "remove", "shop", "--dry-run"), "loses", first)
+	prints(hub.Do("workload", "remove", "shop", "--dry-run"), "Would remove: shop", "loses", first)
 	windows := strings.ReplaceAll(exported, "\n", "\r\n")
 	for _, saved := range []string{"\ufeff" + windows, rig.Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows))} {
 		prints(apply(saved), "that way already")
