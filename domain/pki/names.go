@@ -28,6 +28,16 @@ func NameOf(leaf *x509.Certificate) string {
 	return strings.TrimSuffix(leaf.Subject.CommonName, notDNS)
 }
 
+// IsNamed reports whether a leaf has the common name that some chain gives for this name.
+func IsNamed(leaf *x509.Certificate, name string) bool {
+	return leaf.Subject.CommonName == name || leaf.Subject.CommonName == markedNotDNS(name)
+}
+
+func markedNotDNS(name string) string {
+	runes := []rune(name)
+	return string(runes[:min(len(runes), maxCommonName-len(notDNS))]) + notDNS
+}
+
 // commonName marks a leaf's common name if the chain would forbid it. To refuse instead would strand the
 // host at a change of CA, over a name that nothing should be authorized on.
 func (c Chain) commonName(template x509.Certificate) string {
@@ -39,8 +49,7 @@ func (c Chain) commonName(template x509.Certificate) string {
 	if !forbidden() {
 		return name
 	}
-	runes := []rune(name)
-	template.Subject.CommonName = string(runes[:min(len(runes), maxCommonName-len(notDNS))]) + notDNS
+	template.Subject.CommonName = markedNotDNS(name)
 	if forbidden() {
 		return name
 	}

@@ -1,8 +1,11 @@
 package workload
 
 import (
+	"bytes"
+	"cmp"
 	"crypto"
 	"crypto/x509"
+	"encoding/json"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
 
@@ -26,6 +29,27 @@ type Manifest struct {
 	// Recorded are the host's newest certificates that the Hub knows and has not revoked. Scout renews any other
 	// at once, and serves it until then: it is revoked, or a restored Hub has forgotten it and could not revoke it.
 	Recorded []pki.Serial `json:"recorded,omitempty"`
+}
+
+// UnmarshalJSON leaves an identity with no callers, which Check refuses, if it has a condition on them that this
+// release does not know. To ignore that condition would give the identity to more callers than its rule does.
+func (m *Manifest) UnmarshalJSON(data []byte) error {
+	type fields Manifest
+	var raw struct {
+		Identities []struct {
+			Callers json.RawMessage `json:"callers"`
+		} `json:"identities"`
+	}
+	if err := cmp.Or(json.Unmarshal(data, (*fields)(m)), json.Unmarshal(data, &raw)); err != nil {
+		return err
+	}
+	for i, id := range raw.Identities {
+		strict := json.NewDecoder(bytes.NewReader(id.Callers))
+		if strict.DisallowUnknownFields(); strict.Decode(new(Callers)) != nil {
+			m.Identities[i].Callers = Callers{}
+		}
+	}
+	return nil
 }
 
 // SignedBundle is a Bundle as a compact JWS of the policy signer.

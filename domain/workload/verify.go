@@ -57,7 +57,7 @@ func (i Identity) checkChain(chain []*x509.Certificate, key crypto.PublicKey, an
 	switch {
 	case !pki.SameKey(leaf.PublicKey, key):
 		return errors.New("it is for another key")
-	case len(leaf.URIs) != 1 || leaf.URIs[0].String() != i.ID.String() || leaf.Subject.CommonName != string(i.Name) ||
+	case len(leaf.URIs) != 1 || leaf.URIs[0].String() != i.ID.String() || !pki.IsNamed(leaf, string(i.Name)) ||
 		!slices.Equal(leaf.DNSNames, i.DNS) || len(leaf.IPAddresses)+len(leaf.EmailAddresses) > 0:
 		return errors.New("it has other names than the identity")
 	case leaf.IsCA || leaf.KeyUsage != x509.KeyUsageDigitalSignature:
