@@ -206,3 +206,30 @@ func TestWorkloadsLastThroughAnOutageInEveryStore(t *testing.T) {
 		t.Error("the plain keys stayed after a move into the TPM")
 	}
 }
+
+// Leaving a token destroys its AES key, so what that key wrapped must not be stored again.
+func TestWorkloadsLastOnAHostThatLeftItsTokenAndCameBack(t *testing.T) {
+	t.Parallel()
+	hub, token := programs.StartHub(t), softhsm.New(t)
+	hub.Do(strings.Fields("workload add shop --all-hosts --any-caller")...).OK()
+	scout := scoutWith(t, token)
+	scout.Enroll(hub.Invite(), in(token.Store())).OK()
+	h := serving(t, scout)
+	before := h.await("shop")
+	awaitStored := func(sealed bool) {
+		rig.Eventually(t, "the keys to be stored", func() bool {
+			content, _ := os.ReadFile(h.File(".workloads"))
+			return bytes.Contains(content, []byte(`"keys"`)) && bytes.Contains(content, []byte(`"sealed"`)) == sealed
+		})
+	}
+	awaitStored(true)
+	h.Do("rotate", in("file")).OK()
+	awaitStored(false)
+	h.Do("rotate", in(token.Store())).OK()
+	awaitStored(true)
+	hub.Kill()
+	h.Stop().OK()
+	if h.start(); !h.pair("shop").Leaf.Equal(before.Leaf) {
+		t.Error("it serves another certificate")
+	}
+}

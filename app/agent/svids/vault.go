@@ -46,6 +46,9 @@ func (v *vault) locate(keys ports.Keys, hostKey ports.KeyRef) (ports.KeyLocation
 		}
 		v.hostKey, v.home = hostKey, home
 	}
+	if v.store != v.home.Store {
+		v.cipher = nil // a token that the host has left no longer holds what opens it
+	}
 	return v.home, nil
 }
 
