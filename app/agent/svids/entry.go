@@ -39,12 +39,27 @@ func (e *entry) serves(now time.Time) bool {
 	return e.hasCertificate() && now.Before(e.chain[0].NotAfter)
 }
 
+// startsLater reports whether a certificate is dated by a clock that is ahead of this host's.
+func startsLater(leaf *x509.Certificate, now time.Time) bool {
+	return leaf.NotBefore.Sub(now) > maxSkew
+}
+
+// prefersHeldTo keeps a certificate that is good by both clocks in place of one that is good only by the Hub's.
+// If the held one is not due by this clock, it is this clock that has lost time.
+func (e *entry) prefersHeldTo(next *x509.Certificate, now time.Time) bool {
+	return startsLater(next, now) && e.serves(now) && !e.replace &&
+		!now.Before(workload.RenewAfter(e.chain[0])) && e.chain[0].NotAfter.Sub(next.NotBefore) > e.life()/4
+}
+
+// hold is the least time between two certificates that a wrong clock makes due.
+func (e *entry) hold() time.Duration { return min(max(e.life()/10, time.Second), time.Hour) }
+
 // life is the certificate's, which is less than the rule's near the end of its CA.
 func (e *entry) life() time.Duration { return e.chain[0].NotAfter.Sub(e.chain[0].NotBefore) }
 
 func (e *entry) install(chain []*x509.Certificate, key crypto.Signer, uptime time.Duration) {
 	e.chain, e.key, e.locked, e.replace, e.retry, e.failure = chain, key, false, false, backoff{}, nil
-	e.renewBy, e.heldUntil = uptime+e.life()/3, uptime+min(max(e.life()/10, time.Second), time.Hour)
+	e.renewBy, e.heldUntil = uptime+e.life()/3, uptime+e.hold()
 }
 
 // untilRenewal is negative once a third of the life has gone, by either clock.
@@ -59,7 +74,7 @@ func (e *entry) untilNeeded(now time.Time, uptime time.Duration) time.Duration {
 		return never
 	case !e.hasCertificate() || e.replace:
 		return 0
-	case e.chain[0].NotBefore.Sub(now) > maxSkew:
+	case startsLater(e.chain[0], now):
 		return e.heldUntil - uptime
 	}
 	return max(e.untilRenewal(now, uptime), e.heldUntil-uptime)

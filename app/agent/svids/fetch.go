@@ -127,10 +127,13 @@ func (k *Keeper) due() []*entry {
 
 func (f *fetch) renew(ctx context.Context, e *entry) error {
 	chain, key, err := f.request(ctx, e.Identity)
-	if err != nil {
-		err = fault.KindOf(err).Errorf("cannot get a certificate for the workload %s: %w", e.Name, err)
-	}
-	return cmp.Or(f.edit(func() {
+	withdrawn := f.edit(func() {
+		if err == nil && e.prefersHeldTo(chain[0], f.cfg.Now()) {
+			err = errEarlyOnArrival.RetryAfter(e.hold())
+		}
+		if err != nil {
+			err = fault.KindOf(err).Errorf("cannot get a certificate for the workload %s: %w", e.Name, err)
+		}
 		switch {
 		case err == nil:
 			e.install(chain, key, f.cfg.Uptime())
@@ -140,7 +143,8 @@ func (f *fetch) renew(ctx context.Context, e *entry) error {
 			e.failure = err
 			e.retry.failed(err, e.retryLimit(), f.cfg.Uptime())
 		}
-	}), err)
+	})
+	return cmp.Or(withdrawn, err)
 }
 
 func (f *fetch) request(ctx context.Context, id workload.Identity) ([]*x509.Certificate, crypto.Signer, error) {
@@ -169,5 +173,9 @@ func (f *fetch) request(ctx context.Context, id workload.Identity) ([]*x509.Cert
 	return chain, key, nil
 }
 
-var errExpiredOnArrival = fault.Trust.Errorf("what the Hub has just signed has expired by this host's clock").
-	Hint("check the clock here and on the Hub (`timedatectl`)")
+const clockHint = "check the clock here and on the Hub (`timedatectl`)"
+
+var (
+	errExpiredOnArrival = fault.Trust.Errorf("what the Hub has just signed has expired by this host's clock").Hint(clockHint)
+	errEarlyOnArrival   = fault.Trust.Errorf("what the Hub has just signed is not valid yet by this host's clock").Hint(clockHint)
+)

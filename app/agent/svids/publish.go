@@ -87,6 +87,9 @@ func (k *Keeper) overdue(now time.Time) error {
 	uptime := k.cfg.Uptime()
 	for _, e := range k.entries {
 		switch {
+		case e.hasCertificate() && startsLater(e.chain[0], now):
+			return fault.Trust.Errorf("the certificate of the workload %s is not valid until %s by this host's clock", e.Name,
+				e.chain[0].NotBefore.UTC().Format(time.RFC3339)).Hint(clockHint)
 		case e.untilOverdue(now, uptime) > 0:
 		case !e.hasCertificate():
 			return fault.Unreachable.Errorf("the workload %s has no certificate", e.Name).Hint(hint)
@@ -115,6 +118,9 @@ func (k *Keeper) followClock(ctx context.Context) {
 			e.tokens.dropStale(now, uptime)
 			if !e.hasCertificate() {
 				continue
+			}
+			if startsLater(e.chain[0], now) {
+				passed++
 			}
 			for _, until := range []time.Duration{e.untilOverdue(now, uptime), e.chain[0].NotAfter.Sub(now)} {
 				if until > 0 {

@@ -101,10 +101,9 @@ func (k *Keeper) restore(content []byte) (*record, error) {
 		if held, err = held.withBundle(r.Bundle, r.SignerKey, identity.URIOf(host.Cert).TrustDomain()); err != nil {
 			return nil, err
 		}
-		if r.CRLs, err = chooseCRLs(held.anchors, nil, r.CRLs, k.cfg.Now()); err != nil {
+		if held.chooseCRLs(nil, r.CRLs, k.cfg.Now()) != nil {
 			r.Seen.CRL = 0 // so they are fetched again
 		}
-		held.CRLs = r.CRLs
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -25,6 +25,8 @@ type trust struct {
 	signerKey string
 	bundle    workload.Bundle
 	anchors   []*x509.Certificate
+	// crlDates is the time in which all of the CRLs are valid.
+	crlDates identity.Validity
 }
 
 // updateTrust fetches the bundle and the CRLs, unless the manifest names those that are held.
@@ -32,7 +34,7 @@ func (f *fetch) updateTrust(ctx context.Context, versions workload.Versions, hos
 	f.mu.Lock()
 	held, seen := f.trust, f.seen
 	f.mu.Unlock()
-	if held.anchors != nil && held.signerKey == host.State.SignerKey && seen.Bundle == versions.Bundle && seen.CRL == versions.CRL {
+	if held.anchors != nil && held.signerKey == host.State.SignerKey && seen.Bundle == versions.Bundle && seen.CRL == versions.CRL && held.crlDates.Covers(f.cfg.Now()) {
 		return nil
 	}
 	offer, err := f.hub.WorkloadTrust(ctx)
@@ -44,7 +46,7 @@ func (f *fetch) updateTrust(ctx context.Context, versions workload.Versions, hos
 		return err
 	}
 	// The bundle counts even if a list does not, or a bad list would keep a retired CA trusted.
-	next.CRLs, err = chooseCRLs(next.anchors, held.CRLs, offer.CRLs, f.cfg.Now())
+	err = next.chooseCRLs(held.CRLs, offer.CRLs, f.cfg.Now())
 	return cmp.Or(f.edit(func() {
 		f.trust, f.edited = next, true
 		if err == nil {
@@ -80,13 +82,14 @@ func (t trust) withBundle(signed workload.SignedBundle, signerKey string, domain
 }
 
 // chooseCRLs takes one list for each CA: the offered one, or the held one if that is missing, false or older.
-func chooseCRLs(cas []*x509.Certificate, held, offered [][]byte, now time.Time) (lists [][]byte, problem error) {
+// A server refuses every client while its list is not valid, so such a one replaces none that is.
+func (t *trust) chooseCRLs(held, offered [][]byte, now time.Time) (problem error) {
 	refuse := func(ca *x509.Certificate, why string) {
 		problem = cmp.Or[error](problem, fault.Trust.Errorf("the Hub's CRL of the workload CA %s %s", pki.CertificateFingerprint(ca), why).
 			Hint("see the Hub's log, and `scout-hub key list`"))
 	}
-	before, offers := crlsByCA(cas, held), crlsByCA(cas, offered)
-	for i, ca := range cas {
+	before, offers := crlsByCA(t.anchors, held), crlsByCA(t.anchors, offered)
+	for i, ca := range t.anchors {
 		own, offer := before[i], offers[i]
 		switch {
 		case offer.der == nil:
@@ -96,12 +99,28 @@ func chooseCRLs(cas []*x509.Certificate, held, offered [][]byte, now time.Time) 
 		case own.der != nil && offer.number.Cmp(own.number) < 0 && (own.dates.Covers(now) || !offer.dates.Covers(now)):
 			refuse(ca, "is older than the one in force")
 			offer = own
+		case !offer.dates.Covers(now):
+			problem = cmp.Or[error](problem, fault.Trust.Errorf("the Hub's CRL of the workload CA %s is valid from %s to %s, but not by this host's clock",
+				pki.CertificateFingerprint(ca), offer.dates.NotBefore.Format(time.RFC3339), offer.dates.NotAfter.Format(time.RFC3339)).Hint(clockHint))
+			if own.dates.Covers(now) {
+				offer = own
+			}
 		}
 		if offer.der != nil {
-			lists = append(lists, offer.der)
+			t.addCRL(offer)
 		}
 	}
-	return lists, problem
+	return problem
+}
+
+func (t *trust) addCRL(list crl) {
+	if t.CRLs == nil || list.dates.NotBefore.After(t.crlDates.NotBefore) {
+		t.crlDates.NotBefore = list.dates.NotBefore
+	}
+	if t.CRLs == nil || list.dates.NotAfter.Before(t.crlDates.NotAfter) {
+		t.crlDates.NotAfter = list.dates.NotAfter
+	}
+	t.CRLs = append(t.CRLs, list.der)
 }
 
 // crl keeps no entries, which only the workloads read.
