@@ -1,10 +1,12 @@
 package workloadapi
 
 import (
+	"context"
 	"os/user"
 	"strconv"
 	"testing"
 
+	pb "github.com/spiffe/go-spiffe/v2/proto/spiffe/workload"
 	"google.golang.org/grpc/codes"
 
 	"cyphers.example/scout/domain/workload"
@@ -149,4 +151,42 @@ func TestAnIdentityWithdrawnWhileItsCallerWaitsIsNotSent(t *testing.T) {
 	f.Withdraw("web")
 	systemd.Pause.Unlock()
 	wantCode(t, "the stream", errOf(stream.Recv()), codes.PermissionDenied)
+}
+
+// A Scout in a container knows its callers by pids that are other processes' to the host's systemd.
+func TestASystemdWithOtherPIDsGivesNoUnit(t *testing.T) {
+	t.Parallel()
+	needRoot(t)
+	systemd := workloadtest.StartForeignSystemd(t)
+	f := serve(t, options{bus: systemd.Address})
+	f.Give("web", nginx)
+	p, pid, _ := f.process(4001)
+	systemd.Place(pid, "nginx.service", 4001)
+	wantCode(t, "a caller with the service's pid", errOf(p.watch().Recv()), codes.Unavailable)
+}
+
+// slowHub changes something while a token is on its way.
+type slowHub struct {
+	*workloadtest.Source
+	meanwhile func()
+}
+
+func (h slowHub) WorkloadToken(ctx context.Context, request workload.TokenRequest, spend func() error) (workload.Token, error) {
+	h.meanwhile()
+	return h.Source.WorkloadToken(ctx, request, spend)
+}
+
+func TestATokenIsNotSentOnceItsIdentityHasGoneToAnotherCaller(t *testing.T) {
+	t.Parallel()
+	f := serve(t, options{prepare: func(s *Server) {
+		source := s.source.(*workloadtest.Source)
+		s.source = slowHub{source, func() { source.Give("till", workload.Callers{User: "4999"}) }}
+	}})
+	f.Give("shop", anyone)
+	f.Give("till", anyone)
+	request := &pb.JWTSVIDRequest{Audience: []string{"db"}}
+	wantCode(t, "the request that waited", errOf(f.self().FetchJWTSVID(f.ctx, request)), codes.Unavailable)
+	if tokens := rig.Must(f.self().FetchJWTSVID(f.ctx, request)).Svids; len(tokens) != 1 || tokens[0].Hint != "shop" {
+		t.Errorf("the next request got %d tokens", len(tokens))
+	}
 }

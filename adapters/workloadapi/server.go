@@ -32,7 +32,12 @@ type Server struct {
 	methods  *http.ServeMux
 	encoded  atomic.Pointer[state]
 	stopping chan struct{}
+	// file is the socket as it was made.
+	file fs.FileInfo
 }
+
+// fileCheckInterval is how often the socket's file is looked for.
+const fileCheckInterval = 5 * time.Second
 
 // Listen opens the socket. Callers wait there until Serve is called, which also closes it.
 func Listen(path string, source ports.WorkloadSource) (*Server, error) {
@@ -50,6 +55,7 @@ func listen(path string, source ports.WorkloadSource, bus string, limits limits)
 		source: source, listener: newListener(socket, caller.NewHost(bus), limits), tokens: newTokenBudget(limits),
 		methods: http.NewServeMux(), stopping: make(chan struct{}),
 	}
+	s.file, _ = os.Lstat(path) // if it is already gone, Serve finds that out
 	options := connect.WithHandlerOptions(connect.WithReadMaxBytes(maxRequest), connect.WithCompression("gzip", nil, nil))
 	s.methods.Handle(wire.FetchX509SVID, connect.NewServerStreamHandlerSimple(wire.FetchX509SVID, streamOf(s, view.x509SVIDs), options))
 	s.methods.Handle(wire.FetchX509Bundles, connect.NewServerStreamHandlerSimple(wire.FetchX509Bundles, streamOf(s, view.x509Bundles), options))
@@ -108,10 +114,8 @@ func (s *Server) Serve(ctx context.Context) error {
 	defer server.Close()
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(s.listener) }()
-	select {
-	case err := <-failed:
+	if err := s.awaitFailure(ctx, failed); err != nil {
 		return fault.LocalState.Errorf("the workload socket failed: %w", err).Hint("Scout opens it again")
-	case <-ctx.Done():
 	}
 	close(s.stopping)
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 200*time.Millisecond)
@@ -121,6 +125,23 @@ func (s *Server) Serve(ctx context.Context) error {
 		return err
 	}
 	return nil
+}
+
+// awaitFailure returns nil when ctx ends. A socket whose file is gone reports no error, though nobody can connect.
+func (s *Server) awaitFailure(ctx context.Context, failed <-chan error) error {
+	for path := s.listener.Addr().String(); ; {
+		select {
+		case err := <-failed:
+			return err
+		case <-ctx.Done():
+			return nil
+		case <-time.After(fileCheckInterval):
+		}
+		if now, _ := os.Lstat(path); !os.SameFile(now, s.file) {
+			s.listener.SetUnlinkOnClose(false) // the name may be another's now
+			return fault.LocalState.Errorf("%s was deleted or replaced", path)
+		}
+	}
 }
 
 var (

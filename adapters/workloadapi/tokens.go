@@ -49,7 +49,21 @@ func (s *Server) fetchJWTSVID(ctx context.Context, request *wire.JWTSVIDRequest)
 		}
 		response.Svids = append(response.Svids, &wire.JWTSVID{SpiffeId: svid.ID.String(), Svid: string(token), Hint: string(svid.Name)})
 	}
+	// The Hub can be slow, and meanwhile a name may have gone to another caller, or come to mean another ID.
+	later, err := s.authorize(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, i := range wanted {
+		if !later.grants(v.SVIDs[i].Identity) {
+			return nil, unavailable(fmt.Errorf("the identity %s changed during the request", v.SVIDs[i].Name))
+		}
+	}
 	return response, nil
+}
+
+func (v view) grants(id workload.Identity) bool {
+	return slices.ContainsFunc(v.granted, func(i int) bool { return v.SVIDs[i].Name == id.Name && v.SVIDs[i].Digest() == id.Digest() })
 }
 
 func (s *Server) validateJWTSVID(ctx context.Context, request *wire.ValidateJWTSVIDRequest) (*wire.ValidateJWTSVIDResponse, error) {

@@ -40,14 +40,19 @@ type Systemd struct {
 }
 
 // StartSystemd knows no process at first.
-func StartSystemd(t testing.TB) *Systemd {
+func StartSystemd(t testing.TB) *Systemd { return startSystemd(t, 0) }
+
+// StartForeignSystemd has its bus in another PID namespace than the test, which needs root.
+func StartForeignSystemd(t testing.TB) *Systemd { return startSystemd(t, syscall.CLONE_NEWPID) }
+
+func startSystemd(t testing.TB, namespaces uintptr) *Systemd {
 	rig.Need(t, "dbus-daemon")
 	dir := rig.ShortTempDir(t)
 	s := &Systemd{Address: "unix:path=" + filepath.Join(dir, "bus"), units: map[uint32]dbus.ObjectPath{}}
 	config := filepath.Join(dir, "bus.conf")
 	rig.OK(t, os.WriteFile(config, fmt.Appendf(nil, busConfig, s.Address), 0o600))
 	daemon := exec.Command("dbus-daemon", "--nofork", "--nopidfile", "--nosyslog", "--config-file", config)
-	daemon.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	daemon.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Cloneflags: namespaces}
 	rig.OK(t, daemon.Start())
 	s.daemon = daemon.Process
 	t.Cleanup(func() { _, _ = daemon.Process.Kill(), daemon.Wait() })

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"strings"
 	"time"
 
@@ -140,6 +141,9 @@ func askSystemd(ctx context.Context, address string, peer Credentials) (unit, er
 		return unit{}, err
 	}
 	defer bus.Close()
+	if err := checkSamePIDs(ctx, bus); err != nil {
+		return unit{}, err
+	}
 	var path dbus.ObjectPath
 	err = bus.Object(systemd, "/org/freedesktop/systemd1").
 		CallWithContext(ctx, systemd+".Manager.GetUnitByPID", dbus.FlagNoAutoStart, uint32(peer.PID)).Store(&path)
@@ -167,6 +171,16 @@ func askSystemd(ctx context.Context, address string, peer Credentials) (unit, er
 		return unit{none: fmt.Sprintf("the caller is in %s, but not as that service's user (uid %d)", id, uid)}, nil
 	}
 	return unit{name: id}, nil
+}
+
+// checkSamePIDs fails in a container that has the host's bus, to which a caller's pid names some other process.
+func checkSamePIDs(ctx context.Context, bus *dbus.Conn) error {
+	var pid uint32
+	err := bus.BusObject().CallWithContext(ctx, "org.freedesktop.DBus.GetConnectionUnixProcessID", 0, bus.Names()[0]).Store(&pid)
+	if _, unknown := errors.AsType[dbus.Error](err); unknown || err == nil && int(pid) != os.Getpid() {
+		return errors.New("the bus does not know Scout by its pid, so it is in another PID namespace")
+	}
+	return err
 }
 
 func property[T any](ctx context.Context, object dbus.BusObject, kind, name string) (value T, err error) {
