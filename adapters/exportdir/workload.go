@@ -5,10 +5,13 @@ import (
 	"errors"
 	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"syscall"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/workload"
 )
 
 const (
@@ -43,6 +46,15 @@ func (w WorkloadDir) Check() error {
 		return fault.Usage.Errorf("%s holds the host's own export", w.Path).Hint("give the workload a directory of its own")
 	}
 	return withHint(d.checkPlace(workloadNames), "give the workload a directory of its own, which other users cannot write")
+}
+
+// Name is that of the identity which the directory holds, or "" for none.
+func (w WorkloadDir) Name() workload.Name {
+	content, _ := os.ReadFile(filepath.Join(w.Path, current, certFile))
+	if chain, _ := pki.ParseCertificates(content); len(chain) > 0 {
+		return workload.Name(pki.NameOf(chain[0]))
+	}
+	return ""
 }
 
 // Write makes the directory hold these files. If it already does, nothing is switched.

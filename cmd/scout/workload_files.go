@@ -66,9 +66,19 @@ withdrawn meanwhile, it deletes the files, and writes them again when the identi
 	return cmd
 }
 
+// identity prefers the one that the directory holds, so that a second rule for the caller changes nothing.
+func (f *workloadFiles) identity(ctx context.Context) (client.Identity, error) {
+	if held := f.dir.Name(); f.name == "" && held != "" {
+		if id, err := f.scout.Identity(ctx, held); fault.KindOf(err) != fault.Denied {
+			return id, err
+		}
+	}
+	return f.scout.Identity(ctx, f.name)
+}
+
 // writeOnce writes the certificate even if it gets no token, since only that needs the Hub.
 func (f *workloadFiles) writeOnce(ctx context.Context) (client.Identity, error) {
-	id, err := f.scout.Identity(ctx, f.name)
+	id, err := f.identity(ctx)
 	if err != nil {
 		return id, err
 	}

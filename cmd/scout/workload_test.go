@@ -205,6 +205,53 @@ func TestWatchedFilesFollowRenewalsRestartsAndWithdrawal(t *testing.T) {
 	watch.Stop().OK()
 }
 
+func TestADirectoryStaysWithItsIdentity(t *testing.T) {
+	s := newSocket(t)
+	s.Give("shop", me)
+	s.do("files", s.dir).OK()
+	// A rule for all callers comes later, and then the host restarts.
+	s.Give("metrics", workload.Callers{Any: true})
+	cert := s.Give("shop", me)
+	if s.do("files", s.dir).OK(); !s.holds(cert) {
+		t.Fatal("it holds another certificate")
+	}
+	s.Give("shop", workload.Callers{Unit: "shop.service"})
+	s.do("files", s.dir).Fails(fault.Unreachable, "D-Bus")
+
+	cert = s.Give("shop", me)
+	watch := s.command("files", s.dir, "--watch", "--reload-command", counted).Start(t)
+	s.await(cert, 1)
+	s.Withdraw("shop")
+	s.awaitLog(watch, "withdrawn")
+	s.stop()
+	s.awaitLog(watch, "cannot reach Scout")
+	s.start()
+	rig.Eventually(t, "it to ask again", func() bool { return strings.Count(watch.Log(), "has no identity") == 2 })
+	s.await(s.Give("shop", me), 2)
+}
+
+func TestWatchedFilesThatAreDeletedComeBack(t *testing.T) {
+	s := newSocket(t)
+	cert := s.Give("shop", me)
+	s.command("files", s.dir, "--watch", "--reload-command", counted).Start(t)
+	s.await(cert, 1)
+	rig.OK(t, os.Remove(filepath.Join(s.dir, "key.pem")))
+	s.await(cert, 1)
+}
+
+func TestAWorkloadSocketThatIsDeletedComesBack(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(rig.ShortTempDir(t), "workload.sock")
+	scout := programs.StartHub(t).Enroll().Run("--workload-socket", path)
+	scout.AwaitConnected(true)
+	rig.OK(t, os.Remove(path))
+	rig.Eventually(t, "the warning", func() bool {
+		return strings.Contains(scout.Do("status", "--json").Stdout, string(agent.WorkloadSocketFailed))
+	})
+	rig.Eventually(t, "the socket to open", func() bool { _, err := os.Stat(path); return err == nil })
+	scout.Do("workload", "whoami", "--workload-socket", path).Fails(fault.Denied, "no identity")
+}
+
 func TestAnUnreachableHubHoldsUpOnlyTheToken(t *testing.T) {
 	s := newSocket(t)
 	s.Give("shop", me)

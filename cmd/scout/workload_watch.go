@@ -17,13 +17,15 @@ const (
 	// watchPause is short, since asking a local socket costs little.
 	watchPause      = time.Second
 	maxInstallPause = time.Minute
+	// repairInterval is how often the files are compared with what they should hold.
+	repairInterval = 10 * time.Second
 )
 
 // filesWatch is `workload files --watch`.
 type filesWatch struct {
 	workloadFiles
-	// holding is the identity that this process has in the directory.
-	holding workload.Name
+	// holding is set while this process has files in the directory.
+	holding bool
 	// started is set by the first write. Before it, an error that waiting cannot cure ends the command.
 	started bool
 	ready   func()
@@ -63,17 +65,16 @@ func (w *filesWatch) warn(err error) {
 	}
 }
 
-// choose stays with the identity that it holds, so that a second rule for the caller changes nothing.
-// It deletes only files that it wrote, and only when Scout is sure that the identity is gone.
+// choose deletes only files that it wrote, and only when Scout is sure that the identity is gone.
 func (w *filesWatch) choose(ctx context.Context) (client.Identity, error) {
-	id, err := w.scout.Identity(ctx, cmp.Or(w.name, w.holding))
-	if fault.KindOf(err) == fault.Denied && w.holding != "" {
+	id, err := w.identity(ctx)
+	if fault.KindOf(err) == fault.Denied && w.holding {
 		// No reload follows, since that could stop a server that has other work.
 		if err := w.dir.Erase(); err != nil {
 			return id, err
 		}
-		slog.Warn("the identity was withdrawn, so its files are deleted", "workload", w.holding, "dir", w.dir.Path)
-		w.holding = ""
+		slog.Warn("the identity was withdrawn, so its files are deleted", "workload", w.name, "dir", w.dir.Path)
+		w.holding = false
 	}
 	return id, err
 }
@@ -107,9 +108,7 @@ func (w *filesWatch) follow(ctx context.Context) error {
 	if fault.KindOf(token.err) == fault.Usage {
 		return token.err
 	}
-	if token.err != nil {
-		w.warn(token.err)
-	}
+	tokenErr := token.err
 
 	var certificate client.Certificate
 	var retry <-chan time.Time
@@ -117,8 +116,8 @@ func (w *filesWatch) follow(ctx context.Context) error {
 		select {
 		case certificate = <-certificates:
 		case next := <-tokens:
-			if next.err != nil {
-				w.warn(next.err)
+			if tokenErr = next.err; tokenErr != nil {
+				w.warn(tokenErr)
 				continue
 			}
 			same := next.token == token.token
@@ -132,13 +131,13 @@ func (w *filesWatch) follow(ctx context.Context) error {
 		err := w.install(ctx, id, certificate, token.token)
 		switch {
 		case err == nil:
-			retry, pause = nil, watchPause
+			retry, pause = time.After(repairInterval), watchPause
 		case !w.started:
 			return err
 		default:
 			retry, pause = time.After(pause), min(2*pause, maxInstallPause)
 		}
-		w.warn(err)
+		w.warn(cmp.Or(err, tokenErr))
 	}
 }
 
@@ -146,10 +145,11 @@ func (w *filesWatch) install(ctx context.Context, id client.Identity, c client.C
 	if err := w.write(id, c, token); err != nil {
 		return err
 	}
-	if w.holding != id.Name {
+	if !w.holding {
 		slog.Info("the files are written, and kept current", "spiffe_id", id.ID, "dir", w.dir.Path)
 	}
-	w.holding, w.started = id.Name, true
+	// The name stays, or a withdrawal would hand the service whatever other identity its user has.
+	w.name, w.holding, w.started = id.Name, true, true
 	// This comes first, since the command may reload a service that waits for this one.
 	w.ready()
 	return w.dir.RunReload(ctx)

@@ -71,7 +71,7 @@ func ID(name workload.Name) spiffeid.ID {
 
 // Give adds or renews an identity, and returns its certificate.
 func (s *Source) Give(name workload.Name, callers workload.Callers) *x509.Certificate {
-	leaf := s.issuer.Leaf(s.t, ID(name).String(), x509.ExtKeyUsageClientAuth)
+	leaf := s.issuer.Leaf(s.t, ID(name).String(), x509.ExtKeyUsageClientAuth, func(c *x509.Certificate) { c.Subject.CommonName = string(name) })
 	s.Edit(func(next *workload.Snapshot) {
 		next.SVIDs = append(without(next.SVIDs, name), workload.SVID{
 			Identity: workload.Identity{Name: name, ID: ID(name), Callers: callers},
