@@ -32,6 +32,19 @@ tests:
               summary: 2 agents should have renewed a workload's certificate by now
               fix: Run `scout status` on the host, which shows the cause and the time that is left.
 
+  - name: a host that is scraped tells of its overdue workloads without a Hub
+    interval: 1m
+    input_series:
+      - {series: 'scout_warning{instance="web",code="workload_renewal_overdue"}', values: 1x20}
+    alert_rule_test:
+      - alertname: ScoutHostUnhealthy
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: web, code: workload_renewal_overdue}
+            exp_annotations:
+              summary: web warns of workload_renewal_overdue
+              fix: Run `scout doctor` on the host.
+
   - name: silence must outlast a reboot
     interval: 1m
     input_series:
