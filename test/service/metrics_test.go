@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -68,8 +69,10 @@ func TestPromtoolAcceptsTheMetricsAndTheRulesAndTheManualNameRealOnes(t *testing
 	rig.Need(t, "promtool", "curl")
 	ofHub, ofScout := port(rig.FreeAddr(t)), port(rig.FreeAddr(t))
 	hub := programs.StartHub(t, ofHub.flag())
+	hub.Do(strings.Fields("workload add shop --all-hosts --any-caller")...).OK()
 	scout := hub.Enroll("--name", "web-01").Run(ofScout.flag())
 	awaitHealth(t, scout)
+	ofScout.await(t, "/metrics", 200, "\nscout_workload_expiry_timestamp_seconds ")
 	page, shell := manual.Open(t, monitoringPage), manual.Shell{
 		T: t, Env: []string{"SCOUT_DATA_DIR=" + scout.Dir, "SCOUT_HUB_DATA_DIR=" + hub.Dir},
 		Replace: map[string]string{"AGENT": "web-01", "127.0.0.1:9464": string(ofScout)},
@@ -130,7 +133,7 @@ func TestEveryAlertIsValidFiresInItsTestAndIsInTheManual(t *testing.T) {
 	}
 
 	var source string
-	for _, file := range rig.Must(filepath.Glob(root + "/app/*/*.go")) {
+	for _, file := range slices.Concat(rig.Must(filepath.Glob(root+"/app/*/*.go")), rig.Must(filepath.Glob(root+"/app/*/*/*.go")), []string{root + "/domain/message/fleet.go"}) {
 		if !strings.HasSuffix(file, "_test.go") {
 			source += read(file)
 		}

@@ -32,19 +32,6 @@ tests:
               summary: 2 agents should have renewed a workload's certificate by now
               fix: Run `scout status` on the host, which shows the cause and the time that is left.
 
-  - name: a host that is scraped tells of its overdue workloads without a Hub
-    interval: 1m
-    input_series:
-      - {series: 'scout_warning{instance="web",code="workload_renewal_overdue"}', values: 1x20}
-    alert_rule_test:
-      - alertname: ScoutHostUnhealthy
-        eval_time: 16m
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: web, code: workload_renewal_overdue}
-            exp_annotations:
-              summary: web warns of workload_renewal_overdue
-              fix: Run `scout doctor` on the host.
-
   - name: silence must outlast a reboot
     interval: 1m
     input_series:
@@ -184,6 +171,7 @@ tests:
     input_series:
       - {series: 'scout_warning{instance="web",code="not_connected"}', values: 1x20}
       - {series: 'scout_warning{instance="web",code="export_failed"}', values: 1x20}
+      - {series: 'scout_warning{instance="db",code="workload_renewal_overdue"}', values: 1x20}
     alert_rule_test:
       - {alertname: ScoutHostUnhealthy, eval_time: 10m}
       - alertname: ScoutHostUnhealthy
@@ -192,4 +180,8 @@ tests:
           - exp_labels: {severity: warning, instance: web, code: export_failed}
             exp_annotations:
               summary: web warns of export_failed
+              fix: Run `scout doctor` on the host.
+          - exp_labels: {severity: warning, instance: db, code: workload_renewal_overdue}
+            exp_annotations:
+              summary: db warns of workload_renewal_overdue
               fix: Run `scout doctor` on the host.
