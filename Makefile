@@ -8,6 +8,10 @@ LINT_DIR := $(HOME)/.cache/scout-tools/golangci-lint-$(LINT_VERSION)
 NFPM_VERSION := v2.46.3
 NFPM_DIR := $(HOME)/.cache/scout-tools/nfpm-$(NFPM_VERSION)
 
+# Scout is on every host and nearly always idle, so it is built for size: only the runtime and the arithmetic of
+# cryptography are inlined.
+SMALL := -gcflags=all=-l $(foreach p,runtime internal/... crypto/internal/... math/...,-gcflags=$p=)
+
 PROGRAMS := scout scout-hub
 PREFIX ?= /usr/local
 
@@ -25,10 +29,14 @@ SIZES ?=
 # Debian keeps haproxy and nginx off an ordinary user's path.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build quick test compat faults bench lint demo man install dist clean
+.PHONY: build scout quick test compat faults bench lint demo man install dist clean
 
-build:
-	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+build: scout
+	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/scout-hub
+
+SCOUT_DIR := bin
+scout:
+	go build $(SMALL) -ldflags '$(LDFLAGS)' -o '$(SCOUT_DIR)/' ./cmd/scout
 
 # The tag leaves out the few tests that need an installed program.
 quick:
@@ -109,7 +117,7 @@ dist: build man $(NFPM_DIR)/nfpm
 	rm -rf dist/scout* dist/stage
 	$(foreach p,$(PROGRAMS),$(call package,$p,deb,vendor-completions)$(call package,$p,rpm,site-functions))
 	for arch in amd64 arm64; do \
-		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build -ldflags '$(LDFLAGS)' -o dist/scout-linux-$$arch ./cmd/scout || exit; \
+		CGO_ENABLED=0 GOOS=linux GOARCH=$$arch go build $(SMALL) -ldflags '$(LDFLAGS)' -o dist/scout-linux-$$arch ./cmd/scout || exit; \
 	done
 	cd dist && sha256sum scout* >SHA256SUMS
 

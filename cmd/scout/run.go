@@ -35,6 +35,7 @@ Given the flags of "scout enroll", it enrolls first, and waits for a Hub that is
 		if err := h.prepare(cmd, token, false); err != nil {
 			return err
 		}
+		tuneGC()
 		return systemd.Restartable(h.withLock(cmd.Context(), refuseIfRunning, func(scout *agent.Agent) error {
 			return h.run(cmd.Context(), scout, metricsAddr)
 		}))

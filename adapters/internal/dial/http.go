@@ -29,15 +29,21 @@ func (h *HTTP) Close() { h.last.Swap(nil).close() }
 
 // Fetch is Try for a request, whose body must be nil or have GetBody. An error from decode counts as that Hub's failure.
 func Fetch[T any](h *HTTP, request *http.Request, decode func(*http.Response) (T, error)) (T, error) {
+	result := h.fetch(request, func(response *http.Response) (any, error) { return decode(response) })
+	value, _ := result.value.(T) // nil if no reply was decoded
+	return value, result.err
+}
+
+func (h *HTTP) fetch(request *http.Request, decode func(*http.Response) (any, error)) outcome {
 	port := cmp.Or(request.URL.Port(), defaultPorts[request.URL.Scheme])
 	s := newSearch(net.JoinHostPort(request.URL.Hostname(), port), h.Plan)
 	s.resume = h.last.Swap(nil)
-	result := try(request.Context(), s, func(ctx context.Context, a *Attempt) (none T, _ error) {
+	result := try(request.Context(), s, func(ctx context.Context, a *Attempt) (any, error) {
 		ctx, stop := a.Watch(ctx, StallTimeout, StallTimeout)
 		defer stop()
 		response, err := a.send(h.TLS, request.Clone(ctx))
 		if err != nil {
-			return none, h.Explain(err)
+			return nil, h.Explain(err)
 		}
 		defer response.Body.Close()
 		value, err := decode(response)
@@ -47,7 +53,7 @@ func Fetch[T any](h *HTTP, request *http.Request, decode func(*http.Response) (T
 		return value, err
 	})
 	h.last.Swap(result.attempt).close()
-	return result.value, result.err
+	return result
 }
 
 func (a *Attempt) send(config *tls.Config, request *http.Request) (*http.Response, error) {

@@ -53,19 +53,21 @@ func (a *Attempt) Exclusive(ctx context.Context) error {
 // Try runs do on the routes to addr until it succeeds or gets a verdict, and otherwise returns the most
 // useful error. Attempts may overlap; do must return a classified error, and end with its context.
 func Try[T any](ctx context.Context, addr string, plan Plan, do func(context.Context, *Attempt) (T, error)) (T, error) {
-	result := try(ctx, newSearch(addr, plan), do)
-	return result.value, result.err
+	result := try(ctx, newSearch(addr, plan), func(ctx context.Context, a *Attempt) (any, error) { return do(ctx, a) })
+	value, _ := result.value.(T) // nil if no attempt ended the search
+	return value, result.err
 }
 
-type outcome[T any] struct {
+// outcome is not generic, or the program would hold a copy of try for each type of reply.
+type outcome struct {
 	attempt *Attempt
-	value   T
+	value   any
 	err     error
 }
 
-func try[T any](ctx context.Context, s *search, do func(context.Context, *Attempt) (T, error)) outcome[T] {
+func try(ctx context.Context, s *search, do func(context.Context, *Attempt) (any, error)) outcome {
 	ctx, cancel := context.WithCancel(ctx)
-	outcomes, turn, running := make(chan outcome[T]), make(chan struct{}, 1), 0
+	outcomes, turn, running := make(chan outcome), make(chan struct{}, 1), 0
 	defer func() {
 		for cancel(); running > 0; running-- {
 			(<-outcomes).attempt.close()
@@ -76,7 +78,7 @@ func try[T any](ctx context.Context, s *search, do func(context.Context, *Attemp
 		running++
 		go func() {
 			value, err := do(ctx, a)
-			outcomes <- outcome[T]{a, value, err}
+			outcomes <- outcome{a, value, err}
 		}()
 	}
 
@@ -89,7 +91,7 @@ func try[T any](ctx context.Context, s *search, do func(context.Context, *Attemp
 			}
 		}
 		if running == 0 {
-			return outcome[T]{err: s.explain(ctx)}
+			return outcome{err: s.explain(ctx)}
 		}
 		silent, stop := newest.Watch(context.WithoutCancel(ctx), s.Overlap, s.Overlap)
 		select {

@@ -64,7 +64,7 @@ func TestWhichFailuresLeadToAnotherAttempt(t *testing.T) {
 				s := newSearch("127.0.0.1:1", testPlan)
 				s.fresh, s.resolved = []Route{{addr: "a"}, {addr: "b"}, {addr: "c"}}[:c.addresses], true
 				var attempts atomic.Int32
-				got := try(t.Context(), s, func(ctx context.Context, a *Attempt) (bool, error) {
+				got := try(t.Context(), s, func(ctx context.Context, a *Attempt) (any, error) {
 					err := c.results[min(int(attempts.Add(1)), len(c.results))-1]
 					if errors.Is(err, errHangs) {
 						ctx, stop := a.Watch(ctx, StallTimeout, StallTimeout)
