@@ -10,8 +10,10 @@ import (
 	"strings"
 	"testing"
 
+	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/ports"
 	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/manual"
 	"cyphers.example/scout/test/rig/programs"
@@ -84,6 +86,15 @@ func TestTPM(t *testing.T) {
 		invitation.Token = token
 		programs.NewScout(t).Enroll(invitation).Fails(fault.Denied, "TPM")
 		programs.NewScout(t).Enroll(invitation, "--key-store", string(chip.Store())).OK()
+	}
+
+	blank := swtpm.StartBlank(t)
+	shell.Replace["sha256:…"] = attest.ChipOf(blank.EK("rsa")).String()
+	for heading, store := range map[string]ports.KeyStore{"A chip without a certificate": blank.Store(), "A chip without P-384": chip.Store("mode=sealed")} {
+		invitation := hub.Invite()
+		invitation.Token = printedToken.FindString(page.Run(shell, heading).Stdout)
+		programs.NewScout(t).Enroll(invitation).Fails(fault.Denied, "TPM")
+		programs.NewScout(t).Enroll(invitation, "--key-store", string(store)).OK()
 	}
 
 	scout.Do("rotate", "--key-store", string(chip.Store("pcrs=7"))).OK()
