@@ -106,8 +106,11 @@ func (r *Revocation) OCSP(ctx context.Context, pin pki.Fingerprint, der []byte) 
 // renewResponse signs and caches a response, unless another request has done so while this one waited for the key.
 func (r *Revocation) renewResponse(ca pki.Issuer, key responseKey, revokedAt time.Time) (pki.Status, error) {
 	now, revoked := r.source.now(), !revokedAt.IsZero()
-	if cached := r.cachedResponse(key); cached.revoked == revoked && !elapsed(cached.SignedAt, now, resignInterval) {
+	switch cached := r.cachedResponse(key); {
+	case cached.revoked == revoked && !elapsed(cached.SignedAt, now, resignInterval):
 		return cached.Status, nil
+	case cached.revoked && !revoked:
+		return pki.Status{}, errThrottled // a later request has seen the revocation
 	}
 	signed, err := ca.SignOCSP(key.OCSPRequest, revokedAt, now)
 	if err == nil {

@@ -12,6 +12,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/crypto/ocsp"
+
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
@@ -182,6 +184,26 @@ func TestADeviceThatSignsInParallelIsKeptBusy(t *testing.T) {
 		began := time.Now()
 		if issued, took := h.enrollAtOnce(100), time.Since(began); issued != 100 || took > 10*signatureTime {
 			t.Errorf("%d of 100 hosts enrolled, in %s", issued, took)
+		}
+	})
+}
+
+func TestAnOCSPRequestThatWaitedDoesNotUndoARevocation(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, _ := onSlowDevice(t, 1)
+		cert, pin, issuer := h.enroll("web"), h.Pins().CA, h.Chain().CA()
+		request := question(cert, issuer, crypto.SHA1)
+		var others sync.WaitGroup
+		defer others.Wait()
+		others.Go(func() { h.enrollAtOnce(4) })
+		synctest.Wait()
+		var answer []byte
+		others.Go(func() { answer, _ = h.OCSP(t.Context(), pin, request) })
+		synctest.Wait()
+		h.revoke(cert)
+		others.Go(func() { _, _ = h.OCSP(t.Context(), pin, request) })
+		if others.Wait(); answer != nil && rig.Must(ocsp.ParseResponse(answer, issuer)).Status != ocsp.Revoked {
+			t.Error("\"good\" was signed and cached after the Hub had seen the revocation")
 		}
 	})
 }
