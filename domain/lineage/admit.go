@@ -64,6 +64,8 @@ func (r *AgentRecord) Admit(presented PresentedCertificate, now time.Time) error
 		r.noteKeyInUse(presented.Certificate)
 		r.change.Moved = append(r.change.Moved, *known)
 		r.makeCurrent(*known, now)
+	} else {
+		r.followCertificate(*known, presented.Certificate)
 	}
 	return nil
 }

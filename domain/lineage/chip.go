@@ -44,6 +44,15 @@ func (r *AgentRecord) noteKeyInUse(cert *x509.Certificate) {
 	}
 }
 
+// followCertificate corrects an agent that a Hub of the first release wrote last. Such a Hub keeps Sealed when a
+// key made inside is used, and adopts a sealed key's certificate as one with no TPM.
+func (r *AgentRecord) followCertificate(active Certificate, cert *x509.Certificate) {
+	if chip, sealed := attest.ChipNamedBy(cert); !chip.IsZero() && (chip != r.Agent.Chip || sealed != r.Agent.Sealed) {
+		r.Agent.Chip, r.Agent.Sealed, r.change.Assigned = chip, sealed, true
+		r.change.Moved = append(r.change.Moved, active) // so that the change is stored
+	}
+}
+
 // adoptChip takes the TPM from a certificate that a restore has lost.
 func (a *Agent) adoptChip(cert *x509.Certificate) error {
 	chip, sealed := attest.ChipNamedBy(cert)

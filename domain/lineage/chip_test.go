@@ -74,3 +74,33 @@ func TestAdoptionKeepsASealedKeySealedAndAStrongerOneStrong(t *testing.T) {
 	f.expect(adopt(3, true), fault.CertificateUnknown)
 	f.wantSealed(false)
 }
+
+// A Hub of the first release that was cut off may come back after sealed keys are in use.
+func TestWhatAnOlderHubWroteOfTheChipGivesWayToTheCertificate(t *testing.T) {
+	chip, token, now := attest.ChipOf(forge.Key(t).Public()), liveToken(), time.Now()
+	token.RequireTPM, token.AllowSealed = true, true
+	for _, c := range []struct {
+		sealed bool
+		left   attest.Chip
+		weaker attest.Chip
+		want   fault.Code
+	}{
+		{sealed: false, left: chip, weaker: chip, want: fault.AttestationFailed},
+		{sealed: true, want: fault.AttestationRequired},
+	} {
+		f := newFixture(t)
+		issued, err := f.Redeem(token, f.proving(chip, c.sealed), now)
+		active := f.use(issued, err)
+		f.AgentRecord = f.Stored()
+		f.Agent.Chip, f.Agent.Sealed = c.left, true
+		for _, want := range []bool{true, false} {
+			f.use(issued, nil)
+			if _, changed := f.Change(); changed != want {
+				t.Errorf("the change is stored: %t, want %t", changed, want)
+			}
+			f.AgentRecord = f.Stored()
+		}
+		f.wantSealed(c.sealed)
+		f.expect(errorOf(f.Rotate(active, f.proving(c.weaker, true), now)), c.want)
+	}
+}
