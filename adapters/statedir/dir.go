@@ -13,6 +13,7 @@ import (
 	"cyphers.example/scout/adapters/internal/datadir"
 	"cyphers.example/scout/adapters/internal/durable"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/text"
 	"cyphers.example/scout/ports"
 )
 
@@ -58,7 +59,7 @@ var layout = datadir.Layout{
 func Open(path string) (*Dir, error) {
 	// Even with an identity in it, a sticky directory would let any user plant a journal.
 	if info, err := os.Stat(path); err == nil && info.Mode()&fs.ModeSticky != 0 {
-		return nil, fault.LocalState.Errorf("%s is shared by all users", path).Hint("use --data-dir %s", filepath.Join(path, layout.Program))
+		return nil, fault.LocalState.Errorf("%s is shared by all users", path).Hint("use --data-dir %s", text.ShellWord(filepath.Join(path, layout.Program)))
 	}
 	undo, err := layout.Prepare(path)
 	if err != nil {

@@ -67,7 +67,7 @@ func nextStoreFlag(cmd *cobra.Command, store *ports.KeyStore, name string) {
 
 func readCA(certFile, keyFile string) (wire.NextCA, error) {
 	// Only the certificates are sent, whatever else the file holds.
-	certs, err := readCertificates("--ca-cert", certFile)
+	certs, err := readChain(certFile)
 	if err != nil {
 		return wire.NextCA{}, err
 	}

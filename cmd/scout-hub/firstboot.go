@@ -10,6 +10,7 @@ import (
 	"cyphers.example/scout/adapters/setupweb"
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/text"
 	"cyphers.example/scout/ports"
 )
 
@@ -120,7 +121,7 @@ func nextSteps(s *storage, outcome setup.Outcome, hubURL func(string) string) (s
 		steps = append(steps, setupweb.Step{
 			ID: "enroll", Title: "Enroll your first host", Help: "Run this there, with the token in place of TOKEN. Then “scout run” keeps it renewed.",
 			Line: fmt.Sprintf("scout enroll --hub-url %s --ca-fingerprint %s --policy-signer-fp %s --token TOKEN",
-				shellWord(hubURL(outcome.Hosts[0])), outcome.CA, outcome.Signer),
+				text.ShellWord(hubURL(outcome.Hosts[0])), outcome.CA, outcome.Signer),
 		})
 	}
 	return append(steps, setupweb.Step{

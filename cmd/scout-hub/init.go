@@ -10,6 +10,7 @@ import (
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/domain/text"
 )
 
 func initCommand() *cobra.Command {
@@ -97,5 +98,5 @@ func dataDirArgs(dir *hubdir.Dir) string {
 	if dir.Path() == defaultDataDir {
 		return ""
 	}
-	return " --data-dir " + shellWord(dir.Path())
+	return " --data-dir " + text.ShellWord(dir.Path())
 }

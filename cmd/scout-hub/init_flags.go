@@ -3,8 +3,10 @@ package main
 import (
 	"crypto/x509"
 	"errors"
+	"log/slog"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -54,11 +56,21 @@ func (p *planFlags) choice() (choice setup.Choice, err error) {
 		}
 		return choice, nil
 	}
-	if choice.Certs, err = readCertificates("--ca-cert", p.caCert); err != nil {
+	if choice.Certs, err = readChain(p.caCert); err != nil {
 		return choice, err
 	}
 	choice.Key, err = readKeyRef("--ca-key", p.caKey)
 	return choice, err
+}
+
+// readChain reads --ca-cert. A chain without its root is taken, since hosts pin the issuing CA.
+func readChain(path string) ([]*x509.Certificate, error) {
+	certs, err := readCertificates("--ca-cert", path)
+	if missing := pki.MissingIssuer(certs, time.Now()); missing != "" {
+		slog.Warn("--ca-cert leads to no root, so the limits above it go unchecked, and OpenSSL will not verify with the exported ca.pem alone",
+			"missing", missing, "hint", "add that CA's certificate to the file, and any above it")
+	}
+	return certs, err
 }
 
 // readCertificates reads the file that a flag names, in any form that a PKI team hands over.

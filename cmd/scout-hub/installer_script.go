@@ -20,6 +20,7 @@ import (
 	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/cmd/scout/packaging"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/text"
 )
 
 //go:embed installer.sh.tmpl
@@ -32,7 +33,7 @@ type installer struct {
 }
 
 func (i installer) script() (*strings.Builder, error) {
-	parsed, err := template.New("installer").Funcs(template.FuncMap{"quote": shellWord}).Parse(installerTemplate)
+	parsed, err := template.New("installer").Funcs(template.FuncMap{"quote": text.ShellWord}).Parse(installerTemplate)
 	if err != nil {
 		return nil, err
 	}

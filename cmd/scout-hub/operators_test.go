@@ -12,6 +12,7 @@ import (
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/domain/text"
 	"cyphers.example/scout/test/rig/programs"
 )
 
@@ -137,7 +138,7 @@ password_hash = "$argon2id$v=19$m=256,t=2,p=2$c29tZXNhbHQ$bQk8UB/VmZZF4Oo79iDXuL
 
 func TestAQuotedWordReachesTheShellAsItWas(t *testing.T) {
 	for _, word := range []string{"", "https://[::1]:7443", "it's $HOME `x` \\ *", "~", "a b"} {
-		out, err := exec.CommandContext(t.Context(), "sh", "-c", "printf '<%s>' "+shellWord(word)).Output()
+		out, err := exec.CommandContext(t.Context(), "sh", "-c", "printf '<%s>' "+text.ShellWord(word)).Output()
 		if err != nil || string(out) != "<"+word+">" {
 			t.Errorf("%q became %q, %v", word, out, err)
 		}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -14,6 +13,7 @@ import (
 	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/text"
 )
 
 func tokenCreate() *cobra.Command {
@@ -104,7 +104,7 @@ func enrollLine(created enrollment.CreatedToken) string {
 		words = append(words, "--replace")
 	}
 	for i, word := range words {
-		words[i] = shellWord(word)
+		words[i] = text.ShellWord(word)
 	}
 	return strings.Join(words, " ")
 }
@@ -119,14 +119,4 @@ func tpmStore(created enrollment.CreatedToken) string {
 		options = append(options, "pcrs="+created.PCRs.String())
 	}
 	return strings.TrimSuffix("tpm:?"+strings.Join(options, "&"), ":?")
-}
-
-var plainWord = regexp.MustCompile(`^[A-Za-z0-9_./:-]+$`)
-
-// shellWord quotes a word for a POSIX shell, where it needs that.
-func shellWord(word string) string {
-	if plainWord.MatchString(word) {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

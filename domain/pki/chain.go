@@ -161,7 +161,7 @@ func (c Chain) checkIssued(whose string, leaf *x509.Certificate, now time.Time) 
 			return unusable(ca, "relies on anyExtendedKeyUsage, which OpenSSL does not accept for TLS").Hint(needsUsages)
 		}
 	}
-	return cmp.Or(c.checkConstraints(leaf), c.checkLeaf(whose, leaf, now))
+	return cmp.Or(c.checkLinks(), c.checkConstraints(leaf), c.checkLeaf(whose, leaf, now))
 }
 
 // checkLeaf anchors at the top of the chain, so that the limits set at every level count.

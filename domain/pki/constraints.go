@@ -13,7 +13,7 @@ import (
 var oidNameConstraints = asn1.ObjectIdentifier{2, 5, 29, 30}
 
 // The tags of a GeneralName, from RFC 5280.
-const tagEmail, tagDNS, tagDirectory, tagURI, tagIP = 1, 2, 4, 6, 7
+const tagOther, tagEmail, tagDNS, tagDirectory, tagURI, tagIP = 0, 1, 2, 4, 6, 7
 
 // nameConstraints is the extension itself, since package x509 drops the kinds of name that it does not check.
 type nameConstraints struct {

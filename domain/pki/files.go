@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/kballard/go-shellquote"
-
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/text"
 )
@@ -165,13 +163,13 @@ func errPKCS12(name string, der, content []byte) error {
 // conversion is an openssl command that writes a new file into the current directory. What the filters
 // make of the file goes to another, which leaves the standard input free for the password.
 func conversion(tool, name string, filters []string) string {
-	in, first := shellquote.Join(name), ""
+	in, first := text.ShellWord(name), ""
 	if len(filters) > 0 {
 		filters[0] += " < " + in
-		in = shellquote.Join(path.Base(name) + ".decoded")
+		in = text.ShellWord(path.Base(name) + ".decoded")
 		first = strings.Join(filters, " | ") + " > " + in + " && "
 	}
-	return "`" + first + "openssl " + tool + " -in " + in + " -out " + shellquote.Join(path.Base(name)+".converted.pem") + "`, and give that file"
+	return "`" + first + "openssl " + tool + " -in " + in + " -out " + text.ShellWord(path.Base(name)+".converted.pem") + "`, and give that file"
 }
 
 // toPEM lists the shell filters after which openssl reads a PEM file as blocks does.

@@ -84,6 +84,7 @@ func (i Issuer) IssueHub(domain spiffeid.TrustDomain, hosts []string, key crypto
 func (i Issuer) issueLeaf(template *x509.Certificate, key crypto.PublicKey, life time.Duration, now time.Time) (*x509.Certificate, error) {
 	template.KeyUsage = x509.KeyUsageDigitalSignature
 	template.Subject.CommonName = i.Chain.commonName(*template)
+	i.Chain.tellApart(template, key)
 	if i.PKIURL != "" {
 		pin := i.Chain.Pin()
 		template.CRLDistributionPoints = []string{i.PKIURL + CRLPath(pin)}

@@ -18,7 +18,10 @@ import (
 const notDNS = " (not DNS)"
 
 var (
-	oidEmailAddress = asn1.ObjectIdentifier{1, 2, 840, 113549, 1, 9, 1}
+	oidSubjectAltName = asn1.ObjectIdentifier{2, 5, 29, 17}
+	oidEmailAddress   = asn1.ObjectIdentifier{1, 2, 840, 113549, 1, 9, 1}
+	// kindNames has the kinds of name that OpenSSL can hold to a constraint.
+	kindNames = map[int]string{tagEmail: "email", tagDNS: "DNS", tagDirectory: "dirName", tagURI: "URI", tagIP: "IP"}
 	// looksLikeDNS matches the common names that OpenSSL takes for DNS names.
 	looksLikeDNS = regexp.MustCompile(`^\w([\w-]*\w)?(\.\w([\w-]*\w)?)+$`)
 )
@@ -79,8 +82,13 @@ func (c Chain) checkPermits(cert *x509.Certificate, names []subtree) error {
 			ranged := func(s subtree) bool { return s.sameKind(name) && (s.Minimum != 0 || len(s.Maximum.FullBytes) > 0) }
 			// Package x509 takes an empty URI for all hosts, and OpenSSL for none.
 			covers := func(s subtree) bool { return name.within(s) && (s.Base.Tag != tagURI || len(s.Base.Bytes) > 0) }
-			switch {
-			case slices.ContainsFunc(slices.Concat(limits.Permitted, limits.Excluded), ranged):
+			switch all := slices.Concat(limits.Permitted, limits.Excluded); {
+			case kindNames[name.Base.Tag] == "":
+				if slices.ContainsFunc(all, name.sameForm) {
+					return unusable(cert, "has an alternative name that is under name constraints, and of a kind that OpenSSL cannot check").
+						Hint(reissue + "only DNS, IP, URI, email and directory names")
+				}
+			case slices.ContainsFunc(all, ranged):
 				return unusable(ca, "has name constraints with a minimum or a maximum, which OpenSSL refuses").Hint(reissue + "neither")
 			case slices.ContainsFunc(limits.Excluded, covers),
 				slices.ContainsFunc(limits.Permitted, name.sameKind) && !slices.ContainsFunc(limits.Permitted, covers):
@@ -91,16 +99,22 @@ func (c Chain) checkPermits(cert *x509.Certificate, names []subtree) error {
 	return nil
 }
 
+// sameForm is sameKind, except that each type of otherName is a kind of its own.
+func (s subtree) sameForm(other subtree) bool {
+	return s.sameKind(other) && (s.Base.Tag != tagOther || slices.Equal(firstValue(s.Base.Bytes), firstValue(other.Base.Bytes)))
+}
+
 func errForbidden(ca, cert *x509.Certificate, name subtree) error {
 	value := string(name.Base.Bytes)
 	switch name.Base.Tag {
 	case tagDirectory:
-		value = cert.Subject.String()
+		var parts pkix.RDNSequence
+		_, _ = asn1.Unmarshal(name.Base.Bytes, &parts) // the name is only shown
+		value = parts.String()
 	case tagIP:
 		value = net.IP(name.Base.Bytes[:len(name.Base.Bytes)/2]).String()
 	}
-	kind := map[int]string{tagEmail: "email", tagDNS: "DNS", tagDirectory: "dirName", tagURI: "URI", tagIP: "IP"}[name.Base.Tag]
-	err := unusable(ca, "has name constraints that forbid the %s name %.120q", kind, value)
+	err := unusable(ca, "has name constraints that forbid the %s name %.120q", kindNames[name.Base.Tag], value)
 	switch {
 	case cert.IsCA:
 		return err.Hint("have %.120q issued again, with names that they permit", cert.Subject.String())
@@ -141,6 +155,14 @@ func alternativeNames(cert *x509.Certificate) (names []subtree) {
 	}
 	for _, ip := range cert.IPAddresses {
 		names = append(names, generalName(tagIP, slices.Concat([]byte(ip), []byte(net.CIDRMask(8*len(ip), 8*len(ip))))))
+	}
+	var all []asn1.RawValue
+	value, _ := extensionOf(cert, oidSubjectAltName)
+	_, _ = asn1.Unmarshal(value, &all) // package x509 has read it, and dropped the kinds that it does not check
+	for _, name := range all {
+		if name.Tag == tagDirectory || kindNames[name.Tag] == "" {
+			names = append(names, generalName(name.Tag, name.Bytes))
+		}
 	}
 	return names
 }

@@ -5,9 +5,7 @@ import (
 	"cmp"
 	"crypto"
 	"crypto/x509"
-	"encoding/asn1"
 	"errors"
-	"math/big"
 	"slices"
 	"time"
 
@@ -16,8 +14,6 @@ import (
 
 // maxLinks bounds the search for paths, whose number can grow exponentially with cross-signing.
 const maxLinks = 1000
-
-var oidAuthorityKeyID = asn1.ObjectIdentifier{2, 5, 29, 35}
 
 // BestChain orders certificates, given in any order, into the chain of one that holds a key.
 //
@@ -39,7 +35,9 @@ func BestChain(key crypto.PublicKey, certs []*x509.Certificate, now time.Time) (
 		return nil, fault.Usage.Errorf("the key does not match any certificate given").
 			Hint("give the key and the certificate that belong together")
 	}
-	usable := func(c Chain) bool { return cmp.Or(c.checkKeysAndDates(now), c.CheckComplete(certs)) == nil }
+	usable := func(c Chain) bool {
+		return cmp.Or(c.checkKeysAndDates(now), c.checkLinks(), c.CheckComplete(certs)) == nil
+	}
 	issues := func(c Chain) bool { return checkProfile(c.CA()) == nil }
 	rooted := func(c Chain) bool { return selfSigned(c[len(c)-1]) }
 	return slices.MinFunc(search.paths, func(a, b Chain) int {
@@ -106,20 +104,7 @@ func checkIssuer(cert, parent *x509.Certificate) error {
 	if err := cert.CheckSignatureFrom(parent); err != nil {
 		return err
 	}
-	var id struct {
-		Key    []byte        `asn1:"optional,tag:0"`
-		Issuer asn1.RawValue `asn1:"optional,tag:1"`
-		Serial *big.Int      `asn1:"optional,tag:2"`
-	}
-	for _, extension := range cert.Extensions {
-		if extension.Id.Equal(oidAuthorityKeyID) {
-			if _, err := asn1.Unmarshal(extension.Value, &id); err != nil {
-				return err
-			}
-		}
-	}
-	if len(id.Key) > 0 && len(parent.SubjectKeyId) > 0 && !bytes.Equal(id.Key, parent.SubjectKeyId) ||
-		id.Serial != nil && id.Serial.Cmp(parent.SerialNumber) != 0 {
+	if !mayName(cert, parent) {
 		return errors.New("its authority key identifier names another certificate of that issuer")
 	}
 	return nil
@@ -132,13 +117,22 @@ func (c Chain) CheckComplete(given []*x509.Certificate) error {
 	if selfSigned(top) {
 		return nil
 	}
-	issuer := relativeNames(top.RawIssuer)
 	for _, parent := range given {
-		if c.holds(parent) || !slices.Equal(issuer, relativeNames(parent.RawSubject)) {
+		if c.holds(parent) || !sameName(top.RawIssuer, parent.RawSubject) {
 			continue
 		}
 		return unusable(top, "does not verify under the issuer given for it: %w", cmp.Or(checkIssuer(top, parent), errors.New("the chain leaves it out"))).
 			Hint("give the very CA certificate that signed it, with SHA-256 or better")
 	}
 	return nil
+}
+
+// MissingIssuer names a CA without which some of the certificates lead to no root. It is empty if all of them do.
+func MissingIssuer(certs []*x509.Certificate, now time.Time) string {
+	for _, cert := range certs {
+		if chain, err := BestChain(cert.PublicKey, certs, now); err == nil && !selfSigned(chain[len(chain)-1]) && chain.CheckComplete(certs) == nil {
+			return chain[len(chain)-1].Issuer.String()
+		}
+	}
+	return ""
 }

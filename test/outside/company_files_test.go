@@ -2,6 +2,8 @@ package outside_test
 
 import (
 	"cmp"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -94,6 +96,18 @@ func TestKeysAreReadInEachFormOrConvertedAsTheHintSays(t *testing.T) {
 				t.Errorf("it is not the CA's key: %v", err)
 			}
 		})
+	}
+}
+
+func TestAHintWorksForAnyFileName(t *testing.T) {
+	t.Parallel()
+	j := newCompany(t, "plain '';"+pkcs12+">pfx")
+	for _, name := range []string{"#1.pfx", "-out", "~", "$(false)`false`;*", `a\'"b`} {
+		rig.OK(t, os.WriteFile(filepath.Join(j.dir, name), j.read("pfx"), 0o600))
+		_, err := pki.ReadCertificates(name, j.read(name))
+		if runHint(j, fault.HintOf(err)); len(j.certs(name+".converted.pem")) != 2 {
+			t.Errorf("%s was not converted", name)
+		}
 	}
 }
 

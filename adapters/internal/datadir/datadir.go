@@ -10,10 +10,9 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/kballard/go-shellquote"
-
 	"cyphers.example/scout/adapters/internal/durable"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/text"
 )
 
 // Mode closes a data directory to other users.
@@ -51,7 +50,7 @@ func (l Layout) Prepare(path string) (undo func(), err error) {
 	}
 	if why := l.shared(info, before); why != "" && !l.inUse(path, info) {
 		return nil, fault.LocalState.Errorf("%s looks shared (%s), and %s would close it to other users", path, why, l.Program).
-			Hint("use --data-dir %s; if nothing else needs this directory, run `chmod 0700` on it first", filepath.Join(path, l.Program))
+			Hint("use --data-dir %s; if nothing else needs this directory, run `chmod 0700` on it first", text.ShellWord(filepath.Join(path, l.Program)))
 	}
 	if info.Mode().Perm() != Mode && info.Mode()&fs.ModeSticky == 0 {
 		err = ifUnlocked(path, func() error { return os.Chmod(path, Mode) })
@@ -67,7 +66,7 @@ func (l Layout) Prepare(path string) (undo func(), err error) {
 // errVolume is for a directory that root owns and nothing uses yet, as at the top of a new volume.
 func (l Layout) errVolume(path string) error {
 	const writeAndSearch = 0o3
-	inside := shellquote.Join(filepath.Join(path, l.Program))
+	inside := text.ShellWord(filepath.Join(path, l.Program))
 	err := fault.LocalState.Errorf("%s belongs to root, so user %d cannot make it a private data directory", path, os.Geteuid())
 	if syscall.Access(path, writeAndSearch) == nil {
 		return err.Hint("use a subdirectory: --data-dir %s", inside)

@@ -3,8 +3,10 @@ package datadir
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
+	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/test/rig"
 )
 
@@ -41,5 +43,14 @@ func TestOnlyTheOwnersMarkerCounts(t *testing.T) {
 		if _, err := layout.Prepare(dir); err == nil {
 			t.Error("another user's marker made the directory ours")
 		}
+	}
+}
+
+func TestTheHintForASharedDirectoryQuotesItsPath(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "my volume")
+	rig.Check(os.Mkdir(dir, Mode))
+	rig.Check(os.Chmod(dir, 0o777))
+	if _, err := layout.Prepare(dir); !strings.Contains(fault.HintOf(err), "--data-dir '"+dir+"/p'") {
+		t.Errorf("got %v, with the hint %q", err, fault.HintOf(err))
 	}
 }

@@ -14,6 +14,7 @@ import (
 	p11 "github.com/miekg/pkcs11"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/text"
 	"cyphers.example/scout/ports"
 )
 
@@ -177,5 +178,5 @@ func (p location) explainGenerate(kind keyType, err error) error {
 		return refusal.Hint("this user may not make keys, and a PIV card lets only its security officer; use another user or key store")
 	}
 	return refusal.Hint("it may lack that type of key, or take only ids that name a slot, as smart cards do; "+
-		"compare with `pkcs11-tool --module %s --list-mechanisms`, or use another key store", p.module)
+		"compare with `pkcs11-tool --module %s --list-mechanisms`, or use another key store", text.ShellWord(p.module))
 }

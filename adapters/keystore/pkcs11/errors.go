@@ -9,6 +9,7 @@ import (
 	p11 "github.com/miekg/pkcs11"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/text"
 )
 
 // codes is a set of a module's return values.
@@ -43,7 +44,7 @@ func (p location) explainConnect(err error) error {
 		return err
 	case noLogin.has(err):
 		return fault.KeyStore.Errorf("%s refuses a user's session: %w", p.name(), err).
-			Hint("it needs a user PIN and must be writable; try `pkcs11-tool --module %s --login --list-objects`", p.module)
+			Hint("it needs a user PIN and must be writable; try `pkcs11-tool --module %s --login --list-objects`", text.ShellWord(p.module))
 	}
 	return p.unavailable(err)
 }

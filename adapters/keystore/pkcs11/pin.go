@@ -53,10 +53,10 @@ func (m *module) mayLogIn(p location, try attempt, flags uint, s Store) error {
 	switch {
 	case flags&p11.CKF_USER_PIN_LOCKED != 0:
 		return pinFault("%s has locked its PIN", p.name()).
-			Hint("its security officer can set a new one: `pkcs11-tool --module %s --login --login-type so --init-pin`", p.module)
+			Hint("its security officer can set a new one: `pkcs11-tool --module %s --login --login-type so --init-pin`", text.ShellWord(p.module))
 	case flags&p11.CKF_USER_PIN_FINAL_TRY != 0:
 		return pinFault("%s has one try at its PIN left, which was not used", p.name()).
-			Hint("log in once by hand with `pkcs11-tool --module %s --login --list-objects`, and check %s", p.module, p.pinFile)
+			Hint("log in once by hand with `pkcs11-tool --module %s --login --list-objects`, and check %s", text.ShellWord(p.module), p.pinFile)
 	case m.rejected[try] || s.wasRejected(p, try):
 		return errRejected(p)
 	}

@@ -3,6 +3,8 @@
 package pkcs11_test
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -132,5 +134,15 @@ func TestOnlyAFailureThatCanPassIsAnOutage(t *testing.T) {
 	}
 	if left := rig.Must(keys.List(t.Context(), faulty.Store, "ours")); len(left) > 0 {
 		t.Errorf("the token holds %q", left)
+	}
+}
+
+func TestAHintQuotesTheModulesPath(t *testing.T) {
+	dir := t.TempDir()
+	rig.OK(t, os.Symlink(softhsm.Module, filepath.Join(dir, "vendor kit.so")))
+	_, pin, _ := strings.Cut(string(softhsm.InProcess(t).Faulty().Store), "pin-source=")
+	err := tryCreate(t, ports.KeyStore("pkcs11:token=absent?module-path="+dir+"/vendor%20kit.so&pin-source="+pin))
+	if !strings.Contains(fault.HintOf(err), "--module '"+dir+"/vendor kit.so' ") {
+		t.Errorf("got %v, with the hint %q", err, fault.HintOf(err))
 	}
 }

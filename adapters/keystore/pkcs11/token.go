@@ -83,7 +83,7 @@ func (p location) pick(slots map[uint]p11.TokenInfo) (uint, error) {
 	switch len(serials) {
 	case 0:
 		return 0, fault.KeyStore.Errorf("%s is not present", p.name()).Code(fault.DeviceUnavailable).
-			Hint("put it back, or compare with `pkcs11-tool --module %s --list-slots`", p.module)
+			Hint("put it back, or compare with `pkcs11-tool --module %s --list-slots`", text.ShellWord(p.module))
 	case 1:
 		return slot, nil
 	}
