@@ -9,12 +9,13 @@ import (
 	"cyphers.example/scout/test/rig/swtpm"
 )
 
-// The first release passed over the first slot's certificate for its header, which today's build can read.
+// The first release passes over the first slot's padding, and does not read the P-256 certificate of the high range.
 func TestAChipKeepsTheHashThatItEnrolledWith(t *testing.T) {
 	eachRelease(t, func(t *testing.T, release version) {
 		maker, chip := swtpm.NewMaker(t), swtpm.StartBlank(t)
-		chip.WriteNV("0x1c00002", swtpm.WithHeader(maker.Issue(swtpm.EKProfile(), chip.EK("rsa")).Raw))
-		chip.WriteNV("0x1c0000a", maker.Issue(swtpm.EKProfile(), chip.EK("ecc")).Raw)
+		chip.WriteNV("0x1c00002", make([]byte, 64))
+		chip.WriteNV("0x1c00014", maker.Issue(swtpm.EKProfile(), chip.HighRangeEK("ecc256")).Raw)
+		chip.WriteNV("0x1c00016", maker.Issue(swtpm.EKProfile(), chip.EK("ecc384")).Raw)
 		hash := func(scout *programs.Scout) string {
 			return programs.JSON[struct {
 				Hash string `json:"ek_hash"`

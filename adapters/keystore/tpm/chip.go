@@ -33,8 +33,10 @@ func (c chip) Send(command []byte) ([]byte, error) {
 		if response == nil && err == nil {
 			return nil, tpm2.TPMRCRetry // go-tpm returns no error when its retries run out
 		}
-		if err != nil || len(response) < headerSize {
+		if err != nil {
 			return response, err
+		} else if len(response) < headerSize {
+			return response, nil
 		}
 		if status := tpm2.TPMRC(binary.BigEndian.Uint32(response[statusAt:])); status != tpm2.TPMRCYielded && status != tpm2.TPMRCTesting {
 			return response, nil

@@ -27,9 +27,6 @@ var slots = []slot{
 	{0x01c0001c, attest.RSA3072},
 }
 
-// firstReleaseSlots is how many of the slots the first release read.
-const firstReleaseSlots = 3
-
 // Some chips, Intel's among them, keep their intermediate CAs end to end in this range.
 const firstChainIndex, lastChainIndex tpm2.TPMHandle = 0x01c00100, 0x01c001ff
 
@@ -40,38 +37,26 @@ type storedCertificates struct {
 	skipped []string
 }
 
-// certificates puts first those that the first release could read, so that a chip keeps the hash it enrolled with.
 func (c chip) certificates() (stored storedCertificates, err error) {
-	var later []*x509.Certificate
-	for i, slot := range slots {
-		nv, err := c.readNV(slot.index)
+	for _, slot := range slots {
+		content, err := c.readNV(slot.index)
 		if err != nil && !isRefusal(err) {
 			return stored, err
-		} else if err == nil && nv.content == nil {
+		} else if err == nil && content == nil {
 			continue
 		}
 		var cert *x509.Certificate
 		if err == nil {
-			cert, err = parseSlot(nv.content)
+			cert, err = parseSlot(content)
 		}
-		switch {
-		case err != nil:
+		if err != nil {
 			stored.skipped = append(stored.skipped, fmt.Sprintf("the certificate at NV index %#x cannot be read: %v", slot.index, err))
-		case i < firstReleaseSlots && isPlain(nv, cert):
-			stored.leaves = append(stored.leaves, cert)
-		default:
-			later = append(later, cert)
+			continue
 		}
+		stored.leaves = append(stored.leaves, cert)
 	}
-	stored.leaves = append(stored.leaves, later...)
 	stored.intermediates, err = c.intermediates()
 	return stored, err
-}
-
-// isPlain reports whether a slot has none of the quirks that the first release could not read.
-func isPlain(nv nvIndex, cert *x509.Certificate) bool {
-	_, err := x509.ParseCertificate(cert.Raw)
-	return err == nil && !nv.ownerOnly && bytes.HasPrefix(nv.content, cert.Raw)
 }
 
 func parseSlot(content []byte) (*x509.Certificate, error) {

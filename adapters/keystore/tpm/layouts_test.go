@@ -127,11 +127,11 @@ func TestABadSlotDoesNotHideAGoodOne(t *testing.T) {
 	}
 }
 
-// The first release passed over a certificate with a header, and did not look in the high range.
+// The first release passed over a slot of padding, and did not look in the high range.
 func TestAChipKeepsTheHashThatTheFirstReleaseGaveIt(t *testing.T) {
 	maker, chip := swtpm.NewMaker(t), swtpm.StartBlank(t)
 	ek := chip.EK("ecc384")
-	chip.WriteNV("0x1c0000a", swtpm.WithHeader(maker.Issue(swtpm.EKProfile(), chip.EK("ecc")).Raw))
+	chip.WriteNV("0x1c0000a", make([]byte, 64))
 	chip.WriteNV("0x1c00014", maker.Issue(swtpm.EKProfile(), chip.HighRangeEK("ecc256")).Raw)
 	chip.WriteNV("0x1c00016", maker.Issue(swtpm.EKProfile(), ek).Raw)
 	wantAttests(t, chip, maker, ek)

@@ -13,50 +13,44 @@ func isRefusal(err error) bool {
 	return answered && !status.IsWarning()
 }
 
-// nvIndex is what an NV index holds.
-type nvIndex struct {
-	content []byte
-	// ownerOnly is set if it takes the owner's authorization to read.
-	ownerOnly bool
-}
-
 // readNV returns nothing for an absent or unwritten index. It prefers the index's own
 // authorization, which needs no owner password.
-func (c chip) readNV(index tpm2.TPMHandle) (nvIndex, error) {
+func (c chip) readNV(index tpm2.TPMHandle) ([]byte, error) {
 	const chunk = 512 // every TPM's buffer holds this much
 	found, err := tpm2.NVReadPublic{NVIndex: index}.Execute(c)
 	if errors.Is(err, tpm2.TPMRCHandle) {
-		return nvIndex{}, nil
+		return nil, nil
 	} else if err != nil {
-		return nvIndex{}, err
+		return nil, err
 	}
 	public, err := found.NVPublic.Contents()
 	if err != nil || !public.Attributes.Written {
-		return nvIndex{}, err
+		return nil, err
 	}
 	handle := tpm2.NamedHandle{Handle: index, Name: found.NVName}
-	nv, reader := nvIndex{ownerOnly: !public.Attributes.AuthRead}, handle
-	if nv.ownerOnly {
+	reader := handle
+	if !public.Attributes.AuthRead {
 		reader = tpm2.NamedHandle{Handle: tpm2.TPMRHOwner, Name: tpm2.HandleName(tpm2.TPMRHOwner)}
 	}
+	var content []byte
 	for offset := 0; offset < int(public.DataSize); offset += chunk {
 		size := min(chunk, int(public.DataSize)-offset)
 		read, err := tpm2.NVRead{AuthHandle: reader, NVIndex: handle, Size: uint16(size), Offset: uint16(offset)}.Execute(c)
 		if err != nil {
-			return nvIndex{}, err
+			return nil, err
 		}
-		nv.content = append(nv.content, read.Data.Buffer...)
+		content = append(content, read.Data.Buffer...)
 	}
-	return nv, nil
+	return content, nil
 }
 
 // readOptionalNV is readNV, for which an index that cannot be read is as good as absent.
 func (c chip) readOptionalNV(index tpm2.TPMHandle) ([]byte, error) {
-	nv, err := c.readNV(index)
+	content, err := c.readNV(index)
 	if isRefusal(err) {
 		return nil, nil
 	}
-	return nv.content, err
+	return content, err
 }
 
 // splitDER returns the sequences at the start of content, without the padding after them.
