@@ -76,7 +76,7 @@ func (r *hostTrustRenewal) renew(ctx context.Context) error {
 		}
 		if entry.CRL != nil {
 			cas = append(cas, *entry)
-		} else if prepared := r.view.CAs.at(Prepared); prepared == nil || prepared.pin() != ca.pin {
+		} else if prepared := r.CAs.at(Prepared); prepared == nil || prepared.pin() != ca.pin {
 			complete = false // a bundle without this CA would lock its hosts out
 		}
 	}

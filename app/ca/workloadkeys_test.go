@@ -80,7 +80,8 @@ func TestRacingHubsLeaveOnePairAndTheHubWithoutItStaysReady(t *testing.T) {
 	}
 	winner, loser := hubs[0], hubs[1]
 	var made int
-	for range first.Store.Events(ctx, audit.Filter{Action: "key.create"}) {
+	for _, err := range first.Store.Events(ctx, audit.Filter{Action: "key.create"}) {
+		ok(t, err)
 		made++
 	}
 	if b := loser.bundle(); len(b.Anchors) != 1 || len(b.TokenKeys) != 1 || made != 1 {

@@ -4,7 +4,15 @@ import (
 	"context"
 
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
 )
+
+// CloneSuspected is lineage.CloneSuspected.
+//
+// Deprecated: Use lineage.CloneSuspected.
+//
+//go:fix inline
+const CloneSuspected = lineage.CloneSuspected
 
 // Arrival is an alias of IncomingConn.
 //

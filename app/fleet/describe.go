@@ -22,10 +22,7 @@ const (
 )
 
 // Flag is something about an agent that an operator should look into.
-type Flag string
-
-// CloneSuspected says that two hosts seem to share the identity.
-const CloneSuspected Flag = "clone_suspected"
+type Flag = lineage.Flag
 
 // Evidence is how the Hub knows where an agent's key is.
 type Evidence string
@@ -91,7 +88,7 @@ type AgentDetails struct {
 func (s *Service) describe(entry ports.RegistryEntry) Agent {
 	beat := entry.Sighting.Heartbeat
 	agent := Agent{
-		ID: entry.ID, Profile: entry.Profile, Status: entry.Status(s.Now()), Flags: []Flag{},
+		ID: entry.ID, Profile: entry.Profile, Status: entry.Status(s.Now()), Flags: append([]Flag{}, entry.Flags()...),
 		SPIFFEID:  identity.AgentURI(s.Authority.TrustDomain(), entry.Segment, entry.ID).String(),
 		Connected: s.Bus.Connected(entry.ID),
 		Serial:    entry.Current.Serial, NotAfter: entry.Current.NotAfter.UTC(), CA: entry.Current.CA,
@@ -103,9 +100,6 @@ func (s *Service) describe(entry ports.RegistryEntry) Agent {
 	agent.Location = cmp.Or(entry.Assignment.Location, entry.Location) // the first release stores the reported one
 	agent.Labels = identity.Labels{}                                   // never null in JSON
 	maps.Copy(agent.Labels, entry.Labels)
-	for _, flag := range entry.Flags() {
-		agent.Flags = append(agent.Flags, Flag(flag))
-	}
 	if entry.KeyMadeInTPM() {
 		agent.KeyStore, agent.Evidence = string(ports.TPMKey), Attested
 	} else if !entry.Chip.IsZero() {

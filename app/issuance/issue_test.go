@@ -44,7 +44,8 @@ func TestTheHubAloneDecidesEveryName(t *testing.T) {
 		IPAddresses: []net.IP{net.IPv6loopback}, URIs: []*url.URL{identity.HubURI(h.TrustDomain()).URL()}, EmailAddresses: []string{"root@example.org"},
 	}, key))
 	events := func() (n int) {
-		for range h.Store.Events(t.Context(), audit.Filter{}) {
+		for _, err := range h.Store.Events(t.Context(), audit.Filter{}) {
+			rig.OK(t, err)
 			n++
 		}
 		return n

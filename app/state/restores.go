@@ -9,10 +9,9 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-const (
-	restoresDocument ports.DocumentName = "restores"
-	maxRestores                         = 32
-)
+const restoresDocument ports.DocumentName = "restores"
+
+const maxRestores = 32
 
 // Restores are the times whose changes the database has lost.
 type Restores struct {

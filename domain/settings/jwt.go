@@ -9,11 +9,11 @@ import (
 	"cyphers.example/scout/domain/span"
 )
 
-// The name and the meaning of Settings.JWTIssuer.
-const (
-	JWTIssuer        Name = "jwt_issuer"
-	JWTIssuerMeaning      = "URL that JWT-SVIDs name as their issuer, which turns on OIDC discovery"
-)
+// JWTIssuer names Settings.JWTIssuer.
+const JWTIssuer Name = "jwt_issuer"
+
+// JWTIssuerMeaning describes Settings.JWTIssuer.
+const JWTIssuerMeaning = "URL that JWT-SVIDs name as their issuer, which turns on OIDC discovery"
 
 const maxIssuer = 255
 

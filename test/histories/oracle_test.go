@@ -181,7 +181,7 @@ func (k knowledge) owedAgain(with token, key publicKey, ca pin, now moment) *cer
 // mustFlag reports whether showing a certificate now is the sure sign of a clone.
 func (k knowledge) mustFlag(cert *certificate, now moment) bool {
 	entry := k.certificates[cert]
-	if entry.deleted && !(now.wall.After(cert.NotAfter) && slices.Contains(k.cas, cert.ca) && k.leadsToActive(cert)) {
+	if entry.deleted && (!now.wall.After(cert.NotAfter) || !slices.Contains(k.cas, cert.ca) || !k.leadsToActive(cert)) {
 		return false
 	}
 	return entry.standing == retired && !k.agents[cert.agent()].barred &&

@@ -84,7 +84,7 @@ func (w *world) sweep() {
 		expired := now.After(cert.NotAfter)
 		switch {
 		case entry.deleted || w.known.agents[cert.agent()].barred:
-		case gone && !(ended && expired):
+		case gone && (!ended || !expired):
 			w.fail("#%d was deleted while it was live or unexpired", cert.number)
 		case gone:
 			w.note("    #%d is deleted", cert.number)

@@ -65,8 +65,9 @@ func (p plainHost) post(path string, request, reply any) int {
 	return response.StatusCode
 }
 
-func (p plainHost) certificate(t *testing.T, name workload.Name) tls.Certificate {
+func (p plainHost) certificate(t *testing.T) tls.Certificate {
 	t.Helper()
+	const name workload.Name = "shop"
 	key := forge.Key(t)
 	var reply workload.CertificateReply
 	if status := p.post(wire.WorkloadCertificatePath, workload.CertificateRequest{Name: name, CSR: string(rig.Must(pki.NewRequest("any", key)))}, &reply); status != http.StatusOK {
@@ -101,7 +102,7 @@ func TestAWorkloadGetsNoPasswordFromAnOperatorsCommand(t *testing.T) {
 		t.Errorf("a host named as the admin API gets %d", status)
 	}
 
-	posing := &tls.Config{Certificates: []tls.Certificate{host.certificate(t, "shop")}}
+	posing := &tls.Config{Certificates: []tls.Certificate{host.certificate(t)}}
 	var heard atomic.Int64
 	addr := listen(t, func(conn net.Conn) {
 		n, _ := tls.Server(conn, posing).Read(make([]byte, 1))
@@ -149,8 +150,8 @@ func TestAHostThatAsksForTokensInALoopStarvesNobody(t *testing.T) {
 	if status := other.token("shop"); status != http.StatusOK {
 		t.Errorf("another host gets %d", status)
 	}
-	other.certificate(t, "shop")
-	greedy.certificate(t, "shop")
+	other.certificate(t)
+	greedy.certificate(t)
 	h.Do("agent", "list").OK()
 	if stop(); given.Load() > 192+5*int64(1+time.Since(began).Seconds()) {
 		t.Errorf("the Hub signed %d tokens in %s", given.Load(), time.Since(began))
@@ -164,7 +165,7 @@ func TestABackupHoldsAllThatWorkloadsNeed(t *testing.T) {
 	h.Do("settings", "set", "jwt_issuer=https://id.example.org").OK()
 	kept, gone := h.plainHost("kept"), h.plainHost("gone")
 	h.Do("agent", "set", kept.id, gone.id, "--label", "site=north").OK()
-	first, second := gone.certificate(t, "shop").Leaf, kept.certificate(t, "shop").Leaf
+	first, second := gone.certificate(t).Leaf, kept.certificate(t).Leaf
 	h.Do("agent", "revoke", gone.id).OK()
 	state := func() string {
 		return h.Do("workload", "export").OK().Stdout + h.Do("workload", "show", "shop").OK().Stdout + h.Do("settings", "show").OK().Stdout +
@@ -180,7 +181,7 @@ func TestABackupHoldsAllThatWorkloadsNeed(t *testing.T) {
 	if after := state(); after != before {
 		t.Errorf("before:\n%s\nafter:\n%s", before, after)
 	}
-	if renewed := kept.certificate(t, "shop").Leaf; !bytes.Equal(renewed.AuthorityKeyId, first.AuthorityKeyId) || kept.token("shop") != http.StatusOK {
+	if renewed := kept.certificate(t).Leaf; !bytes.Equal(renewed.AuthorityKeyId, first.AuthorityKeyId) || kept.token("shop") != http.StatusOK {
 		t.Error("the restored Hub does not sign with both keys")
 	}
 	h.Do("agent", "revoke", kept.id).OK()

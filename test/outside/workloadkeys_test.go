@@ -73,7 +73,7 @@ func TestGoSPIFFEAndGoOIDCVerifyWhatKeysInAnHSMSign(t *testing.T) {
 	defer site.Close()
 	served := make(chan error)
 	go func() { served <- pkiapi.Serve(ctx, listener, hub.Authority) }()
-	t.Cleanup(func() { <-served })
+	t.Cleanup(func() { rig.OK(t, <-served) })
 
 	both := rig.Must(spiffebundle.Parse(domain, fetch(t, port+"/bundle.json")))
 	for _, source := range []x509bundle.Source{both, rig.Must(x509bundle.Parse(domain, fetch(t, port+"/bundle.pem")))} {

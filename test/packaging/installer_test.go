@@ -45,7 +45,7 @@ func TestTheInstallerLeavesAnEnrolledHostAndASecondRunChangesNothing(t *testing.
 	h.scout("run").Start(t)
 	hub.AwaitConnected(h.status().AgentID, true)
 
-	hub.Do("agent", "revoke", string(h.status().AgentID)).OK()
+	hub.Do("agent", "revoke", h.status().AgentID).OK()
 	h.install(script, hub.Invite().Token).Fails(fault.Denied, "--replace")
 }
 

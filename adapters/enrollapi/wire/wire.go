@@ -32,7 +32,7 @@ const MaxTrust = 32 << 20
 // ProofHeader carries an answered attestation challenge to /enroll.
 const ProofHeader = "Scout-Attestation"
 
-// PCRsParameter, in the query of /enroll, reports the PCR selection of the key.
+// PCRsParameter reports the PCR selection of the key, in the query of /enroll.
 const PCRsParameter = "pcrs"
 
 // The largest bodies, in bytes.

@@ -12,6 +12,7 @@ import (
 	"cyphers.example/scout/adapters/nats/wire"
 	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/settings"
 	"cyphers.example/scout/ports"
@@ -59,7 +60,7 @@ func TestAHeartbeatIsStoredWithinBounds(t *testing.T) {
 }
 
 func (h *natsHub) flagged(as credential) bool {
-	return slices.Contains(h.agent(as.id).Flags, fleet.CloneSuspected)
+	return slices.Contains(h.agent(as.id).Flags, lineage.CloneSuspected)
 }
 
 // speak sends a heartbeat for each letter, which names its process.

@@ -138,7 +138,7 @@ func (h *Hub) Restart() (err error) {
 		return err
 	}
 	h.Enrollment = &enrollment.Service{
-		Store: h.Store, Authority: h.Authority, Settings: current, Refusals: refusals, Hubs: h.Authority.Cluster, Now: h.Now,
+		Store: h.Store, Authority: h.Authority, Settings: current, Refusals: refusals, Hubs: h.Cluster, Now: h.Now,
 		URL: "https://" + HostName + ":7443", Brokers: []string{"tls://" + HostName + ":4222"}, HostTrust: h.HostTrust,
 	}
 	h.Fleet = fleet.New(fleet.Config{
