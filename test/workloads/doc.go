@@ -1,0 +1,3 @@
+// Package workloads runs the built programs with other people's software as their workloads, and
+// with callers that must get nothing.
+package workloads
