@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/base32"
+	"fmt"
 	"regexp"
 	"strings"
 	"unicode/utf8"
@@ -83,9 +84,15 @@ const DefaultTrustDomain = "scout.internal"
 
 const hubPath = "/hub"
 
+// maxTrustDomain is the SPIFFE ID standard's limit, which go-spiffe does not check.
+const maxTrustDomain = 255
+
 // ParseTrustDomain reads a trust domain, with or without spiffe://.
 func ParseTrustDomain(text string) (spiffeid.TrustDomain, error) {
 	domain, err := spiffeid.TrustDomainFromString(strings.ToLower(strings.TrimSpace(text)))
+	if err == nil && len(domain.Name()) > maxTrustDomain {
+		err = fmt.Errorf("it is longer than %d bytes", maxTrustDomain)
+	}
 	if err != nil {
 		return domain, fault.Usage.Errorf("%.80q is not a trust domain: %w", text, err).
 			Hint("use a name such as %s", DefaultTrustDomain)
