@@ -2,6 +2,7 @@ package workloads
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"net"
 	"path/filepath"
@@ -41,12 +42,12 @@ func followPostgreSQL(r *reader) {
 		call: func(home string, pairs ...string) programs.Result {
 			return r.page.Step(r.shell([]string{"PGHOSTADDR=" + ip, "PGPORT=" + port}, append(pairs, "/home/shop", home)...), r.heading, 4)
 		},
-		serial: func(home string) string {
+		presents: func(home string) *x509.Certificate {
 			config := rig.Must(pgconn.ParseConfig("postgres://shop@" + addr + "/postgres?sslmode=require"))
 			config.TLSConfig.Certificates = []tls.Certificate{pairIn(home + "/tls")}
 			conn := rig.Must(pgconn.ConnectConfig(t.Context(), config))
 			defer conn.Close(t.Context())
-			return conn.Conn().(*tls.Conn).ConnectionState().PeerCertificates[0].SerialNumber.String()
+			return conn.Conn().(*tls.Conn).ConnectionState().PeerCertificates[0]
 		},
 	})
 }

@@ -2,6 +2,7 @@ package workloads
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -51,16 +52,16 @@ func (r *reader) proxy(program, signal string, configure func(dir, addr, app str
 		call: func(home string, pairs ...string) programs.Result {
 			return r.page.Step(r.shell(nil, append(pairs, "/home/shop", home, "curl", "curl --connect-to ::"+addr)...), "curl", 2)
 		},
-		serial: func(home string) string { return rig.Must(presented(addr, home)) },
+		presents: func(home string) *x509.Certificate { return rig.Must(presented(addr, home)) },
 	})
 }
 
-// presented is the serial of a server's certificate. Verifying it is curl's part.
-func presented(addr, home string) (string, error) {
+// presented is a server's certificate. Verifying it is curl's part.
+func presented(addr, home string) (*x509.Certificate, error) {
 	conn, err := tls.Dial("tcp", addr, &tls.Config{InsecureSkipVerify: true, Certificates: []tls.Certificate{pairIn(home + "/tls")}})
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	defer conn.Close()
-	return conn.ConnectionState().PeerCertificates[0].SerialNumber.String(), nil
+	return conn.ConnectionState().PeerCertificates[0], nil
 }

@@ -1,6 +1,7 @@
 package workloads
 
 import (
+	"crypto/x509"
 	"maps"
 	"os"
 	"path/filepath"
@@ -98,21 +99,13 @@ func (r *reader) client(on host) (home string) {
 	return home
 }
 
-// copied is a home of the client's user, with the files that a user has now and nothing to renew or delete them.
-func (r *reader) copied(from host, owner user) (home string) {
-	home = owner.home(r.t)
-	from.do(owner.command(r.t, "scout", "workload", "files", home+"/tls")).OK()
-	programs.Command{Args: []string{"chown", "-hR", shop.String(), home}}.Run(r.t).OK()
-	return home
-}
-
 // guarded is a running server that admits the workload shop.
 type guarded struct {
 	*programs.Process
 	// call calls it with the files in a home, and with further words replaced.
 	call func(home string, pairs ...string) programs.Result
-	// serial is that of the certificate that it presents.
-	serial func(home string) string
+	// presents returns the certificate that it shows to a client with those files.
+	presents func(home string) *x509.Certificate
 	// answer is what a call prints, and forbidden what another workload is told.
 	answer, forbidden string
 }
@@ -145,22 +138,24 @@ func (r *reader) check(server guarded) {
 
 	clients, servers := map[string]bool{}, map[string]bool{}
 	for range paced(t) {
-		clients[wantIn(home)], servers[server.serial(home)] = true, true
+		clients[wantIn(home)], servers[server.presents(home).SerialNumber.String()] = true, true
 		if len(clients) > 2 && len(servers) > 2 {
 			break
 		}
 	}
-	wantOut("another workload", server.call(r.copied(app.await("till"), stranger)), server.forbidden)
+	till := stranger.home(t)
+	app.await("till").do(stranger.command(t, "scout", "workload", "files", till+"/tls")).OK()
+	wantOut("another workload", server.call(till, "sudo -u shop", stranger.sudo(t)), server.forbidden)
 	wantOut("another name for the server", server.call(home, "web-01.example.org", "web-02.example.org"), "web-02.example.org")
 
 	// With long lives, only the CRL can refuse the stolen files, and no renewal brings it along.
 	r.addRules("--replace")
-	long := func(home string) bool { return time.Until(pairIn(home+"/tls").Leaf.NotAfter) > time.Hour }
-	rig.Eventually(t, "the new rule", func() bool {
-		probe := shop.home(t)
-		return doomed.do(shop.command(t, "scout", "workload", "files", probe+"/tls")).Exit == 0 && long(probe) && long(home)
+	long := func(cert *x509.Certificate) bool { return time.Until(cert.NotAfter) > time.Hour }
+	stolen := shop.home(t)
+	rig.Eventually(t, "the new rules", func() bool {
+		return doomed.do(shop.command(t, "scout", "workload", "files", stolen+"/tls")).Exit == 0 &&
+			long(pairIn(stolen+"/tls").Leaf) && long(pairIn(home+"/tls").Leaf) && long(server.presents(home))
 	})
-	stolen := r.copied(doomed, shop)
 	wantIn(stolen)
 	r.hub.Do("agent", "revoke", doomed.id).OK()
 	began := time.Now()

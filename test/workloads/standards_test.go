@@ -187,8 +187,10 @@ func (m musts) serve(hub *programs.Hub) {
 	longest := "/" + strings.Repeat("a", 2047-len(trustDomain.IDString()))
 	addRule(hub, "long --all-hosts --any-caller --path "+longest)
 	addRule(hub, "shop --all-hosts --any-caller --key-type p384 --dns {name}.example.org --dns *.shop.example.org")
-	addRule(hub, "twice --all-hosts --any-caller --path /workload/shop")
-	names, ids := []string{"long", "shop", "twice"}, []string{trustDomain.IDString() + longest, idOf("shop").String(), idOf("shop").String()}
+	// This name reads as a DNS name, which the company's CA does not permit.
+	dotted := "twice." + strings.Repeat("v", 57)
+	addRule(hub, dotted+" --all-hosts --any-caller --path /workload/shop")
+	names, ids := []string{"long", "shop", dotted}, []string{trustDomain.IDString() + longest, idOf("shop").String(), idOf("shop").String()}
 	app, doomed := join(m.T, hub, "app-01", "app").await(names...), join(m.T, hub, "app-02", "app").await(names...)
 
 	// Endpoint 3, 3.1 and 5: gRPC, with no TLS and no credentials.
@@ -251,9 +253,13 @@ func TestNoIDCanBeMadeThatTheStandardForbids(t *testing.T) {
 	hub := programs.StartHub(t)
 	addRule(hub, "shop --all-hosts --any-caller")
 	before := hub.Do("workload", "export").OK().Stdout
-	for _, path := range []string{"/", "/a/", "/a//b", "/a/./b", "/a/../b", "/a?b", "/a#b", "/a%2Fb", "/é", "/" + strings.Repeat("a", 2048-len(trustDomain.IDString()))} {
-		hub.Do("workload", "add", "shop", "--replace", "--all-hosts", "--any-caller", "--path", path).Fails(fault.Usage, "SPIFFE")
+	replace := func(path string) programs.Result {
+		return hub.Do("workload", "add", "shop", "--replace", "--all-hosts", "--any-caller", "--path", path)
 	}
+	for _, path := range []string{"/", "/a/", "/a//b", "/a/./b", "/a/../b", "/a?b", "/a#b", "/a%2Fb", "/é"} {
+		replace(path).Fails(fault.Usage, "not a SPIFFE path")
+	}
+	replace("/"+strings.Repeat("a", 2048-len(trustDomain.IDString()))).Fails(fault.Usage, "2048 bytes")
 	if after := hub.Do("workload", "export").OK().Stdout; after != before {
 		t.Errorf("the rules became %s", after)
 	}
