@@ -13,7 +13,7 @@ import (
 )
 
 func followNginx(r *reader) {
-	r.proxy("nginx", "HUP", func(dir, addr, app string) []string {
+	r.proxy("nginx", `kill -HUP "$pid"`, func(dir, addr, app string) []string {
 		config := "daemon off; pid nginx.pid; error_log stderr info; events {}\nhttp { access_log off;\n"
 		for _, kind := range strings.Fields("client_body proxy fastcgi uwsgi scgi") {
 			config += fmt.Sprintf("%s_temp_path %[1]s;\n", kind)
@@ -24,15 +24,18 @@ func followNginx(r *reader) {
 }
 
 func followHAProxy(r *reader) {
-	r.proxy("haproxy", "USR2", func(dir, addr, app string) []string {
+	// On a busy machine, a reload can take longer than the page's pause.
+	const reload = `loads() { grep -c 'Loading success' log; }; before=$(loads)
+		kill -USR2 "$pid" && while [ "$(loads)" = "$before" ]; do sleep 0.1; done`
+	r.proxy("haproxy", reload, func(dir, addr, app string) []string {
 		config := "global\n maxconn 100\ndefaults\n timeout client 1m\n timeout server 1m\n timeout connect 1m\n" +
 			r.block("haproxy", 1, "bind :443", "bind "+addr, "/etc/haproxy", dir, "127.0.0.1:8080", app)
-		return []string{"haproxy", "-W", "-db", "-f", write(dir+"/haproxy.cfg", config)}
+		return []string{"sh", "-c", "exec haproxy -W -db -f " + write(dir+"/haproxy.cfg", config) + " 2>" + dir + "/log"}
 	})
 }
 
-// proxy runs a program wholly as a user of its own, before an application. The signal is what its unit sends to reload it.
-func (r *reader) proxy(program, signal string, configure func(dir, addr, app string) []string) {
+// proxy runs a program wholly as a user of its own, before an application. The script reloads it as its unit does.
+func (r *reader) proxy(program, script string, configure func(dir, addr, app string) []string) {
 	t := r.t
 	rig.Need(t, program, "curl")
 	app := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "hello") }))
@@ -41,7 +44,7 @@ func (r *reader) proxy(program, signal string, configure func(dir, addr, app str
 	r.words["--unix-user root"] = "--unix-user " + serverUser.String()
 	r.addRules(shortLife)
 	web := join(t, r.hub, "web-01", "web").await("api")
-	reload := "sh " + write(dir+"/reload", fmt.Sprintf(`kill -%s "$(cat %s/pid)"`, signal, dir))
+	reload := "sh " + write(dir+"/reload", "cd "+dir+" && pid=$(cat pid) || exit\n"+script)
 	r.watch(r.shell(web.endpoint(), "sudo", serverUser.sudo(t), "/etc/"+program, dir, "systemctl reload "+program, reload), r.heading, 2, dir+"/tls/crl.pem")
 	server := serve(t, serverUser.command(t, configure(dir, addr, app.Listener.Addr().String())...), addr)
 	rig.Eventually(t, "the server to answer", func() bool { _, err := presented(addr, dir); return err == nil })

@@ -83,6 +83,11 @@ func (r *reader) block(language string, n int, pairs ...string) string {
 // watch starts a block that keeps files current, and waits for one of them.
 func (r *reader) watch(shell manual.Shell, heading string, n int, file string) {
 	watcher := r.page.Start(shell, heading, n)
+	r.t.Cleanup(func() {
+		if r.t.Failed() {
+			r.t.Logf("the log of the command that keeps %s:\n%s", file, watcher.Log())
+		}
+	})
 	rig.Eventually(r.t, file, func() bool {
 		if watcher.Exited() {
 			r.t.Fatalf("the command ended:\n%s", watcher.Log())
@@ -152,9 +157,10 @@ func (r *reader) check(server guarded) {
 	r.addRules("--replace")
 	long := func(cert *x509.Certificate) bool { return time.Until(cert.NotAfter) > time.Hour }
 	stolen := shop.home(t)
-	rig.Eventually(t, "the new rules", func() bool {
-		return doomed.do(shop.command(t, "scout", "workload", "files", stolen+"/tls")).Exit == 0 &&
-			long(pairIn(stolen+"/tls").Leaf) && long(pairIn(home+"/tls").Leaf) && long(server.presents(home))
+	rig.Eventually(t, "the client's long life", func() bool { return long(pairIn(home + "/tls").Leaf) })
+	rig.Eventually(t, "the server's long life", func() bool { return long(server.presents(home)) })
+	rig.Eventually(t, "files to steal", func() bool {
+		return doomed.do(shop.command(t, "scout", "workload", "files", stolen+"/tls")).Exit == 0 && long(pairIn(stolen+"/tls").Leaf)
 	})
 	wantIn(stolen)
 	r.hub.Do("agent", "revoke", doomed.id).OK()
