@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"iter"
+	"slices"
 	"time"
 
 	"cyphers.example/scout/domain/attest"
@@ -37,10 +38,7 @@ func (e RegistryEntry) PCRSelection() attest.PCRs {
 
 // LastSeen is when the host was last heard from, on either port.
 func (e RegistryEntry) LastSeen() time.Time {
-	if e.Sighting.At.After(e.SeenAt) {
-		return e.Sighting.At
-	}
-	return e.SeenAt
+	return slices.MaxFunc([]time.Time{e.SeenAt, e.ContactAt, e.Sighting.At}, time.Time.Compare)
 }
 
 // AgentFilter selects agents. A zero field matches all.
@@ -53,6 +51,7 @@ type AgentFilter struct {
 	CA pki.Fingerprint
 	// UnseenSince matches agents whose LastSeen is before it.
 	UnseenSince time.Time
+	JoinRule    lineage.JoinRule
 }
 
 // AgentCounts counts agents. All but ByStatus leave out the revoked.

@@ -23,8 +23,8 @@ var (
 		WHERE a.id = $1 AND NOT a.pruned AND c.serial = $2 AND c.state NOT IN ('active', 'candidate')
 		ORDER BY part, seq`
 
-	insertAgent = `INSERT INTO agents (` + agentColumns + `) VALUES (` + placeholders(1, 25) + `) ON CONFLICT DO NOTHING`
-	updateAgent = `UPDATE agents SET (` + strings.TrimPrefix(agentColumns, "id, ") + `) = (` + placeholders(2, 25) + `)
+	insertAgent = `INSERT INTO agents (` + agentColumns + `) VALUES (` + placeholders(1, 28) + `) ON CONFLICT DO NOTHING`
+	updateAgent = `UPDATE agents SET (` + strings.TrimPrefix(agentColumns, "id, ") + `) = (` + placeholders(2, 28) + `)
 		WHERE id = $1 AND revision + 1 = $2`
 )
 
@@ -62,6 +62,9 @@ func (s *Store) Commit(ctx context.Context, change lineage.Change) error {
 		steps = append(steps, do(`UPDATE tokens SET used = used + 1 WHERE digest = $1 AND used < uses AND NOT revoked
 			AND COALESCE((SELECT revision FROM agents WHERE id = $2), 0) = $3`,
 			text(change.Spend), text(id), change.Agent.Revision).orRefuse(ports.ErrConflict))
+	}
+	if change.Claim != "" {
+		steps = append(steps, claimInstance(change.Claim))
 	}
 	storeAgent := updateAgent
 	if change.Agent.Revision == 0 {

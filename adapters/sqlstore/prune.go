@@ -23,7 +23,7 @@ func (s *Store) Prune(ctx context.Context, ids []identity.AgentID, unseenSince t
 	}
 	err = s.write(ctx, func(tx *transaction) error {
 		rows, err := tx.query(`SELECT a.id`+agentsWithHeartbeats+`
-			WHERE a.id IN `+listed+` AND NOT a.pruned AND `+unseen("$2")+` ORDER BY a.id`, asked, unseenSince.UnixMilli())
+			WHERE a.id IN `+listed+` AND NOT a.pruned AND `+unseen("$2")+` AND `+noContact("$2")+` ORDER BY a.id`, asked, unseenSince.UnixMilli())
 		if err != nil {
 			return err
 		}
@@ -54,7 +54,8 @@ func forget(ids, large []identity.AgentID, expiredBefore time.Time, event audit.
 		do(`UPDATE agents SET pruned = TRUE, revision = revision + 1, revoked_at = COALESCE(revoked_at, $2),
 			name = '', hostname = '', segment = '', location = '', labels = 'null', binding = '{}', chip = '', sealed = FALSE, pcrs = 0,
 			serial = '', ca = '', not_before = NULL, not_after = NULL, rotate_by = NULL, highest_generation = 0, floor_generation = 0,
-			enrolled_at = NULL, seen_at = NULL, clone_suspected = FALSE, flags = 'null', assignment = '{}', assigned_change = NULL
+			enrolled_at = NULL, seen_at = NULL, clone_suspected = FALSE, flags = 'null', assignment = '{}', assigned_change = NULL,
+			contact_at = NULL, instance = CASE WHEN revoked_at IS NULL THEN '' ELSE instance END
 			WHERE id IN `+listed, agents, now),
 		do(`DELETE FROM certificates WHERE agent_id IN `+listed+` AND not_after < $2`, small, expiredBefore.UnixMilli()),
 		do(`UPDATE certificates SET state = 'revoked', ended_at = CASE WHEN state = 'revoked' THEN ended_at ELSE $2 END,

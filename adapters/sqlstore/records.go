@@ -11,7 +11,7 @@ import (
 const (
 	agentColumns = `id, revision, name, hostname, segment, location, labels, binding, chip, serial, ca, not_before, not_after,
 		rotate_by, highest_generation, floor_generation, enrolled_at, seen_at, revoked_at, clone_suspected, pruned, flags, assignment,
-		sealed, pcrs`
+		sealed, pcrs, join_rule, instance, contact_at`
 	certificateColumns = `serial, ca, not_before, not_after, state, issued_at, ended_at, public_key, token_digest, der`
 )
 
@@ -28,7 +28,7 @@ func agentValues(a lineage.Agent) []any {
 		a.Current.Serial.String(), a.Current.CA.String(), millisOrNull(a.Current.NotBefore), millisOrNull(a.Current.NotAfter),
 		millisOrNull(a.Current.RotateAfter(1)), int64(a.Highest), int64(a.Floor),
 		millisOrNull(a.EnrolledAt), millisOrNull(a.SeenAt), millisOrNull(a.RevokedAt), a.CloneSuspected, a.Pruned, jsonText(a.OtherFlags),
-		jsonText(a.Assignment), a.Sealed, int64(a.PCRs),
+		jsonText(a.Assignment), a.Sealed, int64(a.PCRs), text(a.Joined.Rule), text(a.Joined.Instance), millisOrNull(a.ContactAt),
 	}
 }
 
@@ -39,7 +39,7 @@ func agentFields(a *lineage.Agent) []any {
 		asParsed(&a.Current.Serial), asParsed(&a.Current.CA), asTime(&a.Current.NotBefore), asTime(&a.Current.NotAfter),
 		new(any), &a.Highest, &a.Floor,
 		asTime(&a.EnrolledAt), asTime(&a.SeenAt), asTime(&a.RevokedAt), &a.CloneSuspected, &a.Pruned, asJSON(&a.OtherFlags),
-		asJSON(&a.Assignment), &a.Sealed, &a.PCRs,
+		asJSON(&a.Assignment), &a.Sealed, &a.PCRs, asText(&a.Joined.Rule), asText(&a.Joined.Instance), asTime(&a.ContactAt),
 	}
 }
 

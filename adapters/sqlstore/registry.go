@@ -19,6 +19,9 @@ func unseen(since string) string {
 	return `(a.seen_at IS NULL OR a.seen_at < ` + since + `) AND (s.seen_at IS NULL OR s.seen_at < ` + since + `)`
 }
 
+// noContact is the same for the enrollment port, which only joined agents record.
+func noContact(since string) string { return `(a.contact_at IS NULL OR a.contact_at < ` + since + `)` }
+
 var selectEntries = `SELECT ` + of("a", agentColumns) + `, s.agent_id, s.seen_at, s.heartbeat` + agentsWithHeartbeats
 
 func entryFields(e *ports.RegistryEntry) []any {
@@ -35,6 +38,8 @@ func (s *Store) Members(ctx context.Context, filter ports.AgentFilter) iter.Seq2
 		c.addIf(filter.Segment != "", `a.segment = ?`, text(filter.Segment))
 		c.addIf(!filter.CA.IsZero(), `a.ca = ?`, filter.CA.String())
 		c.addIf(!filter.UnseenSince.IsZero(), unseen("?"), filter.UnseenSince.UnixMilli(), filter.UnseenSince.UnixMilli())
+		c.addIf(!filter.UnseenSince.IsZero(), noContact("?"), filter.UnseenSince.UnixMilli())
+		c.addIf(filter.JoinRule != "", `a.join_rule = ?`, text(filter.JoinRule))
 		// Without the bound on s.agent_id, PostgreSQL may read the heartbeats from the start for every page.
 		return scan(ctx, s, entryFields, selectEntries+` AND s.agent_id > $1`+c.where()+` ORDER BY a.id`+onePage, c.args...)
 	}

@@ -45,6 +45,8 @@ type Config struct {
 	Installed func(context.Context, ports.HostIdentity) error
 	// TrustExport, if set, gets the issuing CAs' bundle and CRLs. Without it they are never fetched.
 	TrustExport ports.HostTrustExport
+	// OIDCTokens, if set, gives the proof for Settings.Join. Without it the proof is the TPM's.
+	OIDCTokens ports.OIDCTokenSource
 	// Doctor, if set, answers the Hub's doctor command.
 	Doctor func(context.Context, *Agent) (json.RawMessage, error)
 

@@ -12,7 +12,7 @@ import (
 )
 
 // enrollWithProof repeats a request for which the Hub has demanded a TPM's proof. It tries each of the chip's
-// endorsement keys, since the Hub may trust the certificate of only one.
+// endorsement keys, since the Hub may trust or list only one.
 func (k *keeper) enrollWithProof(ctx context.Context, conn *hubConn, request message.EnrollRequest, key ports.Key, demand error) (message.EnrollReply, error) {
 	choice := ports.EKChoice{Supplied: k.cfg.EKCertificates}
 	if conn.as != nil {
@@ -27,7 +27,7 @@ func (k *keeper) enrollWithProof(ctx context.Context, conn *hubConn, request mes
 		if err == nil {
 			reply, err = conn.Enroll(ctx, request)
 		}
-		if fault.CodeOf(err) != fault.AttestationFailed {
+		if code := fault.CodeOf(err); code != fault.AttestationFailed && code != fault.JoinRefused {
 			return reply, err
 		}
 		firstRefusal = cmp.Or(firstRefusal, err)

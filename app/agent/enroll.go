@@ -31,6 +31,9 @@ func (k *keeper) replace(ctx context.Context) error {
 		if location, err := k.cfg.Keys.Locate(old.Key); err == nil {
 			store = cmp.Or(store, location.Store) // by default the key does not move to a weaker store
 		}
+		if k.cfg.joins() {
+			return k.join(ctx, conn, store)
+		}
 		key, _, err := k.keys.pendingKey(ctx, tokenSlot(k.cfg.Token), store)
 		if err != nil {
 			return err
@@ -47,6 +50,12 @@ func (k *keeper) enrollFirst(ctx context.Context, stored ports.HostState) error 
 	}
 	defer conn.Close()
 
+	if k.cfg.joins() {
+		if err := k.savePins(stored); err != nil {
+			return err
+		}
+		return k.join(ctx, conn, k.cfg.KeyStore)
+	}
 	slot, spare := defaultSlot, tokenSlot(k.cfg.Token)
 	if pending, err := k.cfg.Dir.Pending(spare); err != nil {
 		return err
@@ -57,11 +66,8 @@ func (k *keeper) enrollFirst(ctx context.Context, stored ports.HostState) error 
 	if err != nil {
 		return err
 	}
-	// Keep the state of an identity that has only lost its agent.crt, so that restoring the file repairs it.
-	if stored.ReEnrollmentToken == "" {
-		if err := k.cfg.Dir.SaveState(ports.HostState{Pins: k.cfg.pinsOver(stored.Pins), HubURL: k.cfg.over(stored, k.profile).HubURL}); err != nil {
-			return err
-		}
+	if err := k.savePins(stored); err != nil {
+		return err
 	}
 	err = k.obtain(ctx, conn, k.cfg.Token, key)
 
@@ -74,6 +80,14 @@ func (k *keeper) enrollFirst(ctx context.Context, stored ports.HostState) error 
 		}
 	}
 	return err
+}
+
+// savePins keeps the state of an identity that has only lost its agent.crt, so that restoring the file repairs it.
+func (k *keeper) savePins(stored ports.HostState) error {
+	if stored.ReEnrollmentToken != "" {
+		return nil
+	}
+	return k.cfg.Dir.SaveState(ports.HostState{Pins: k.cfg.pinsOver(stored.Pins), HubURL: k.cfg.over(stored, k.profile).HubURL})
 }
 
 // dialUnenrolled dials without a certificate. It writes nothing until the Hub has matched the pin.

@@ -118,7 +118,7 @@ func (k *keeper) reconcile(id *verifiedIdentity) (err error) {
 			if err != nil {
 				return err
 			}
-			if later.uri != id.uri && k.health.running() {
+			if later.uri != id.uri && k.health.running() && k.cfg.Join == "" { // a host that joins again changes its identity
 				return fault.LocalState.Errorf("%s holds another identity than the one in use", k.cfg.DataDir).Hint("restart Scout to use that one")
 			}
 			k.use(later)

@@ -62,7 +62,7 @@ func (k *keeper) rotateIfDue(ctx context.Context) error {
 	due := id.due(k.cfg.Now()) || err == nil && pending.Ref != nil || ProfileChanged(k.profile, id.State)
 	conn, err := dialHubAs(ctx, k.cfg, id)
 	if k.recordDial(conn, err); err != nil {
-		return err
+		return k.joinAgain(ctx, id, err)
 	}
 	defer conn.Close()
 	err = k.catchUp(ctx, conn, false)

@@ -55,7 +55,8 @@ func (a *Agent) enrollWithRetries(ctx context.Context, waiting func()) error {
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // told to stop
 		}
-		if !fresh || !isTransient(err) {
+		// An operator may yet add the rule, list the chip or lift the bar.
+		if !fresh || !isTransient(err) && fault.CodeOf(err) != fault.JoinRefused {
 			return err
 		}
 		a.health.record(NotEnrolled, err)

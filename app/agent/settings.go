@@ -26,6 +26,8 @@ type Settings struct {
 	// enrollment then never goes back to them from the stored pins that they lead to.
 	StandingPins bool
 	Token        lineage.Token
+	// Join is the rule by which the host enrolls if it has no token.
+	Join lineage.JoinRule
 	// KeyStore is where a first key is made.
 	KeyStore ports.KeyStore
 	Profile  identity.Profile
@@ -42,7 +44,7 @@ func (s Settings) CanEnroll(stored ports.HostState) error {
 		}
 	}
 	pins := s.pinsOver(stored.Pins)
-	need(s.Token == "", "a token (--token or --token-file)")
+	need(s.Token == "" && s.Join == "", "a token (--token or --token-file) or a rule (--join)")
 	need(pins.CA.IsZero(), "--ca-fingerprint")
 	need(pins.Signer.IsZero(), "--policy-signer-fp")
 	need(cmp.Or(s.HubURL, stored.HubURL) == "", "--hub-url")

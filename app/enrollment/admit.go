@@ -27,6 +27,7 @@ func (s *Service) Describe(ctx context.Context, peer Peer) (message.HubInfo, err
 	if err != nil {
 		return message.HubInfo{}, err
 	}
+	s.noteContact(ctx, record.Agent)
 	info := message.HubInfo{Brokers: s.Brokers, Successions: append([]policy.Succession{}, s.Authority.Successions()...), Time: s.Now().UTC()}
 	info.Assignments, info.HostTrust = record.Agent.AssignmentsVersion(), s.hostTrustVersion()
 	if s.Workloads != nil && peer.Certificate != nil {
@@ -69,7 +70,7 @@ func (s *Service) checkCertificate(ctx context.Context, peer Peer, grace time.Du
 	serial := pki.SerialOf(peer.Certificate)
 	var refusal error
 	err = records.Decide(ctx, s.Store, id, serial, func(record *lineage.AgentRecord) error {
-		refusal = record.Admit(lineage.PresentedCertificate{Certificate: peer.Certificate, From: peer.origin(), Grace: grace, CAs: s.Authority.Accepted(), JustRetired: s.retired.recently(serial)}, s.Now())
+		refusal = record.Admit(lineage.PresentedCertificate{Certificate: peer.Certificate, From: peer.origin(), Grace: grace, CAs: s.Authority.Accepted(), JustRetired: s.retired.recently(serial), Holders: s.holders(ctx)}, s.Now())
 		s.retired.note(record)
 		admitted = record.Stored()
 		return nil

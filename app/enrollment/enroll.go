@@ -3,6 +3,7 @@ package enrollment
 import (
 	"cmp"
 	"context"
+	"crypto"
 	"crypto/subtle"
 	"crypto/x509"
 	"errors"
@@ -45,13 +46,17 @@ func (s *Service) Enroll(ctx context.Context, peer Peer, request message.EnrollR
 		return message.EnrollReply{}, s.auditRefusal(err, peer, cmp.Or(admitted.Agent.ID, stored.Recovers))
 	}
 	counter.Add(1)
+	return s.reply(agent, cert), nil
+}
+
+func (s *Service) reply(agent lineage.Agent, cert lineage.Certificate) message.EnrollReply {
 	return message.EnrollReply{
 		AgentID:           agent.ID,
 		Certificate:       string(pki.EncodeCertificates(&x509.Certificate{Raw: cert.DER})),
 		URI:               s.uri(agent).String(),
 		ReEnrollmentToken: lineage.ReEnrollmentToken(s.Authority.Secret(), cert.Serial),
 		SignedPolicy:      s.Authority.Policy(),
-	}, nil
+	}
 }
 
 // Challenge starts an attestation for a host that holds a token.
@@ -100,9 +105,14 @@ func (s *Service) checkReEnrollment(peer Peer, token lineage.Token) error {
 }
 
 func (s *Service) issueRequest(peer Peer, verifier attest.Verifier, request message.EnrollRequest) (lineage.IssueRequest, error) {
+	issue, _, err := s.issueRequestWithKey(peer, verifier, request)
+	return issue, err
+}
+
+func (s *Service) issueRequestWithKey(peer Peer, verifier attest.Verifier, request message.EnrollRequest) (lineage.IssueRequest, crypto.PublicKey, error) {
 	csr, err := pki.ParseRequest([]byte(request.CSR))
 	if err != nil {
-		return lineage.IssueRequest{}, err
+		return lineage.IssueRequest{}, nil, err
 	}
 	issuer, digest := s.Authority.Issuer(peer.Pin), request.Token.Digest()
 	issue := lineage.IssueRequest{
@@ -126,13 +136,14 @@ func (s *Service) issueRequest(peer Peer, verifier attest.Verifier, request mess
 	issue.Sign = func(agent lineage.Agent, generation pki.Generation) (*x509.Certificate, error) {
 		profile := pki.ScoutProfile{
 			URI: s.uri(agent), Name: agent.Name, Key: csr.Key, Generation: generation, Life: s.Settings().CertLifetime.Duration(),
+			JoinRule: string(agent.Joined.Rule), Instance: string(agent.Joined.Instance),
 		}
 		if !agent.Chip.IsZero() {
 			profile.Chip, profile.Sealed = agent.Chip.Hex(), agent.Sealed
 		}
 		return issuer.IssueScout(profile, s.Now())
 	}
-	return issue, issue.Profile.Check()
+	return issue, csr.Key, issue.Profile.Check()
 }
 
 func (s *Service) redeem(ctx context.Context, stored lineage.TokenRecord, issue lineage.IssueRequest) (agent lineage.Agent, cert lineage.Certificate, err error) {

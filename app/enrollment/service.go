@@ -12,6 +12,7 @@ import (
 
 	"cyphers.example/scout/app/auditlog"
 	"cyphers.example/scout/app/cluster"
+	"cyphers.example/scout/app/joining"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
@@ -64,9 +65,11 @@ type Service struct {
 	Receipts Receipts
 	// HostTrust, if set, gives what hosts export as bundle.pem and crl.pem.
 	HostTrust HostTrust
+	// Joining, if set, lets hosts join with no token.
+	Joining *joining.Service
 
-	retired             retirements
-	enrolled, rotations atomic.Int64
+	retired                    retirements
+	enrolled, rotations, joins atomic.Int64
 }
 
 // Peer is the other end of a connection.

@@ -41,6 +41,8 @@ type Agent struct {
 	identity.Profile
 	// Assigned is the part of the profile that a token or an operator set. The host only reported the rest.
 	Assigned lineage.Binding `json:"assigned"`
+	// Joined is set for an agent that joined by a rule.
+	Joined lineage.Joined `json:"joined,omitzero"`
 
 	SPIFFEID  string          `json:"spiffe_id"`
 	Status    lineage.Status  `json:"status"`
@@ -96,7 +98,7 @@ func (s *Service) describe(entry ports.RegistryEntry) Agent {
 		KeyStore: beat.KeyStore, Evidence: Reported, Chip: entry.Chip, PCRs: entry.PCRSelection(),
 		Version: beat.Version, PolicyVersion: beat.PolicyVersion, Warnings: append([]message.Warning{}, beat.Warnings...),
 	}
-	agent.Assigned = entry.Bound
+	agent.Assigned, agent.Joined = entry.Bound, entry.Joined
 	agent.Location = cmp.Or(entry.Assignment.Location, entry.Location) // the first release stores the reported one
 	agent.Labels = identity.Labels{}                                   // never null in JSON
 	maps.Copy(agent.Labels, entry.Labels)

@@ -9,6 +9,7 @@ import (
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/ports"
 )
@@ -21,6 +22,11 @@ type PruneRequest struct {
 
 // Prune yields each agent as it was before it was pruned. It never prunes a connected agent.
 func (s *Service) Prune(ctx context.Context, by audit.Origin, request PruneRequest) iter.Seq2[Agent, error] {
+	return s.pruneUnseen(ctx, by, request, "")
+}
+
+// pruneUnseen keeps to the agents of a join rule, if one is named.
+func (s *Service) pruneUnseen(ctx context.Context, by audit.Origin, request PruneRequest, rule lineage.JoinRule) iter.Seq2[Agent, error] {
 	return func(yield func(Agent, error) bool) {
 		if request.Unseen <= 0 {
 			yield(Agent{}, fault.Usage.Errorf("pruning needs the time for which an agent must have been unseen").
@@ -33,7 +39,7 @@ func (s *Service) Prune(ctx context.Context, by audit.Origin, request PruneReque
 			return
 		}
 		since := reached.Add(-request.Unseen.Duration())
-		for batch, err := range batches(s.Store.Members(ctx, ports.AgentFilter{UnseenSince: since})) {
+		for batch, err := range batches(s.Store.Members(ctx, ports.AgentFilter{UnseenSince: since, JoinRule: rule})) {
 			batch = slices.DeleteFunc(batch, func(entry ports.RegistryEntry) bool { return s.Bus.Connected(entry.ID) })
 			if err == nil && len(batch) > 0 && !request.DryRun {
 				batch, err = s.prune(ctx, batch, since, by.Did("agent.prune", s.Now(), "unseen for %s", request.Unseen))

@@ -125,6 +125,8 @@ func agentUnflag() *cobra.Command {
   clone_suspected        give the copy its own identity, with a new token and "scout enroll --replace"
   too_many_certificates  stop what rotates in a loop on the host, and let its certificates expire
   flooding               stop what floods NATS from the host
+  rejoined               check that the host did lose its key; if not, revoke the agent
+  shared_instance        find the instance's other agent, and revoke the one that is not the host
 
 ` + agentArgHelp,
 		Example: "  scout-hub agent unflag web-01",

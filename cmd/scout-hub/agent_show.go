@@ -83,6 +83,8 @@ func agentFields(agent fleet.Agent, now time.Time) cli.Fields {
 	fields.Add("location", agent.Location)
 	fields.Add("labels", commaList(labelPairs(agent.Labels)))
 	fields.Add("assigned", describeAssigned(agent.Assigned))
+	fields.Add("join rule", string(agent.Joined.Rule))
+	fields.Add("instance", string(agent.Joined.Instance))
 	if agent.Evidence == fleet.ChipOnly {
 		fields.Add("key store", "chip only: "+agent.KeyStore+", weaker than a key made inside the TPM")
 	} else if agent.KeyStore != "" {

@@ -33,7 +33,7 @@ func program() (*cobra.Command, []cli.Option) {
 	users := new(configUsers)
 
 	root.AddCommand(initCommand(), serveCommand(users), fingerprintCommand(), backupCommand(), restoreCommand())
-	root.AddCommand(tokenCommand(), installerCommand(), agentCommand(), workloadCommand())
+	root.AddCommand(tokenCommand(), joinCommand(), installerCommand(), agentCommand(), workloadCommand())
 	root.AddCommand(userCommand(), settingsCommand(), auditCommand())
 	root.AddCommand(caCommand(), signerCommand(), policyCommand(), certCommand(), keyCommand(), bundleCommand())
 

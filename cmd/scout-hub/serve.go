@@ -79,7 +79,7 @@ func (h *hub) serve(ctx context.Context) error {
 		"ca_fingerprint", pins.CA, "policy_signer_fp", pins.Signer)
 
 	for _, loop := range []func(context.Context){
-		h.watch.Run, h.refusals.Run, h.Authority.Run, h.Authority.HostTrust.Run, h.Fleet.Run, h.Upkeep.Run, h.issuance.Run, h.repeatWarnings,
+		h.watch.Run, h.refusals.Run, h.Authority.Run, h.Authority.HostTrust.Run, h.Fleet.Run, h.Upkeep.Run, h.issuance.Run, h.Joining.Run, h.repeatWarnings,
 		func(ctx context.Context) { h.health.Run(ctx, h.watch.Unreachable) },
 		func(ctx context.Context) { systemd.Run(ctx, h.watch.Polling) },
 	} {

@@ -24,7 +24,7 @@ func (h *hub) serveMetrics(ctx context.Context) error {
 	metrics.Gauge(r, "scout_hub_agents_clone_suspected", "Agents with the clone flag.", func() int { return counts().Flagged })
 	metrics.GaugeBy(r, "scout_hub_agents_flagged", "Agents with each flag.", "flag", func() map[lineage.Flag]int {
 		now := counts()
-		byFlag := map[lineage.Flag]int{lineage.CloneSuspected: now.Flagged, lineage.TooManyCertificates: 0, lineage.Flooding: 0}
+		byFlag := map[lineage.Flag]int{lineage.CloneSuspected: now.Flagged, lineage.TooManyCertificates: 0, lineage.Flooding: 0, lineage.Rejoined: 0, lineage.SharedInstance: 0}
 		maps.Copy(byFlag, now.ByFlag)
 		return byFlag
 	})
@@ -33,6 +33,7 @@ func (h *hub) serveMetrics(ctx context.Context) error {
 
 	metrics.Counter(r, "scout_hub_enrollments_total", "Enrollments and recoveries answered.", h.Enrollment.Enrollments)
 	metrics.Counter(r, "scout_hub_rotations_total", "Rotations answered.", h.Enrollment.Rotations)
+	h.declareJoinMetrics(r)
 	h.declareIssuanceMetrics(r)
 	metrics.Counter(r, "scout_hub_refusals_total", "Tokens, certificates and logins refused.", h.refusals.Total)
 	metrics.Counter(r, "scout_hub_signing_failures_total", "Signatures that a CA's or the signer's key failed to make.",

@@ -12,6 +12,7 @@ import (
 	adminapi "cyphers.example/scout/adapters/adminapi/server"
 	"cyphers.example/scout/adapters/hubdir"
 	"cyphers.example/scout/adapters/nats/broker"
+	"cyphers.example/scout/adapters/oidc"
 	"cyphers.example/scout/app/auditlog"
 	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/app/ca"
@@ -43,6 +44,7 @@ type hub struct {
 	adminNames        []string // the DNS names in --admin-cert
 	health            *health.Monitor
 	issuance          *issuance.Service
+	oidc              oidc.Verifier
 	watch             *state.Watch
 	refusals          *auditlog.Refusals
 }
@@ -74,6 +76,9 @@ func (h *hub) assemble(cmd *cobra.Command) error {
 		return err
 	}
 	if err := h.openRules(ctx); err != nil {
+		return err
+	}
+	if err := h.openJoining(ctx); err != nil {
 		return err
 	}
 	h.openIssuance()

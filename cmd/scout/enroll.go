@@ -22,11 +22,13 @@ func enrollCommand(h *host) *cobra.Command {
 		Use:   "enroll",
 		Short: "Get this host its identity",
 		Long: `Enroll makes a key and gets a certificate for it from the Hub. It needs a token, both pins and the
-Hub's URL; "scout-hub token create" prints the whole line. It is safe to run again: a cut-off
+Hub's URL; "scout-hub token create" prints the whole line. With --join, an OIDC token or the TPM
+takes the token's place. It is safe to run again: a cut-off
 attempt is picked up, and a host that is already enrolled keeps its identity and spends no token.
 If the Hub refuses that identity, enroll fails, and --replace enrolls over it.`,
 		Example: `  scout enroll --hub-url https://hub.example.org --token-file token.txt \
       --ca-fingerprint sha256:… --policy-signer-fp sha256:…
+  scout enroll --join gce --join-command '/usr/local/bin/identity-token {audience}'
   scout enroll --replace --token-file recovery.txt --key-store tpm`,
 	}
 	token := h.enrollFlags(cmd.Flags())

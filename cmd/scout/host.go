@@ -15,6 +15,7 @@ import (
 	"cyphers.example/scout/adapters/control"
 	enrollclient "cyphers.example/scout/adapters/enrollapi/client"
 	"cyphers.example/scout/adapters/exportdir"
+	"cyphers.example/scout/adapters/joincommand"
 	"cyphers.example/scout/adapters/keystore"
 	"cyphers.example/scout/adapters/keystore/tpm"
 	natsclient "cyphers.example/scout/adapters/nats/client"
@@ -35,6 +36,7 @@ type host struct {
 	export         exportdir.Dir
 	workloadSocket string
 	ekCertFile     string
+	joinCommand    joincommand.Command
 }
 
 // hubFlags say which Hub this is, and how to reach it.
@@ -63,6 +65,7 @@ func (h *host) enrollFlags(flags *pflag.FlagSet) (token cli.Secret) {
 	h.profileFlags(flags)
 	h.exportFlags(flags)
 	h.segmentFlag(flags)
+	h.joinFlags(flags)
 	keyStoreFlag(flags, &h.KeyStore, "`store` in which to make the key: file (the default), tpm, or a pkcs11: URI")
 	ekCertFlag(flags, &h.ekCertFile)
 	return cli.SecretFlags(flags, "token", "the enrollment token")
@@ -79,7 +82,7 @@ func keyStoreFlag(flags *pflag.FlagSet, store *ports.KeyStore, usage string) {
 // prepare reads the token and checks the settings before anything is created. An enrolled host
 // needs no token, and may long since have lost its token file.
 func (h *host) prepare(cmd *cobra.Command, token cli.Secret, replace bool) error {
-	if err := h.checkExportFlags(); err != nil {
+	if err := cmp.Or(h.checkExportFlags(), h.checkJoinFlags()); err != nil {
 		return err
 	}
 	h.StandingPins = !cli.OnCommandLine(cmd, "ca-fingerprint") && !cli.OnCommandLine(cmd, "policy-signer-fp")
@@ -105,7 +108,7 @@ func (h *host) config(dir ports.DataDir) agent.Config {
 		Settings: settings, Dir: dir, Keys: keystore.For(h.DataDir),
 		Hub: enrollclient.Dialer{}, Broker: natsclient.Dialer{}, CRLs: pkiclient.CRLs{},
 		Now: time.Now, Uptime: uptime, Version: cli.Version(),
-		Installed: h.exporter().Install, TrustExport: h.trustExport(), Doctor: h.answerDoctor,
+		Installed: h.exporter().Install, TrustExport: h.trustExport(), Doctor: h.answerDoctor, OIDCTokens: h.oidcTokens(),
 	}
 }
 

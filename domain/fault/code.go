@@ -32,6 +32,9 @@ const (
 	AttestationFailed   Code = "attestation_failed"
 )
 
+// JoinRefused is the code of every refused join. Only the audit log has the reason.
+const JoinRefused Code = "join_refused"
+
 // TooManyCertificates is the code of a rotation that must wait, because its agent has rotated too often.
 const TooManyCertificates Code = "too_many_certificates"
 

@@ -28,6 +28,8 @@ type PresentedCertificate struct {
 	CAs []*x509.Certificate
 	// JustRetired is set if the monotonic clock puts its retirement within the Overlap.
 	JustRetired bool
+	// Holders lists the agents that have an instance. It is called only to adopt a joined host.
+	Holders func(Instance) ([]Agent, error)
 }
 
 // Admit is the admission test of both ports: the agent is not revoked, and the certificate is active, a candidate
@@ -91,6 +93,10 @@ func (r *AgentRecord) adopt(presented PresentedCertificate, now time.Time) error
 	if err := r.checkNotExpired(presented, now); err != nil {
 		return err
 	}
+	shared, err := r.adoptInstance(presented)
+	if err != nil {
+		return err
+	}
 	if err := r.Agent.adoptChip(cert); err != nil {
 		return err
 	}
@@ -102,6 +108,9 @@ func (r *AgentRecord) adopt(presented PresentedCertificate, now time.Time) error
 	r.add(active)
 	r.makeCurrent(active, now)
 	r.audit(presented.From.Did("agent.adopt", now, "adopted the certificate %s", adopted))
+	if shared {
+		r.raise(SharedInstance, presented.From, "another agent has its instance", now)
+	}
 	return nil
 }
 

@@ -27,7 +27,13 @@ func (a Agent) Flags() []Flag {
 
 // Raise flags the agent and audits why, unless it has that flag already or is revoked.
 func (r *AgentRecord) Raise(flag Flag, by audit.Origin, why string, now time.Time) {
-	if r.Agent.Revision == 0 || r.Agent.IsRevoked() || slices.Contains(r.Agent.Flags(), flag) {
+	if r.Agent.Revision > 0 && !r.Agent.IsRevoked() {
+		r.raise(flag, by, why, now)
+	}
+}
+
+func (r *AgentRecord) raise(flag Flag, by audit.Origin, why string, now time.Time) {
+	if slices.Contains(r.Agent.Flags(), flag) {
 		return
 	}
 	if flag == CloneSuspected {

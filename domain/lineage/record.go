@@ -19,6 +19,7 @@ type Agent struct {
 	// Bound is what its enrollment token and operators assigned. No rotation changes it.
 	Bound      Binding
 	Assignment Assignment
+	Joined     Joined
 	// Chip is the TPM that each of its keys must be proven to be in, if any.
 	Chip attest.Chip
 	// Sealed says that Chip only seals its current key. It ends, for good, once a key made inside is used.
@@ -36,6 +37,8 @@ type Agent struct {
 	SeenAt         time.Time
 	RevokedAt      time.Time
 	CloneSuspected bool
+	// ContactAt is when the enrollment port last saw a joined host, to the minute, if that caused no change.
+	ContactAt time.Time
 	// OtherFlags are its flags beside CloneSuspected, in order.
 	OtherFlags []Flag
 	// Pruned is set once only the agent's id is kept, which blocks adoption.
@@ -113,6 +116,8 @@ func (c Certificate) Live() bool { return c.State == Active || c.State == Candid
 type Change struct {
 	// Spend, if set, is a token to use once. The change fails if it is revoked or used up.
 	Spend Digest
+	// Claim, if set, is the new agent's instance. The change fails if any agent has it.
+	Claim Instance
 	// Agent is the record as it is to be. The change fails unless its Revision is still the stored one.
 	Agent Agent
 	// RevokeAt, if set, revokes every stored certificate of the agent, retired ones too. Every Hub learns of it

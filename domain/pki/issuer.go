@@ -44,6 +44,8 @@ type ScoutProfile struct {
 	Chip string
 	// Sealed says that the TPM only seals the key.
 	Sealed bool
+	// JoinRule and Instance say how the host joined. They are empty if it had a token.
+	JoinRule, Instance string
 }
 
 // CRLPath is where the PKI port serves a CA's CRL.
@@ -57,7 +59,7 @@ func (i Issuer) IssueScout(profile ScoutProfile, now time.Time) (*x509.Certifica
 	name := []rune(text.Printable(profile.Name))
 	return i.issueLeaf(&x509.Certificate{
 		SerialNumber: NewSerial(profile.Generation).Int(),
-		Subject:      withChip(pkix.Name{CommonName: string(name[:min(len(name), maxCommonName)])}, profile),
+		Subject:      withInstance(withChip(pkix.Name{CommonName: string(name[:min(len(name), maxCommonName)])}, profile), profile),
 		URIs:         []*url.URL{profile.URI.URL()},
 		ExtKeyUsage:  []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 	}, profile.Key, profile.Life, now)

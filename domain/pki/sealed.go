@@ -23,11 +23,14 @@ func withChip(subject pkix.Name, profile ScoutProfile) pkix.Name {
 
 // SealingChip returns the hash, in hex, of the TPM that a certificate marks as only sealing its key. It is empty for
 // any other certificate.
-func SealingChip(cert *x509.Certificate) string {
+func SealingChip(cert *x509.Certificate) string { return qualifier(cert, sealedPrefix) }
+
+// qualifier returns what follows the prefix in the subject's dnQualifier that has it.
+func qualifier(cert *x509.Certificate, prefix string) string {
 	for _, attribute := range cert.Subject.Names {
 		value, _ := attribute.Value.(string)
-		if hash, marked := strings.CutPrefix(value, sealedPrefix); marked && attribute.Type.Equal(oidDNQualifier) {
-			return hash
+		if rest, marked := strings.CutPrefix(value, prefix); marked && attribute.Type.Equal(oidDNQualifier) {
+			return rest
 		}
 	}
 	return ""

@@ -25,7 +25,7 @@ var layers = map[string][]string{
 
 var (
 	toolsOnly    = []string{"testing", "github.com/zmap", "github.com/chromedp", "github.com/cpuguy83", "pgregory.net/rapid", "google.golang.org/grpc"}
-	hubLibraries = []string{"github.com/nats-io/nats-server", "modernc.org/sqlite", "github.com/jackc", "github.com/pires/go-proxyproto"}
+	hubLibraries = []string{"github.com/nats-io/nats-server", "modernc.org/sqlite", "github.com/jackc", "github.com/pires/go-proxyproto", "github.com/coreos/go-oidc", module + "adapters/oidc"}
 	// Drivers of outside things, which only an adapter or a program touches.
 	drivers = append([]string{"database/sql", "net/http", "os/exec", "github.com/nats-io", "github.com/prometheus", "github.com/spf13"}, hubLibraries...)
 	machine = []string{"os", "syscall", "golang.org/x/sys"}

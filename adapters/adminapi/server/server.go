@@ -18,6 +18,7 @@ import (
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/fleet"
+	"cyphers.example/scout/app/joining"
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/app/upkeep"
 	"cyphers.example/scout/app/workloads"
@@ -37,6 +38,7 @@ type Services struct {
 
 	Rules       *workloads.Rules
 	Assignments *workloads.Assignments
+	Joining     *joining.Service
 }
 
 // routes fills the table. Each area adds its routes from its own file.
@@ -46,6 +48,7 @@ func (s Services) routes() *table {
 	s.agentRoutes(t)
 	s.workloadRoutes(t)
 	s.tokenRoutes(t)
+	s.joinRoutes(t)
 	s.upkeepRoutes(t)
 	s.backupRoutes(t)
 	s.authorityRoutes(t)

@@ -29,7 +29,7 @@ func wanted(role account.Role, route wire.Endpoint) bool {
 	case account.Enroller:
 		return slices.Contains([]string{"GET /v1/whoami", "GET /v1/directions", "GET /v1/tokens", "POST /v1/tokens", "POST /v1/tokens/revoke"}, route.String())
 	case account.Viewer:
-		return route.Method == http.MethodGet && !slices.Contains([]string{"/v1/users", "/v1/backup"}, route.Path)
+		return route.Method == http.MethodGet && !slices.Contains([]string{"/v1/users", "/v1/backup", "/v1/join", "/v1/join/show", "/v1/join/bars"}, route.Path)
 	}
 	return true
 }

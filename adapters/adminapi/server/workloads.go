@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"net/http"
+	"slices"
 
 	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/app/fleet"
@@ -38,9 +39,9 @@ func (s Services) workloadRoutes(t *table) {
 	})
 }
 
-// hasLargeBody picks the one request whose body may pass maxBody. It is read only once an admin has logged in.
+// hasLargeBody picks the requests whose body may pass maxBody. That is read only once an admin has logged in.
 func hasLargeBody(r *http.Request) bool {
-	return r.Method == wire.ApplyWorkloads.Method && r.URL.Path == wire.ApplyWorkloads.Path
+	return r.Method == http.MethodPost && slices.Contains([]string{wire.ApplyWorkloads.Path, wire.AllowChips.Path, wire.DisallowChips.Path}, r.URL.Path)
 }
 
 func bodyLimit(r *http.Request) int64 {

@@ -18,7 +18,7 @@ var (
 	SetAgent       = Call[AgentEdit, fleet.Agent](post("/v1/agents/set", auth.Administer))
 )
 
-// MaxApply is the largest body of ApplyWorkloads, in bytes.
+// MaxApply is the largest body of ApplyWorkloads, AllowChips and DisallowChips, in bytes.
 const MaxApply = 32 << 20
 
 // WorkloadName picks a workload rule.

@@ -64,7 +64,7 @@ func (c client) Enroll(ctx context.Context, request message.EnrollRequest) (mess
 	return exchange(ctx, c, path, encode(request), request.Proof, strict)
 }
 
-func encode[T message.EnrollRequest | message.AttestRequest | workload.CertificateRequest | workload.TokenRequest](request T) []byte {
+func encode[T message.EnrollRequest | message.AttestRequest | message.JoinRequest | message.JoinAttestRequest | workload.CertificateRequest | workload.TokenRequest](request T) []byte {
 	var body bytes.Buffer
 	encoder := json.NewEncoder(&body)
 	encoder.SetEscapeHTML(false)

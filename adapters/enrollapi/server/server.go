@@ -82,6 +82,8 @@ func routes(service *enrollment.Service) http.Handler {
 		}
 		return service.Enroll(r.Context(), peer, request)
 	}))
+	mux.Handle("POST "+wire.JoinPath, answerBody(service.Join))
+	mux.Handle("POST "+wire.JoinAttestPath, answerBody(service.JoinChallenge))
 	workloadRoutes(mux, service)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		problem.Write(w, r, fault.Usage.Errorf("the enrollment port has no route %s %.80q", r.Method, r.URL.Path).

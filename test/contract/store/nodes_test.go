@@ -21,6 +21,8 @@ func TestNodesAndTheFirstSchema(t *testing.T) {
 				ALTER TABLE agents DROP COLUMN flags; ALTER TABLE agents DROP COLUMN revoked_below; ALTER TABLE agents DROP COLUMN revoked_below_at;
 				ALTER TABLE changes DROP COLUMN retention_clock; DROP TABLE workload_certificates;
 				DROP INDEX agents_assigned; ALTER TABLE agents DROP COLUMN assignment; ALTER TABLE agents DROP COLUMN assigned_change;
+				DROP INDEX agents_by_instance; ALTER TABLE agents DROP COLUMN instance; ALTER TABLE agents DROP COLUMN join_rule;
+				ALTER TABLE agents DROP COLUMN contact_at; ALTER TABLE changes DROP COLUMN running_since; ALTER TABLE changes DROP COLUMN running_at;
 				DELETE FROM migrations WHERE version > 1`))
 			export := old.export()
 			if !strings.HasPrefix(export, `{"schema":1,`) {

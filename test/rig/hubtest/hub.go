@@ -3,6 +3,7 @@
 package hubtest
 
 import (
+	"net/http"
 	"os"
 	"sync/atomic"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/app/issuance"
+	"cyphers.example/scout/app/joining"
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/app/workloads"
 	"cyphers.example/scout/domain/identity"
@@ -38,6 +40,8 @@ type Hub struct {
 	NodeSecret string
 	// EnrollURL, if set, has the next start sign an address list.
 	EnrollURL func(host string) string
+	// Issuers, if set, carries the next start's requests to OIDC issuers.
+	Issuers http.RoundTripper
 	// Settings, Clock and Skew apply at once. The Hub's time is Clock plus Skew.
 	Settings settings.Settings
 	Clock    func() time.Time
@@ -58,6 +62,7 @@ type Hub struct {
 	WorkloadRules *workloads.Rules
 	Assignments   *workloads.Assignments
 	Issuance      *issuance.Service
+	Joining       *joining.Service
 
 	t testing.TB
 }
@@ -144,6 +149,9 @@ func (h *Hub) Restart() (err error) {
 	h.Fleet = fleet.New(fleet.Config{
 		Store: h.Store, Bus: noBus{}, Authority: h.Authority, Scouts: h.Enrollment, Users: h.Users, Settings: current, Now: h.Now,
 	})
+	if err := h.openJoining(); err != nil {
+		return err
+	}
 	return h.openRules()
 }
 

@@ -1,0 +1,2 @@
+// Package joining tests how hosts enroll with no secret: in this process, and with the built programs.
+package joining
