@@ -31,6 +31,9 @@ func (s *Service) Joins() int64 { return s.joins.Load() }
 
 // Join answers a join with a certificate, in one request and one transaction.
 func (s *Service) Join(ctx context.Context, peer Peer, request message.JoinRequest) (message.EnrollReply, error) {
+	if _, err := s.checkCertificateIfAny(ctx, peer); err != nil {
+		return message.EnrollReply{}, err
+	}
 	agent, cert, err := s.join(ctx, peer, request)
 	switch {
 	case errors.Is(err, joining.ErrUnknownRule):
@@ -48,7 +51,10 @@ func (s *Service) Join(ctx context.Context, peer Peer, request message.JoinReque
 
 // JoinChallenge challenges any TPM, under any rule's name, so that the answer tells nothing of either. The list is
 // looked at once the TPM has proved itself.
-func (s *Service) JoinChallenge(_ context.Context, peer Peer, request message.JoinAttestRequest) (attest.Challenge, error) {
+func (s *Service) JoinChallenge(ctx context.Context, peer Peer, request message.JoinAttestRequest) (attest.Challenge, error) {
+	if _, err := s.checkCertificateIfAny(ctx, peer); err != nil {
+		return attest.Challenge{}, err
+	}
 	challenge, err := s.joinVerifier(request.ClaimedChip()).Challenge(request.Evidence, joinBinding(request.Rule), s.Now())
 	return challenge, s.auditRefusal(err, peer, "")
 }

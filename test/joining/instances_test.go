@@ -10,6 +10,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/join"
 	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/ports"
 	"cyphers.example/scout/test/rig"
@@ -43,6 +44,7 @@ func TestARevokedInstanceStaysBarred(t *testing.T) {
 			t.Error("the revoked agent is back")
 		}
 		wantCode(t, s.present(first), fault.AgentRevoked)
+		wantCode(t, errOf(s.Enrollment.Join(t.Context(), enrollment.Peer{Certificate: first.Cert}, message.JoinRequest{})), fault.AgentRevoked)
 		wantCode(t, errOf(s.Joining.Unbar(t.Context(), setup.Operator, string(lineage.JoinedAs(first.Cert).Instance))), fault.NotFound)
 	})
 }

@@ -22,6 +22,6 @@ overrides:
   deb:
     depends: ["libc6 (>= ${GLIBC})", systemd | systemd-sysusers, systemd | systemd-tmpfiles]
     # It gives the TPM to the group tss.
-    recommends: [tpm-udev]
+    recommends: [tpm-udev, ca-certificates]
   rpm:
     depends: ["glibc >= ${GLIBC}", /usr/bin/systemd-sysusers, /usr/bin/systemd-tmpfiles]
