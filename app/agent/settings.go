@@ -44,13 +44,13 @@ func (s Settings) CanEnroll(stored ports.HostState) error {
 		}
 	}
 	pins := s.pinsOver(stored.Pins)
-	need(s.Token == "" && s.Join == "", "a token (--token or --token-file) or a rule (--join)")
+	need(s.Token == "" && s.Join == "", "a token (--token or --token-file)")
 	need(pins.CA.IsZero(), "--ca-fingerprint")
 	need(pins.Signer.IsZero(), "--policy-signer-fp")
 	need(cmp.Or(s.HubURL, stored.HubURL) == "", "--hub-url")
 	if len(missing) > 0 {
 		return fault.Usage.Errorf("enrollment needs %s", strings.Join(missing, ", ")).
-			Hint("`scout-hub token create` on the Hub prints a ready `scout enroll` line")
+			Hint("`scout-hub token create` on the Hub prints a ready `scout enroll` line; with a join rule, --join takes the token's place")
 	}
 	return s.Profile.Check()
 }

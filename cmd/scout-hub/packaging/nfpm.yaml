@@ -21,7 +21,7 @@ scripts:
 overrides:
   deb:
     depends: ["libc6 (>= ${GLIBC})", systemd | systemd-sysusers, systemd | systemd-tmpfiles]
-    # It gives the TPM to the group tss.
+    # The first gives the TPM to the group tss. The second verifies OIDC issuers.
     recommends: [tpm-udev, ca-certificates]
   rpm:
     depends: ["glibc >= ${GLIBC}", /usr/bin/systemd-sysusers, /usr/bin/systemd-tmpfiles]
