@@ -43,6 +43,8 @@ type KeyLocation struct {
 	ID string
 	// PCRs is the selection that a TPM's key is bound to.
 	PCRs attest.PCRs
+	// Unsigned marks a sealed key that is bound to PCRs and has not signed its object, which a return by chip needs.
+	Unsigned bool
 }
 
 // Key signs with a private key wherever it lives. It is safe for concurrent use, holds

@@ -23,8 +23,8 @@ var (
 		WHERE a.id = $1 AND NOT a.pruned AND c.serial = $2 AND c.state NOT IN ('active', 'candidate')
 		ORDER BY part, seq`
 
-	insertAgent = `INSERT INTO agents (` + agentColumns + `) VALUES (` + placeholders(1, 28) + `) ON CONFLICT DO NOTHING`
-	updateAgent = `UPDATE agents SET (` + strings.TrimPrefix(agentColumns, "id, ") + `) = (` + placeholders(2, 28) + `)
+	insertAgent = `INSERT INTO agents (` + agentColumns + `) VALUES (` + placeholders(1, 29) + `) ON CONFLICT DO NOTHING`
+	updateAgent = `UPDATE agents SET (` + strings.TrimPrefix(agentColumns, "id, ") + `) = (` + placeholders(2, 29) + `)
 		WHERE id = $1 AND revision + 1 = $2`
 )
 

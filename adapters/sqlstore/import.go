@@ -24,7 +24,7 @@ func (s *Store) Import(ctx context.Context, r io.Reader) error {
 		if err := tx.load(json.NewDecoder(r)); err != nil {
 			return err
 		}
-		return tx.execAll(do(`UPDATE tokens SET revoked = TRUE`), countChange)
+		return tx.execAll(append([]statement{do(`UPDATE tokens SET revoked = TRUE`), countChange}, voidApprovals...)...)
 	})
 }
 

@@ -51,7 +51,7 @@ func forget(ids, large []identity.AgentID, expiredBefore time.Time, event audit.
 	small := list(slices.DeleteFunc(slices.Clone(ids), func(id identity.AgentID) bool { return slices.Contains(large, id) }), text)
 	agents, now := list(ids, text), event.At.UnixMilli()
 	statements := []statement{
-		do(`UPDATE agents SET pruned = TRUE, revision = revision + 1, revoked_at = COALESCE(revoked_at, $2),
+		do(`UPDATE agents SET pruned = TRUE, revision = revision + 1, revoked_at = COALESCE(revoked_at, $2), return_request = 'null',
 			name = '', hostname = '', segment = '', location = '', labels = 'null', binding = '{}', chip = '', sealed = FALSE, pcrs = 0,
 			serial = '', ca = '', not_before = NULL, not_after = NULL, rotate_by = NULL, highest_generation = 0, floor_generation = 0,
 			enrolled_at = NULL, seen_at = NULL, clone_suspected = FALSE, flags = 'null', assignment = '{}', assigned_change = NULL,

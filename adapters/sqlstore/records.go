@@ -9,7 +9,7 @@ import (
 
 // The columns of agents and certificates, in the order of the functions below.
 const (
-	agentColumns = `id, revision, name, hostname, segment, location, labels, binding, chip, serial, ca, not_before, not_after,
+	agentColumns = `id, revision, return_request, name, hostname, segment, location, labels, binding, chip, serial, ca, not_before, not_after,
 		rotate_by, highest_generation, floor_generation, enrolled_at, seen_at, revoked_at, clone_suspected, pruned, flags, assignment,
 		sealed, pcrs, join_rule, instance, contact_at`
 	certificateColumns = `serial, ca, not_before, not_after, state, issued_at, ended_at, public_key, token_digest, der`
@@ -23,7 +23,7 @@ func of(alias, columns string) string {
 // agentValues returns the column values of the agent's next revision.
 func agentValues(a lineage.Agent) []any {
 	return []any{
-		text(a.ID), a.Revision + 1, text(a.Name), text(a.Hostname), text(a.Segment), text(a.Location),
+		text(a.ID), a.Revision + 1, jsonText(a.Return), text(a.Name), text(a.Hostname), text(a.Segment), text(a.Location),
 		jsonText(a.Labels), jsonText(a.Bound), a.Chip.String(),
 		a.Current.Serial.String(), a.Current.CA.String(), millisOrNull(a.Current.NotBefore), millisOrNull(a.Current.NotAfter),
 		millisOrNull(a.Current.RotateAfter(1)), int64(a.Highest), int64(a.Floor),
@@ -34,7 +34,7 @@ func agentValues(a lineage.Agent) []any {
 
 func agentFields(a *lineage.Agent) []any {
 	return []any{
-		asText(&a.ID), &a.Revision, &a.Name, &a.Hostname, asText(&a.Segment), &a.Location,
+		asText(&a.ID), &a.Revision, asJSON(&a.Return), &a.Name, &a.Hostname, asText(&a.Segment), &a.Location,
 		asJSON(&a.Labels), asJSON(&a.Bound), asParsed(&a.Chip),
 		asParsed(&a.Current.Serial), asParsed(&a.Current.CA), asTime(&a.Current.NotBefore), asTime(&a.Current.NotAfter),
 		new(any), &a.Highest, &a.Floor,

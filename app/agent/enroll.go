@@ -119,6 +119,18 @@ func (k *keeper) dialUnenrolled(ctx context.Context, stored ports.HostState) (*h
 // obtain is the common part of enrollment and rotation: it asks for a certificate for a pending
 // key, checks the reply against the pins, and commits. It can be cut off anywhere and repeated.
 func (k *keeper) obtain(ctx context.Context, conn *hubConn, token lineage.Token, key ports.Key) error {
+	return k.obtainBy(ctx, conn, key, func(request message.EnrollRequest) (message.EnrollReply, error) {
+		request.Token = token
+		reply, err := conn.Enroll(ctx, request)
+		if fault.CodeOf(err) == fault.AttestationRequired {
+			return k.enrollWithProof(ctx, conn, request, key, err)
+		}
+		return reply, err
+	})
+}
+
+// obtainBy is obtain with any way to ask.
+func (k *keeper) obtainBy(ctx context.Context, conn *hubConn, key ports.Key, ask func(message.EnrollRequest) (message.EnrollReply, error)) error {
 	state := k.cfg.over(conn.state, k.profile)
 	csr, err := pki.NewRequest(state.Name, key)
 	if err != nil {
@@ -126,13 +138,10 @@ func (k *keeper) obtain(ctx context.Context, conn *hubConn, token lineage.Token,
 	}
 	location, _ := k.cfg.Keys.Locate(key.Ref()) // it has just signed
 	request := message.EnrollRequest{
-		CSR: string(csr), Token: token, PCRs: location.PCRs,
+		CSR: string(csr), PCRs: location.PCRs,
 		Hostname: k.cfg.Profile.Hostname, Segment: state.Segment, Location: state.Location, Labels: state.Labels,
 	}
-	reply, err := conn.Enroll(ctx, request)
-	if fault.CodeOf(err) == fault.AttestationRequired {
-		reply, err = k.enrollWithProof(ctx, conn, request, key, err)
-	}
+	reply, err := ask(request)
 	if err != nil {
 		return err
 	}

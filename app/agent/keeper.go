@@ -139,6 +139,7 @@ func (k *keeper) use(id *verifiedIdentity) {
 	k.unsure, k.unsaved = id.Unfinished != nil, false
 	k.retryOnFailure(StorageFailed, id.Unfinished)
 	k.health.record(RotationFailed, nil)
+	k.health.record(ReturnPending, nil)
 	k.health.record(HubUnavailable, nil)
 	k.health.record(Revoked, nil)
 	before := k.current.get()

@@ -48,7 +48,7 @@ func (k *keeper) rotate(ctx context.Context, store ports.KeyStore, profile ident
 }
 
 func (k *keeper) check(ctx context.Context) error {
-	err := k.writeEnrolled(ctx, func(storageErr error) error { return cmp.Or(k.rotateIfDue(ctx), storageErr) })
+	err := k.writeEnrolled(ctx, func(storageErr error) error { return cmp.Or(k.returnByChip(ctx, k.rotateIfDue(ctx)), storageErr) })
 	if k.monitor.stopOnRejectedPIN(err); isPINRejected(err) {
 		return err
 	}
@@ -60,6 +60,7 @@ func (k *keeper) rotateIfDue(ctx context.Context) error {
 	// A pending key means that a rotation was cut off. It is finished even if none is due.
 	pending, err := k.cfg.Dir.Pending(defaultSlot)
 	due := id.due(k.cfg.Now()) || err == nil && pending.Ref != nil || ProfileChanged(k.profile, id.State)
+	due = due || k.mayReturn(id) && id.location.Unsigned
 	conn, err := dialHubAs(ctx, k.cfg, id)
 	if k.recordDial(conn, err); err != nil {
 		return k.joinAgain(ctx, id, err)

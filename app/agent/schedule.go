@@ -54,7 +54,11 @@ func (s *schedule) checked(cert *x509.Certificate, err error) {
 	if err == nil {
 		s.failures = 0
 	} else {
-		pause = min(pause, backoff(s.failures, maxRetryPause, err))
+		doublings := s.failures
+		if fault.CodeOf(err) == fault.ApprovalRequired {
+			doublings /= 4 // an approval that comes soon is noticed soon
+		}
+		pause = min(pause, backoff(doublings, maxRetryPause, err))
 		s.failures++
 	}
 	s.next, s.cert = s.cfg.Uptime()+pause, cert

@@ -33,6 +33,8 @@ type Settings struct {
 	Profile  identity.Profile
 	// EKCertificates are an endorsement certificate and its CAs, for the enrollment of a TPM that holds none.
 	EKCertificates []*x509.Certificate
+	// RecoverByChip lets Run ask to come back by the TPM when an attested key no longer works.
+	RecoverByChip bool
 }
 
 // CanEnroll names, all at once, what a first enrollment still needs beside what is stored.

@@ -22,7 +22,7 @@ const agentArgHelp = "AGENT is an agent's id or, if no other has the same, its n
 
 func agentCommand() *cobra.Command {
 	return group("agent", "See and manage the hosts that have enrolled",
-		agentList(), agentShow(), agentSet(), agentRunCommand(), agentRevoke(), agentUnflag(), agentPrune())
+		agentList(), agentShow(), agentSet(), agentRunCommand(), agentRequests(), agentApprove(), agentRevoke(), agentUnflag(), agentPrune())
 }
 
 // agentFilterFlags adds --segment and --label. It refuses an empty segment, so that an unset shell

@@ -28,6 +28,7 @@ func (h *hub) serveMetrics(ctx context.Context) error {
 		maps.Copy(byFlag, now.ByFlag)
 		return byFlag
 	})
+	metrics.Gauge(r, "scout_hub_agents_waiting", "Agents that have asked to come back by their TPM.", h.countWaiting(ctx))
 	metrics.Gauge(r, "scout_hub_connected_scouts", "Scouts connected to this Hub.", func() int { return h.Fleet.Snapshot(ctx).Scouts })
 	metrics.Gauge(r, "scout_hub_cluster_peers", "Other Hubs that this one is joined with.", h.broker.Peers)
 

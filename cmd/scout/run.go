@@ -31,6 +31,7 @@ Given the flags of "scout enroll", it enrolls first, and waits for a Hub that is
 	var metricsAddr string
 	cmd.Flags().Var(cli.Value(&metricsAddr, parseMetricsAddr), "metrics-addr", "`address` on which to serve /metrics, /livez and /readyz (default: off)")
 	cmd.Flags().Var(cli.Value(&h.workloadSocket, parseOptionalSocket), "workload-socket", "`path` at which to serve the SPIFFE Workload API (default: off)")
+	cmd.Flags().BoolVar(&h.RecoverByChip, "recover-by-chip", false, "if an attested key stops working, prove the TPM and wait for an operator's approval")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := h.prepare(cmd, token, false); err != nil {
 			return err

@@ -38,6 +38,9 @@ const JoinRefused Code = "join_refused"
 // TooManyCertificates is the code of a rotation that must wait, because its agent has rotated too often.
 const TooManyCertificates Code = "too_many_certificates"
 
+// ApprovalRequired is the code of a return by chip that waits for an operator.
+const ApprovalRequired Code = "approval_required"
+
 // PINRejected marks a key store's error that trying again cannot cure, and may make worse.
 const PINRejected Code = "pin_rejected"
 

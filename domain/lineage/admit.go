@@ -69,6 +69,7 @@ func (r *AgentRecord) Admit(presented PresentedCertificate, now time.Time) error
 	} else {
 		r.followCertificate(*known, presented.Certificate)
 	}
+	r.withdrawReturn(presented.From, now)
 	return nil
 }
 
@@ -111,6 +112,7 @@ func (r *AgentRecord) adopt(presented PresentedCertificate, now time.Time) error
 	if shared {
 		r.raise(SharedInstance, presented.From, "another agent has its instance", now)
 	}
+	r.withdrawReturn(presented.From, now)
 	return nil
 }
 

@@ -26,6 +26,8 @@ type Agent struct {
 	Sealed bool
 	// PCRs is the selection that the host reported with its latest request.
 	PCRs attest.PCRs
+	// Return is its request to come back by its TPM, if any. See Waiting.
+	Return *ReturnRequest
 	// Current is the active certificate or, until one is used, the newest candidate.
 	Current Summary
 	// Highest is the highest generation issued or adopted. Floor is the highest adopted, recovered

@@ -46,6 +46,7 @@ func (s Services) routes() *table {
 	t := newTable(s.Auth)
 	s.userRoutes(t)
 	s.agentRoutes(t)
+	s.returnRoutes(t)
 	s.workloadRoutes(t)
 	s.tokenRoutes(t)
 	s.joinRoutes(t)

@@ -67,6 +67,8 @@ func routes(service *enrollment.Service) http.Handler {
 	mux.Handle("GET "+wire.HostTrustPath, answer(func(r *http.Request, peer enrollment.Peer) (hosttrust.Offer, error) {
 		return service.OfferHostTrust(r.Context(), peer)
 	}))
+	mux.Handle("POST "+wire.ReturnAttestPath, answerBody(service.ChallengeReturn))
+	mux.Handle("POST "+wire.ReturnPath, answerBody(service.Return))
 	mux.Handle("POST "+wire.ReceiptPath, answerBody(service.ExchangeReceipt))
 	mux.Handle("POST "+wire.AttestPath, answer(func(r *http.Request, peer enrollment.Peer) (attest.Challenge, error) {
 		request, err := problem.DecodeRequest[message.AttestRequest](r, wire.MaxRequest, problem.Lenient)

@@ -92,21 +92,28 @@ func (a attester) Evidence(context.Context) (e attest.Evidence, err error) {
 
 // Answer implements ports.Attester.
 func (a attester) Answer(ctx context.Context, challenge attest.Challenge) (attest.Proof, error) {
-	return use(ctx, a.blob.config, ekTimeoutFactor*a.timeout, func(tpm chip) (attest.Proof, error) {
+	secret, err := a.open(ctx, challenge)
+	if err != nil {
+		return "", err
+	}
+	return attest.Respond(challenge, secret), nil
+}
+
+// open returns a challenge's secret. That needs the key to load, and not to sign.
+func (a attester) open(ctx context.Context, challenge attest.Challenge) ([]byte, error) {
+	return use(ctx, a.blob.config, ekTimeoutFactor*a.timeout, func(tpm chip) ([]byte, error) {
 		key, _, err := tpm.load(a.blob)
 		if err != nil {
-			return "", err
+			return nil, err
 		}
 		secret, err := tpm.activate(key, a.ek, challenge)
 		switch {
 		case errors.Is(err, tpm2.TPMRCBadAuth):
-			return "", errEndorsementPassword
+			return nil, errEndorsementPassword
 		case errors.Is(err, tpm2.TPMRCIntegrity):
-			return "", fault.KeyStore.Errorf("the TPM cannot open the challenge: it was made for another key or chip").Hint("try again")
-		case err != nil:
-			return "", err
+			return nil, fault.KeyStore.Errorf("the TPM cannot open the challenge: it was made for another key or chip").Hint("try again")
 		}
-		return attest.Respond(challenge, secret), nil
+		return secret, err
 	})
 }
 

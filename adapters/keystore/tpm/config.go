@@ -1,6 +1,7 @@
 package tpm
 
 import (
+	"encoding/base64"
 	"net/url"
 	"path/filepath"
 	"strings"
@@ -124,24 +125,36 @@ func (c config) store() ports.KeyStore {
 // format has fields for a description and a policy, but tpm2-tools refuses a file with either.
 const storeLine = "Key-Store:"
 
+// signatureLine starts the line that holds a blob's signature.
+const signatureLine = "Object-Signature:"
+
 // blob is a key file: an object that only one TPM can load, and how to reach that TPM.
 type blob struct {
 	config
 	*keyfile.TPMKey
+	// signature is a sealed key's, of the object that holds it. It still shows that once the PCRs have changed.
+	signature []byte
 }
 
 func (b blob) encode() ports.KeyRef {
-	return append([]byte(storeLine+" "+string(b.store())+"\n"), b.Bytes()...)
+	lines := storeLine + " " + string(b.store()) + "\n"
+	if len(b.signature) > 0 {
+		lines += signatureLine + " " + base64.StdEncoding.EncodeToString(b.signature) + "\n"
+	}
+	return append([]byte(lines), b.Bytes()...)
 }
 
 // decode reads a key file. One from another program has no store line, and means the default device.
 func decode(ref ports.KeyRef) (blob, error) {
 	store := "tpm"
 	var plain strings.Builder
+	var signature []byte
 	for line := range strings.Lines(string(text.Decode(ref))) {
 		line = strings.TrimSpace(line)
 		if value, ok := strings.CutPrefix(line, storeLine); ok {
 			store = strings.TrimSpace(value)
+		} else if value, ok := strings.CutPrefix(line, signatureLine); ok {
+			signature, _ = base64.StdEncoding.DecodeString(strings.TrimSpace(value)) // the key works without it
 		} else if plain.Len() > 0 || strings.HasPrefix(line, "-----BEGIN TSS2") {
 			plain.WriteString(line + "\n")
 		}
@@ -173,7 +186,7 @@ func decode(ref ports.KeyRef) (blob, error) {
 		return blob{}, fault.LocalState.Errorf("the TPM key has a policy, and its file names no PCRs").
 			Hint("put back its first line, such as %s tpm:?pcrs=7", storeLine)
 	}
-	return blob{c, key}, nil
+	return blob{c, key, signature}, nil
 }
 
 func damaged(err error) error {

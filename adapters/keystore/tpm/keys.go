@@ -16,6 +16,7 @@ import (
 	"github.com/google/go-tpm/tpm2"
 
 	"cyphers.example/scout/adapters/keystore/internal/device"
+	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/ports"
 )
@@ -148,7 +149,11 @@ func (c chip) createSealed(cfg config) (blob, error) {
 	if err != nil {
 		return blob{}, err
 	}
-	return c.create(cfg, tpm2.TPMTPublic{Type: tpm2.TPMAlgKeyedHash}, scalar)
+	b, err := c.create(cfg, tpm2.TPMTPublic{Type: tpm2.TPMAlgKeyedHash}, scalar)
+	if err == nil && len(cfg.pcrs) > 0 {
+		b.signature, err = ecdsa.SignASN1(rand.Reader, key, attest.SealedObjectDigest(b.Pubkey.Bytes()))
+	}
+	return b, err
 }
 
 func (s Store) openSealed(ctx context.Context, b blob) (ports.Key, error) {

@@ -103,7 +103,7 @@ func (c chip) create(cfg config, template tpm2.TPMTPublic, secret []byte) (blob,
 	if parent.Handle == persistentParent {
 		key.Parent = persistentParent
 	}
-	return blob{cfg, key}, nil
+	return blob{config: cfg, TPMKey: key}, nil
 }
 
 func (c chip) load(b blob) (key, parent object, err error) {
@@ -131,15 +131,8 @@ func selection(pcrs ...uint) tpm2.TPMLPCRSelection {
 // pcrPolicy returns the policy that the PCRs keep their present values.
 func (c chip) pcrPolicy(pcrs []uint) (tpm2.TPM2BDigest, error) {
 	// A TPM silently drops missing PCRs from a policy, which would leave the key unbound.
-	for _, pcr := range pcrs {
-		read, err := tpm2.PCRRead{PCRSelectionIn: selection(pcr)}.Execute(c)
-		if err != nil {
-			return tpm2.TPM2BDigest{}, err
-		}
-		if len(read.PCRValues.Digests) == 0 {
-			return tpm2.TPM2BDigest{}, fault.KeyStore.Errorf("the TPM has no SHA-256 value for PCR %d", pcr).
-				Hint("turn on the SHA-256 PCR bank in the firmware, or leave out pcrs")
-		}
+	if _, err := c.readPCRs(pcrs); err != nil {
+		return tpm2.TPM2BDigest{}, err
 	}
 	session, flush, err := tpm2.PolicySession(c, tpm2.TPMAlgSHA256, nonceSize, tpm2.Trial())
 	if err != nil {

@@ -64,7 +64,7 @@ func (Store) Locate(ref ports.KeyRef) (ports.KeyLocation, error) {
 	case err != nil:
 		return ports.KeyLocation{}, err
 	case b.mode == Sealed:
-		return ports.KeyLocation{Kind: ports.SealedKey, Store: b.store(), PCRs: b.selection}, nil
+		return ports.KeyLocation{Kind: ports.SealedKey, Store: b.store(), PCRs: b.selection, Unsigned: b.selection != 0 && len(b.signature) == 0}, nil
 	}
 	return ports.KeyLocation{Kind: ports.TPMKey, Store: b.store(), PCRs: b.selection}, nil
 }

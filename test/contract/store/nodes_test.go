@@ -26,6 +26,7 @@ func TestNodesAndTheFirstSchema(t *testing.T) {
 				DROP INDEX agents_assigned; ALTER TABLE agents DROP COLUMN assignment; ALTER TABLE agents DROP COLUMN assigned_change;
 				DROP INDEX agents_by_instance; ALTER TABLE agents DROP COLUMN instance; ALTER TABLE agents DROP COLUMN join_rule;
 				ALTER TABLE agents DROP COLUMN contact_at; ALTER TABLE changes DROP COLUMN running_since; ALTER TABLE changes DROP COLUMN running_at;
+				DROP INDEX agents_returning; ALTER TABLE agents DROP COLUMN return_request;
 				DELETE FROM migrations WHERE version > 1`))
 			export := old.export()
 			if !strings.HasPrefix(export, `{"schema":1,`) {
