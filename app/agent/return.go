@@ -33,7 +33,7 @@ func (k *keeper) returnByChip(ctx context.Context, checkErr error) error {
 		k.health.record(ReturnPending, nil)
 		return checkErr
 	}
-	err := k.askToReturn(ctx, id)
+	err := k.joinAgain(ctx, id, k.askToReturn(ctx, id))
 	k.health.record(ReturnPending, err)
 	return err
 }

@@ -15,14 +15,20 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// ChallengeReturn starts a return by chip. It reads no record, so it tells a stranger nothing.
-func (s *Service) ChallengeReturn(_ context.Context, peer Peer, claim attest.ReturnClaim) (attest.ReturnChallenge, error) {
+// ChallengeReturn starts a return by chip. It reads no record of the claim's agent, so it tells a stranger nothing.
+func (s *Service) ChallengeReturn(ctx context.Context, peer Peer, claim attest.ReturnClaim) (attest.ReturnChallenge, error) {
+	if _, err := s.checkCertificateIfAny(ctx, peer); err != nil {
+		return attest.ReturnChallenge{}, err
+	}
 	challenge, err := attest.Verifier{Secret: s.Authority.Secret()}.ChallengeReturn(claim, s.Now())
 	return challenge, s.auditRefusal(err, peer, "")
 }
 
 // Return gives a host that has proven its chip a certificate, if that is approved. Otherwise it records the request.
 func (s *Service) Return(ctx context.Context, peer Peer, request message.ReturnRequest) (message.EnrollReply, error) {
+	if _, err := s.checkCertificateIfAny(ctx, peer); err != nil {
+		return message.EnrollReply{}, err
+	}
 	attempt, id, err := s.returnAttempt(ctx, peer, request)
 	if err != nil {
 		return message.EnrollReply{}, s.auditRefusal(err, peer, "")

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
+	"io"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -77,10 +79,21 @@ func awaitRequests(t *testing.T, hub *programs.Hub, hosts ...*boundHost) map[str
 	return byID
 }
 
+func wantWaitingGauge(t *testing.T, addr string, want int) {
+	t.Helper()
+	response, err := http.Get("http://" + addr + "/metrics")
+	rig.OK(t, err)
+	defer response.Body.Close()
+	if line := fmt.Sprintf("\nscout_hub_agents_waiting %d\n", want); !strings.Contains(string(rig.Must(io.ReadAll(response.Body))), line) {
+		t.Errorf("the metrics lack %q", line)
+	}
+}
+
 func TestAFleetComesBackFromAFirmwareUpdateByTheRunbook(t *testing.T) {
 	t.Parallel()
 	maker := swtpm.NewMaker(t)
-	hub := programs.StartHub(t, "--tpm-roots", maker.RootsFile)
+	metrics := rig.FreeAddr(t)
+	hub := programs.StartHub(t, "--tpm-roots", maker.RootsFile, "--metrics-addr", metrics)
 	hub.Do("workload", "add", "shop", "--all-hosts", "--unit", "shop.service").OK()
 	size := 2
 	if *full {
@@ -111,11 +124,11 @@ func TestAFleetComesBackFromAFirmwareUpdateByTheRunbook(t *testing.T) {
 		}
 	}
 	awaitWarning(t, fleet[0].Scout, "waits for an operator")
+	wantWaitingGauge(t, metrics, size+2)
 
 	runbook := manual.Open(t, "docs/firmware-updates.md")
 	shell := manual.Shell{T: t, Env: []string{"SCOUT_HUB_DATA_DIR=" + hub.Dir}, Replace: map[string]string{"sha256:…": digest.String()}}
 	listed := runbook.Run(shell, "Update one host, and look").OK().Stdout
-	t.Log(listed)
 	if groups := regexp.MustCompile(`PCR values`).FindAllString(listed, -1); len(groups) != 2 || !strings.Contains(listed, digest.String()) {
 		t.Errorf("want two groups, got:\n%s", listed)
 	}
@@ -139,6 +152,7 @@ func TestAFleetComesBackFromAFirmwareUpdateByTheRunbook(t *testing.T) {
 	other.boot(0)
 	other.awaitBack(t)
 	awaitRequests(t, hub)
+	wantWaitingGauge(t, metrics, 0)
 	for action, want := range map[string]int{"agent.request": size + 2, "agent.recover": size + 2, "agent.withdraw": 1, "agent.approve": 1, "pcrs.approve": 1} {
 		if got := len(hub.Events("--action", action)); got != want {
 			t.Errorf("the audit log has %d of %s, want %d", got, action, want)

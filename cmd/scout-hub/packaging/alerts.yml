@@ -41,6 +41,14 @@ groups:
           summary: "{{ $value }} agents are flagged {{ $labels.flag }}"
           fix: See `scout-hub agent show AGENT`. Revoke the agent, or repair the host and unflag it.
 
+      - alert: ScoutAgentsWaiting
+        expr: max without (instance) (scout_hub_agents_waiting) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} agents wait to come back by their TPM"
+          fix: See `scout-hub agent requests`. Approve those whose change you can explain, and revoke the others.
+
       - alert: ScoutHubSigningFails
         expr: increase(scout_hub_signing_failures_total[15m]) > 0
         labels: {severity: critical}

@@ -44,7 +44,7 @@ var contract = []func(*testing.T, *database){
 	workloadCertificatesEndWithTheirAgentAndAreInBackups, aRevocationFindsOrPreventsEachWorkloadCertificate,
 	workloadCertificatesAreForgottenByTheRetentionClock, workloadCertificatesAreListedByRuleAndWarningsCounted,
 	hubsThatStartAtOnceMigrateOnce, aSchemaFromANewerReleaseIsRefused, lookingAtAnUnusedDatabaseCreatesNothing, aClosedStoreSaysTryAgain,
-	anImportThatFailsLeavesTheDatabaseEmpty, anImportNeedsAnEmptyDatabase, anExportIsOfOneMomentAndHoldsUpNoWriter,
+	anImportThatFailsLeavesTheDatabaseEmpty, anImportNeedsAnEmptyDatabase, requestsToReturnAreListedAndEndWithARestore, anExportIsOfOneMomentAndHoldsUpNoWriter,
 }
 
 func TestContract(t *testing.T) {

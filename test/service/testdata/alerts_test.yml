@@ -78,6 +78,20 @@ tests:
               summary: 2 agents are flagged flooding
               fix: See `scout-hub agent show AGENT`. Revoke the agent, or repair the host and unflag it.
 
+  - name: a host that an approval lets back soon raises no alert
+    interval: 1m
+    input_series:
+      - {series: 'scout_hub_agents_waiting{instance="a"}', values: 5x4 0 2x12}
+    alert_rule_test:
+      - {alertname: ScoutAgentsWaiting, eval_time: 12m}
+      - alertname: ScoutAgentsWaiting
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: 2 agents wait to come back by their TPM
+              fix: See `scout-hub agent requests`. Approve those whose change you can explain, and revoke the others.
+
   - name: only new signing failures count
     interval: 1m
     input_series:
