@@ -75,7 +75,7 @@ func (r Rule) Check() error {
 	if err := cmp.Or(checkBinding(r.Assigns), checkUnseen("--forget-after", r.ForgetAfter)); err != nil {
 		return err
 	}
-	templates := append(slices.Collect(maps.Values(r.Assigns.Labels)), r.Assigns.Name)
+	templates := slices.AppendSeq([]string{r.Assigns.Name}, maps.Values(r.Assigns.Labels))
 	switch {
 	case r.TPM == (r.OIDC != nil):
 		return malformed("a join rule takes one kind of proof").Hint("give either --oidc-issuer or --tpm")

@@ -5,13 +5,13 @@ import (
 	"crypto/rsa"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/go-jose/go-jose/v4"
 
 	"cyphers.example/scout/app/joining"
+	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/issuer"
 	"cyphers.example/scout/test/rig/manual"
@@ -93,9 +93,9 @@ func TestTheGuideToJoining(t *testing.T) {
 	if shown := page.Run(operator, "Instances").Stdout; !strings.Contains(shown, "INSTANCE") || !strings.Contains(shown, "may join again") {
 		t.Errorf("the bar was not shown and lifted:\n%s", shown)
 	}
-	late := programs.NewScout(t).Do(slices.Concat([]string{"enroll", "--join", "ci", "--join-command", commands["gce"], "--hub-url", "https://" + hub.EnrollAddr},
-		[]string{"--ca-fingerprint", pins.CA, "--policy-signer-fp", pins.Signer})...)
-	rig.Eventually(t, "the reason for: "+late.Stderr, func() bool {
+	programs.NewScout(t).Do("enroll", "--join", "ci", "--join-command", commands["gce"], "--hub-url", "https://"+hub.EnrollAddr,
+		"--ca-fingerprint", pins.CA, "--policy-signer-fp", pins.Signer).Fails(fault.Denied, "refuses this join")
+	rig.Eventually(t, "the reason", func() bool {
 		return strings.Contains(page.Run(operator, "When a join is refused").Stdout, "ci: the token names another issuer")
 	})
 }

@@ -20,9 +20,9 @@ const maxOutput = 300
 // notification settings. Run returns exec.ErrWaitDelay if it succeeded, and a daemon that it started keeps its output open.
 func Command(ctx context.Context, argv []string, env ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Env = append(slices.DeleteFunc(os.Environ(), func(entry string) bool {
+	cmd.Env = slices.Concat(slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return strings.HasPrefix(entry, "SCOUT_TOKEN") || strings.HasPrefix(entry, "NOTIFY_SOCKET=") || strings.HasPrefix(entry, "WATCHDOG_")
-	}), env...)
+	}), env)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = time.Second
