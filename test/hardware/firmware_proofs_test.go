@@ -326,3 +326,16 @@ func TestAChipsRequestsAreBoundedAndEndWhenTheOldKeyIsUsed(t *testing.T) {
 		r.waits(two[0], lineage.PCRsChanged) // the approval ended with it
 	})
 }
+
+func TestNothingIsApprovedWhileAnOlderHubIsLive(t *testing.T) {
+	t.Parallel()
+	ctx, hub := t.Context(), hubtest.Start(t)
+	rig.OK(t, hub.Store.Announce(ctx, ports.Node{ID: "older", Name: "older", SeenAt: hub.Now(), FeatureLevel: 4}))
+	digest := rig.Must(attest.PCRValues{7: strings.Repeat("00", 32)}.Digest())
+	_, valuesErr := hub.Enrollment.ApprovePCRs(ctx, anAdmin, enrollment.PCRApprovalRequest{Digest: digest, For: span.Span(time.Hour)})
+	for _, err := range []error{valuesErr, hub.Enrollment.ApproveReturn(ctx, anAdmin, "web", pki.Fingerprint{})} {
+		if err == nil || !strings.Contains(err.Error(), "feature level 5") {
+			t.Errorf("got %v", err)
+		}
+	}
+}

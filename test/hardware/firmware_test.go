@@ -143,6 +143,8 @@ func TestAFleetComesBackFromAFirmwareUpdateByTheRunbook(t *testing.T) {
 	awaitRequests(t, hub, other, cleared)
 
 	hub.Do("agent", "approve", "late").Fails(fault.Usage, "not waiting")
+	hub.Do("agent", "approve", "other", "--pcrs", digest.String(), "--for", "1h").Fails(fault.Usage, "either agents or PCR values")
+	hub.Do("agent", "approve", "--pcrs", digest.String()).Fails(fault.Usage, "--for")
 	runbook.Run(shell, "Hosts that still wait").OK()
 	cleared.awaitBack(t)
 	awaitRequests(t, hub, other)

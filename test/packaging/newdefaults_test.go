@@ -18,6 +18,7 @@ func TestOnlyANewInstallOfAScoutThatKnowsItGetsRecoverByChip(t *testing.T) {
 		"configured": func(h *fakeRoot) { write(t, h.path(configPath), "location = 'attic'\n", 0o644) },
 		"older scout": func(h *fakeRoot) {
 			write(t, h.path("usr/bin/scout"), "#!/bin/sh\ncase $* in *--recover-by-chip*) exit 2 ;; esac\n", 0o755)
+			run(t, "mkdir", "-p", h.path("etc")).OK()
 			run(t, "install", "-D", from+"/scout.service", h.path("usr/lib/systemd/system/scout.service")).OK()
 			run(t, "install", "-D", from+"/sysusers.conf", h.path("usr/lib/sysusers.d/scout.conf")).OK()
 			run(t, "install", "-D", from+"/tmpfiles.conf", h.path("usr/lib/tmpfiles.d/scout.conf")).OK()
