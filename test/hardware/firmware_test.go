@@ -174,3 +174,23 @@ func TestAFleetComesBackFromAFirmwareUpdateByTheRunbook(t *testing.T) {
 		}
 	}
 }
+
+func TestAReturnWithNoRebootSealsTheWorkloadsKeysAgain(t *testing.T) {
+	t.Parallel()
+	maker := swtpm.NewMaker(t)
+	hub := programs.StartHub(t, "--tpm-roots", maker.RootsFile)
+	hub.Do("workload", "add", "shop", "--all-hosts", "--unit", "shop.service").OK()
+	h := startBound(t, hub, maker, "web-01", "native")
+	h.awaitBack(t)
+	h.boot(0)
+	h.awaitBack(t)
+	h.chip.ExtendPCR(7)
+	h.Do("rotate").Fails(fault.KeyStore)
+	awaitRequests(t, hub, h)
+	hub.Do("agent", "approve", h.id).OK()
+	serial := h.awaitBack(t)
+	h.boot(1)
+	if h.awaitBack(t) != serial {
+		t.Error("the stored workload identity did not open under the new values")
+	}
+}

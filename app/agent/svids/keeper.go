@@ -134,6 +134,7 @@ func (k *Keeper) Forget() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.trust, k.newest = trust{}, workload.Versions{}
+	k.vault.stale.Store(true)
 	k.withdraw()
 }
 

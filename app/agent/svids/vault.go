@@ -7,6 +7,7 @@ import (
 	"crypto/cipher"
 	"crypto/rand"
 	"errors"
+	"sync/atomic"
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/ports"
@@ -28,6 +29,8 @@ type vault struct {
 	store  ports.KeyStore
 	sealed ports.KeyRef
 	cipher cipher.AEAD
+	// stale says that the device may no longer open sealed, as after its PCRs changed. Any goroutine may set it.
+	stale atomic.Bool
 	// locked are stored keys that the device has not opened yet.
 	locked *storedKeys
 	// written is what the file holds, or nil if there is none.
@@ -92,6 +95,9 @@ func (v *vault) close(ctx context.Context, cfg *Config, home ports.KeyLocation, 
 	if home.Kind == ports.FileKey || len(plain) == 0 {
 		stored.Keys = plain
 		return stored, nil
+	}
+	if v.stale.Swap(false) {
+		v.cipher = nil
 	}
 	if v.cipher == nil || v.store != home.Store {
 		if err := v.newKey(ctx, cfg, home.Store); err != nil {
