@@ -34,7 +34,7 @@ type OIDCVerifier interface {
 
 // Instances finds the agents that joined.
 type Instances interface {
-	// Holders lists the agents that have an instance, revoked and pruned ones too.
+	// Holders lists the agents that have an instance, revoked and pruned ones too. An attested agent has its chip.
 	Holders(ctx context.Context, instance lineage.Instance) ([]lineage.Agent, error)
 	// NoteContact sets an agent's ContactAt.
 	NoteContact(ctx context.Context, id identity.AgentID, now time.Time) error
@@ -42,7 +42,7 @@ type Instances interface {
 
 // Bars keeps the instances that revoked agents bar.
 type Bars interface {
-	// Barring lists the revoked agents that have an instance, by id.
+	// Barring lists the revoked agents that have an instance or a chip, by id.
 	Barring(ctx context.Context) ([]lineage.Agent, error)
 	// Unbar takes an instance from its revoked agents, or fails with ErrNotFound.
 	Unbar(ctx context.Context, instance lineage.Instance, event audit.Event) error

@@ -20,7 +20,11 @@ import (
 // maxToken leaves room for the rest of a request.
 const maxToken = 32 << 10
 
-var compactJWS = regexp.MustCompile(`^[\w-]+\.[\w-]+\.[\w-]*$`)
+var (
+	compactJWS = regexp.MustCompile(`^[\w-]+\.[\w-]+\.[\w-]*$`)
+	// tokenLike finds what `set -x` or `curl -v` prints of a token, even if its start is cut off.
+	tokenLike = regexp.MustCompile(`[\w.-]*[\w-]{40}[\w.-]*`)
+)
 
 // Command implements ports.OIDCTokenSource.
 type Command struct {
@@ -58,7 +62,7 @@ func (c Command) Token(parent context.Context, audience join.Audience) (join.Tok
 		kind = fault.Usage
 	}
 	// The arguments and the output are left out, since they may hold a secret.
-	return "", kind.Errorf("the join command %s failed: %w%s", text.Printable(c.Argv[0]), err, stderr).
+	return "", kind.Errorf("the join command %s failed: %w%s", text.Printable(c.Argv[0]), err, tokenLike.ReplaceAllString(stderr.String(), "[hidden]")).
 		Hint("try it by hand as Scout's user: it must print an OIDC token for {audience} or $SCOUT_JOIN_AUDIENCE, and nothing else")
 }
 

@@ -21,10 +21,11 @@ func TestTheCommandGetsTheAudienceAndNoToken(t *testing.T) {
 
 func TestAFailureNamesItsCauseAndNoSecret(t *testing.T) {
 	for script, want := range map[string]string{
-		`echo '{"value": "secret.b.c"}'`:           "not a JWT alone",
-		"echo secret.b.c; echo denied >&2; exit 3": "exit status 3: denied",
-		"exec yes secret":                          "more than 32768 bytes",
-		"sleep 60 & wait":                          "did not end within",
+		`echo '{"value": "secret.b.c"}'`:                                      "not a JWT alone",
+		"echo secret.b.c; echo denied >&2; exit 3":                            "exit status 3: denied",
+		"set -x; false Bearer a.secret" + strings.Repeat("x", 40) + ".secret": "Bearer [hidden]",
+		"exec yes secret": "more than 32768 bytes",
+		"sleep 60 & wait": "did not end within",
 	} {
 		command := joincommand.Command{Argv: []string{"sh", "-c", script}, Limit: span.Span(rig.Timeout)}
 		if strings.HasPrefix(script, "sleep") {

@@ -11,8 +11,10 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-// hasInstance repeats the index's condition, without which neither database uses it for a parameter.
-const hasInstance = `instance = $1 AND instance <> ''`
+// hasInstance also finds the agents that proved that chip with a token. It repeats each index's condition, without
+// which neither database uses it for a parameter.
+const hasInstance = `id IN (SELECT id FROM agents WHERE instance = $1 AND instance <> ''
+	UNION ALL SELECT id FROM agents WHERE chip = 'sha256:' || $1 AND chip <> '')`
 
 // claimInstance changes nothing. It refuses the write if an agent has the instance.
 func claimInstance(instance lineage.Instance) statement {
@@ -32,12 +34,12 @@ func (s *Store) NoteContact(ctx context.Context, id identity.AgentID, now time.T
 
 // Barring implements ports.Bars.
 func (s *Store) Barring(ctx context.Context) ([]lineage.Agent, error) {
-	return scan(ctx, s, agentFields, `SELECT `+agentColumns+` FROM agents WHERE instance <> '' AND revoked_at IS NOT NULL ORDER BY id`)
+	return scan(ctx, s, agentFields, `SELECT `+agentColumns+` FROM agents WHERE (instance <> '' OR chip <> '') AND revoked_at IS NOT NULL ORDER BY id`)
 }
 
 // Unbar implements ports.Bars.
 func (s *Store) Unbar(ctx context.Context, instance lineage.Instance, event audit.Event) error {
-	unbar := do(`UPDATE agents SET instance = '', revision = revision + 1 WHERE `+hasInstance+` AND revoked_at IS NOT NULL`, text(instance))
+	unbar := do(`UPDATE agents SET instance = '', chip = '', sealed = FALSE, revision = revision + 1 WHERE `+hasInstance+` AND revoked_at IS NOT NULL`, text(instance))
 	return s.writeAll(ctx, unbar.orRefuse(ports.ErrNotFound), insertEvent(event))
 }
 

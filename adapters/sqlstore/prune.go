@@ -52,10 +52,11 @@ func forget(ids, large []identity.AgentID, expiredBefore time.Time, event audit.
 	agents, now := list(ids, text), event.At.UnixMilli()
 	statements := []statement{
 		do(`UPDATE agents SET pruned = TRUE, revision = revision + 1, revoked_at = COALESCE(revoked_at, $2), return_request = 'null',
-			name = '', hostname = '', segment = '', location = '', labels = 'null', binding = '{}', chip = '', sealed = FALSE, pcrs = 0,
+			name = '', hostname = '', segment = '', location = '', labels = 'null', binding = '{}', sealed = FALSE, pcrs = 0,
 			serial = '', ca = '', not_before = NULL, not_after = NULL, rotate_by = NULL, highest_generation = 0, floor_generation = 0,
 			enrolled_at = NULL, seen_at = NULL, clone_suspected = FALSE, flags = 'null', assignment = '{}', assigned_change = NULL,
-			contact_at = NULL, instance = CASE WHEN revoked_at IS NULL THEN '' ELSE instance END
+			contact_at = NULL, instance = CASE WHEN revoked_at IS NULL THEN '' ELSE instance END,
+			chip = CASE WHEN revoked_at IS NULL THEN '' ELSE chip END
 			WHERE id IN `+listed, agents, now),
 		do(`DELETE FROM certificates WHERE agent_id IN `+listed+` AND not_after < $2`, small, expiredBefore.UnixMilli()),
 		do(`UPDATE certificates SET state = 'revoked', ended_at = CASE WHEN state = 'revoked' THEN ended_at ELSE $2 END,

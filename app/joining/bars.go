@@ -28,7 +28,14 @@ func (s *Service) Bars(ctx context.Context) ([]Bar, error) {
 	agents, err := s.config.Store.Barring(ctx)
 	bars := []Bar{}
 	for _, agent := range agents {
-		bars = append(bars, Bar{agent.Joined, agent.ID, agent.Name, agent.RevokedAt})
+		bar := Bar{agent.Joined, agent.ID, agent.Name, agent.RevokedAt}
+		if bar.Instance != "" {
+			bars = append(bars, bar)
+		}
+		if chip := lineage.Instance(agent.Chip.Hex()); !agent.Chip.IsZero() && chip != bar.Instance {
+			bar.Joined = lineage.Joined{Instance: chip}
+			bars = append(bars, bar)
+		}
 	}
 	return bars, err
 }
@@ -49,8 +56,8 @@ func (s *Service) Unbar(ctx context.Context, by audit.Origin, which string) (Bar
 		bars, i = slices.DeleteFunc(bars, func(bar Bar) bool { return which == "" || bar.Name != which }), 0
 		if len(bars) == 0 {
 			return Bar{}, notBarred
-		} else if len(bars) > 1 {
-			return Bar{}, fault.Usage.Errorf("%d revoked agents are named %.80q", len(bars), which).Code(fault.Conflict).
+		} else if slices.ContainsFunc(bars, func(bar Bar) bool { return bar.Agent != bars[0].Agent }) {
+			return Bar{}, fault.Usage.Errorf("several revoked agents are named %.80q", which).Code(fault.Conflict).
 				Hint("give an id from `scout-hub join bars`")
 		}
 	}

@@ -18,6 +18,9 @@ const (
 	// that large, every agent's time unseen starts again.
 	runningInterval = 15 * time.Second
 	maxGap          = time.Minute
+	// timeToReturn is two of the longest intervals between a host's checks. After a break, a longer --forget-after
+	// waits only this long, or Hubs that stop now and then would never forget.
+	timeToReturn = 12 * time.Hour
 )
 
 // Run forgets unseen agents, and records that this Hub runs, until ctx ends.
@@ -37,25 +40,31 @@ func (s *Service) Run(ctx context.Context) {
 	every(runningInterval, "record that this Hub runs", s.NoteRunning)
 }
 
-// Forget prunes the agents that have been unseen for their rule's time.
+// Forget prunes the agents that have been unseen for their rule's time. Agents that were seen by a clock that
+// was behind look long unseen once it is set right, so after any break the hosts first get time to return.
 func (s *Service) Forget(ctx context.Context) error {
 	rules, err := s.rules(ctx)
+	if err != nil || len(rules) == 0 {
+		return err
+	}
+	now := s.config.Now()
+	since, err := s.config.Store.RunningSince(ctx, now, maxGap)
 	if err != nil {
 		return err
 	}
 	for _, rule := range rules {
-		if rule.ForgetAfter != 0 {
+		if rule.ForgetAfter != 0 && now.Sub(since) >= min(rule.ForgetAfter.Duration(), timeToReturn) {
 			err = errors.Join(err, s.config.Fleet.Forget(ctx, rule.Name, rule.ForgetAfter))
 		}
 	}
 	return err
 }
 
-// NoteRunning records that this Hub runs, if a rule allows a rejoin.
+// NoteRunning records that this Hub runs, if a rule forgets agents or allows a rejoin.
 func (s *Service) NoteRunning(ctx context.Context) error {
 	rules, err := s.rules(ctx)
 	for _, rule := range rules {
-		if rule.OIDC != nil && rule.OIDC.RejoinAfter != 0 {
+		if rule.ForgetAfter != 0 || rule.OIDC != nil && rule.OIDC.RejoinAfter != 0 {
 			return s.config.Store.NoteRunning(ctx, s.config.Now(), maxGap)
 		}
 	}

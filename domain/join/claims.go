@@ -33,7 +33,7 @@ func (c Claim) check() error {
 	switch pointer := c.pointer(); {
 	case c == "" || strings.TrimSpace(string(c)) != string(c) || badEscape.MatchString(pointer):
 		return malformed("%.80q is not a claim", c).Hint("give a top-level name, or a JSON pointer such as /a/b, in which ~1 is a slash and ~0 a tilde")
-	case slices.Contains([]string{"/iss", "/aud", "/jti"}, pointer):
+	case slices.Contains([]string{"/iss", "/aud", "/jti"}, pointer) || strings.HasPrefix(pointer, "/aud/"):
 		return malformed("the claim %s says nothing of the machine", c).Hint("use a claim that the issuer sets from what the machine is")
 	}
 	return nil

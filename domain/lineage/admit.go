@@ -94,7 +94,7 @@ func (r *AgentRecord) adopt(presented PresentedCertificate, now time.Time) error
 	if err := r.checkNotExpired(presented, now); err != nil {
 		return err
 	}
-	shared, err := r.adoptInstance(presented)
+	other, err := r.adoptInstance(presented)
 	if err != nil {
 		return err
 	}
@@ -109,8 +109,8 @@ func (r *AgentRecord) adopt(presented PresentedCertificate, now time.Time) error
 	r.add(active)
 	r.makeCurrent(active, now)
 	r.audit(presented.From.Did("agent.adopt", now, "adopted the certificate %s", adopted))
-	if shared {
-		r.raise(SharedInstance, presented.From, "another agent has its instance", now)
+	if other != "" {
+		r.raise(SharedInstance, presented.From, "the agent "+string(other)+" has its instance", now)
 	}
 	r.withdrawReturn(presented.From, now)
 	return nil

@@ -127,24 +127,30 @@ func (r *AgentRecord) checkRejoin(grant JoinGrant) error {
 	return err
 }
 
-// adoptInstance takes the instance from a certificate whose agent a restore has lost. It reports whether another
-// agent has that instance. Neither is refused for that, since either may be the rightful one.
-func (r *AgentRecord) adoptInstance(presented PresentedCertificate) (shared bool, _ error) {
+// adoptInstance takes the instance from a certificate whose agent a restore has lost. It returns another
+// agent that has that instance, if any. Neither is refused for that, since either may be the rightful one.
+func (r *AgentRecord) adoptInstance(presented PresentedCertificate) (other identity.AgentID, _ error) {
 	joined := JoinedAs(presented.Certificate)
 	if joined.Instance == "" || r.Agent.Joined.Instance != "" {
-		return false, nil
+		return "", nil
 	}
 	var holders []Agent
 	if presented.Holders != nil {
 		var err error
 		if holders, err = presented.Holders(joined.Instance); err != nil {
-			return false, err
+			return "", err
 		}
 	}
 	if slices.ContainsFunc(holders, Agent.IsRevoked) {
-		return false, fault.Denied.Errorf("this host's instance is barred, since an agent of it was revoked").Code(fault.AgentRevoked).
+		return "", fault.Denied.Errorf("this host's instance is barred, since an agent of it was revoked").Code(fault.AgentRevoked).
 			Hint("`scout-hub join unbar %s` lets it back", joined.Instance)
 	}
 	r.Agent.Joined = joined
-	return slices.ContainsFunc(holders, func(a Agent) bool { return a.ID != r.Agent.ID }), nil
+	if len(holders) == 0 && presented.Holders != nil {
+		r.change.Claim = joined.Instance // a join that comes first must not go unnoticed
+	}
+	if i := slices.IndexFunc(holders, func(a Agent) bool { return a.ID != r.Agent.ID }); i >= 0 {
+		other = holders[i].ID
+	}
+	return other, nil
 }

@@ -151,9 +151,12 @@ func TestUnseenAgentsAreForgottenAndJoinAgain(t *testing.T) {
 		was, wasRevoked := away.Status().AgentID, revoked.Status().AgentID
 		s.RevokeAgent(wasRevoked)
 
-		s.pass(20 * time.Hour)
+		s.pass(13 * time.Hour)
 		rig.OK(t, checking.Check(ctx)) // it reaches only the enrollment port
-		s.pass(5 * time.Hour)
+		// A break does not start the whole day again. One record stands for those of the 12 hours since.
+		rig.OK(t, s.Joining.NoteRunning(ctx))
+		s.pass(12*time.Hour + time.Second)
+		rig.OK(t, s.Store.NoteRunning(ctx, s.Now(), 13*time.Hour))
 		rig.OK(t, s.Joining.Forget(ctx))
 		if !s.Agent(was).Pruned || !s.Agent(wasRevoked).Pruned || s.Agent(checking.Status().AgentID).Pruned || s.Agent(ofAnotherRule.AgentID).Pruned {
 			t.Fatalf("these are left: %+v", s.agents())

@@ -138,6 +138,7 @@ func TestRulesThatAdmitStrangersAreRefused(t *testing.T) {
 		"an empty claim":    func(r *join.Rule) { r.OIDC.Claims["project"] = "" },
 		"no instance claim": func(r *join.Rule) { r.OIDC.InstanceClaim = "" },
 		"the audience":      func(r *join.Rule) { r.OIDC.InstanceClaim = "/aud" },
+		"an audience":       func(r *join.Rule) { r.OIDC.InstanceClaim = "/aud/0" },
 		"a bad pointer":     func(r *join.Rule) { r.OIDC.InstanceClaim = "/a~2" },
 		"plain HTTP":        func(r *join.Rule) { r.OIDC.Issuer = "http://127.0.0.1" },
 		"two proofs":        func(r *join.Rule) { r.TPM = true },

@@ -46,7 +46,11 @@ type site struct {
 func newSite(t *testing.T) *site { return newSiteOn(t, nil) }
 
 func newSiteOn(t *testing.T, database func() string) *site {
-	s := &site{t: t, Hub: hubtest.New(t), issuer: issuer.Start(t), database: database}
+	return newSiteWith(t, issuer.Start(t), database)
+}
+
+func newSiteWith(t *testing.T, provider *issuer.Issuer, database func() string) *site {
+	s := &site{t: t, Hub: hubtest.New(t), issuer: provider, database: database}
 	s.Issuers, s.issuer.Now, s.network = s.issuer.Transport, s.Now, s.Network()
 	s.emptyDatabase()
 	s.Bootstrap(setup.Choice{})
