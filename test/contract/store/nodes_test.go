@@ -24,7 +24,7 @@ func TestNodesAndTheFirstSchema(t *testing.T) {
 				ALTER TABLE agents DROP COLUMN flags; ALTER TABLE agents DROP COLUMN revoked_below; ALTER TABLE agents DROP COLUMN revoked_below_at;
 				ALTER TABLE changes DROP COLUMN retention_clock; DROP TABLE workload_certificates;
 				DROP INDEX agents_assigned; ALTER TABLE agents DROP COLUMN assignment; ALTER TABLE agents DROP COLUMN assigned_change;
-				DROP INDEX agents_by_instance; ALTER TABLE agents DROP COLUMN instance; ALTER TABLE agents DROP COLUMN join_rule;
+				DROP INDEX agents_by_chip; DROP INDEX agents_by_instance; ALTER TABLE agents DROP COLUMN instance; ALTER TABLE agents DROP COLUMN join_rule;
 				ALTER TABLE agents DROP COLUMN contact_at; ALTER TABLE changes DROP COLUMN running_since; ALTER TABLE changes DROP COLUMN running_at;
 				DROP INDEX agents_returning; ALTER TABLE agents DROP COLUMN return_request;
 				DELETE FROM migrations WHERE version > 1`))
