@@ -2,12 +2,14 @@ package workload_test
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/spiffe/go-spiffe/v2/spiffeid"
+	"golang.org/x/sys/unix"
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
@@ -172,21 +174,37 @@ func TestTheIndexFindsWhatTryingEveryRuleFinds(t *testing.T) {
 	}
 }
 
-// BenchmarkMatching fails if a rule costs much more among 10,000 than among 1,000.
+// BenchmarkMatching takes turns between one set of 10,000 rules and ten sets of 1,000, which fill the processor's
+// caches alike. It counts the thread's CPU time.
 func BenchmarkMatching(b *testing.B) {
-	perRule := map[int]float64{}
-	for _, count := range []int{1000, workload.MaxRules} {
-		rules := manyRules(count)
-		b.Run(fmt.Sprint(count), func(b *testing.B) {
-			for b.Loop() {
-				rules.For(manyRulesHost, site)
-			}
-			perRule[count] = float64(b.Elapsed()) / float64(b.N*count)
-			b.ReportMetric(perRule[count], "ns/rule")
-		})
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	used := func() time.Duration {
+		var t unix.Timespec
+		rig.Check(unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &t))
+		return time.Duration(t.Nano())
 	}
-	// Quadratic growth would make it 10 times as much. The margin is for caches and noise.
-	if small, large := perRule[1000], perRule[workload.MaxRules]; small > 0 && large > 3*small {
-		b.Errorf("a rule costs %.0f ns among 1,000, and %.0f ns among 10,000", small, large)
+	turn := func(sets ...workload.Rules) time.Duration {
+		began := used()
+		for _, rules := range sets {
+			rules.For(manyRulesHost, site)
+		}
+		return used() - began
+	}
+	many, few := manyRules(10_000), make([]workload.Rules, 10)
+	for i := range few {
+		few[i] = manyRules(1000)
+	}
+	var small, large time.Duration
+	for b.Loop() {
+		small += turn(few...)
+		large += turn(many)
+	}
+	ratio := float64(large) / float64(small)
+	b.ReportMetric(float64(large)/float64(b.N), "ns/op")
+	b.ReportMetric(ratio, "x-linear")
+	// Quadratic growth would make it 10. The margin is for noise.
+	if ratio > 1.25 {
+		b.Errorf("a rule costs %.2f times as much among 10,000 as among 1,000", ratio)
 	}
 }
