@@ -10,6 +10,7 @@ CREATE TABLE workload_certificates (
     not_after     BIGINT NOT NULL,
     revoked_at    BIGINT
 ) WITHOUT ROWID;
-CREATE INDEX workload_certificates_by_agent ON workload_certificates (agent_id, name);
+-- It answers the count before each issuance by itself. The rows of one agent are spread over the whole table.
+CREATE INDEX workload_certificates_by_agent ON workload_certificates (agent_id, name, content, issued_at, not_after, revoked_at);
 CREATE INDEX workload_certificates_by_expiry ON workload_certificates (not_after);
 CREATE INDEX workload_certificates_revoked ON workload_certificates (ca, revoked_at) WHERE revoked_at IS NOT NULL;
