@@ -24,9 +24,9 @@ func followNginx(r *reader) {
 }
 
 func followHAProxy(r *reader) {
-	// On a busy machine, a reload can take longer than the page's pause.
+	// HAProxy also drops the signal while it starts, and on a busy machine a reload can outlast the page's pause.
 	const reload = `loads() { grep -c 'Loading success' log; }; before=$(loads)
-		kill -USR2 "$pid" && while [ "$(loads)" = "$before" ]; do sleep 0.1; done`
+		while [ "$(loads)" = "$before" ]; do kill -USR2 "$pid" || exit; sleep 0.5; done`
 	r.proxy("haproxy", reload, func(dir, addr, app string) []string {
 		config := "global\n maxconn 100\ndefaults\n timeout client 1m\n timeout server 1m\n timeout connect 1m\n" +
 			r.block("haproxy", 1, "bind :443", "bind "+addr, "/etc/haproxy", dir, "127.0.0.1:8080", app)
