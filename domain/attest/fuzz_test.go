@@ -44,6 +44,10 @@ func FuzzTheWeakerEvidenceCountsOnlyForTheVouchedChip(f *testing.F) {
 	sealed := tpm2.Marshal(tpm2.TPMTPublic{Type: tpm2.TPMAlgKeyedHash, NameAlg: tpm2.TPMAlgSHA256, ObjectAttributes: tpm2.TPMAObject{FixedTPM: true, FixedParent: true}})
 	f.Add(ek, sealed, key)
 	f.Add(key, sealed, key)
+	offCurve := bytes.Clone(ek)
+	offCurve[len(ek)-1] ^= 1
+	f.Add(offCurve, sealed, key)
+	f.Add(ek, sealed, offCurve)
 	f.Add(ek, s.evidence.KeyPublic, []byte{})
 	f.Fuzz(func(t *testing.T, ek, object, sealedKey []byte) {
 		challenge, err := s.Challenge(attest.Evidence{EKPublic: ek, KeyPublic: object, SealedKey: sealedKey}, token, s.now)

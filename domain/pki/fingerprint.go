@@ -4,6 +4,7 @@ package pki
 
 import (
 	"crypto"
+	"crypto/ecdsa"
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/hex"
@@ -23,6 +24,10 @@ func CertificateFingerprint(cert *x509.Certificate) Fingerprint {
 
 // KeyFingerprint hashes a key's SubjectPublicKeyInfo. It is zero for a key that X.509 cannot carry.
 func KeyFingerprint(key crypto.PublicKey) Fingerprint {
+	// Package x509 returns this with its error for a point off the curve, and panics when given it.
+	if point, ok := key.(*ecdsa.PublicKey); ok && point == nil {
+		return Fingerprint{}
+	}
 	der, err := x509.MarshalPKIXPublicKey(key)
 	if err != nil {
 		return Fingerprint{}
