@@ -2,71 +2,37 @@ package packaging
 
 import (
 	"debug/elf"
-	"os"
-	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/test/rig"
+	"cyphers.example/scout/test/rig/dist"
 	"cyphers.example/scout/test/rig/programs"
 	"cyphers.example/scout/test/rig/softhsm"
 )
 
-const release = "v7.8.9-rc1"
-
-// build runs a command for as long as it takes, which with a cold cache is minutes.
-func build(t *testing.T, dir string, args ...string) {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
-	cmd.Dir = dir
-	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		return strings.HasPrefix(entry, "GIT_") || strings.HasPrefix(entry, "MAKE") || strings.HasPrefix(entry, "VERSION=")
-	})
-	cmd.Env = append(cmd.Env, "GIT_CONFIG_GLOBAL="+os.DevNull)
-	if output, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%q: %v\n%s", args, err, output)
-	}
-}
-
-// cloneOfRelease tags the tree as it is now, committed or not, and clones that.
-func cloneOfRelease(t *testing.T) string {
-	origin, clone := t.TempDir(), t.TempDir()
-	for _, dir := range []string{"adapters", "app", "cmd", "domain", "ports"} {
-		if err := os.CopyFS(filepath.Join(origin, dir), os.DirFS(filepath.Join(programs.Root(t), dir))); err != nil {
-			t.Fatal(err)
-		}
-	}
-	for _, file := range []string{".gitignore", "Makefile", "go.mod", "go.sum"} {
-		write(t, filepath.Join(origin, file), read(programs.Root(t), file), 0o644)
-	}
-	build(t, origin, "sh", "-ec", "git init; git add .; git -c user.name=test -c user.email=test commit -m Release; git tag "+release)
-	build(t, clone, "git", "clone", "file://"+origin, ".")
-	return clone
-}
+const release = dist.Version
 
 func TestARelease(t *testing.T) {
 	t.Parallel()
-	rig.Need(t, "git", "make", "objdump", "dpkg-deb", "rpm", "systemd-analyze", "man")
-	clone, dist, destination := cloneOfRelease(t), t.TempDir(), t.TempDir()
-	build(t, clone, "make", "install", "dist", "DESTDIR="+destination, "PREFIX=/opt/scout")
-	build(t, clone, "sh", "-ec", `mv dist/* "$0"; rm -rf ./*`, dist)
+	rig.Need(t, "dpkg-deb", "rpm", "systemd-analyze", "man")
+	made := dist.Make(t)
 
 	t.Run("installs from source", func(t *testing.T) {
-		prefix := filepath.Join(destination, "opt/scout")
+		prefix := filepath.Join(made.DestDir, "opt/scout")
 		wantWorkingPrograms(t, prefix)
 		wantManuals(t, prefix, "site-functions")
 		wantAll(t, read(prefix, "lib/systemd/system/scout.service"), "ExecStart=/opt/scout/bin/scout run")
 		wantAll(t, read(prefix, "lib/systemd/system/scout-files@.service"), "ExecStart=/opt/scout/bin/scout workload files ")
 	})
-	t.Run("installs from the Debian packages", func(t *testing.T) { testDebs(t, dist) })
-	t.Run("has RPMs", func(t *testing.T) { testRPMs(t, dist) })
-	t.Run("has static programs", func(t *testing.T) { testStatic(t, dist) })
+	t.Run("installs from the Debian packages", func(t *testing.T) { testDebs(t, made) })
+	t.Run("has RPMs", func(t *testing.T) { testRPMs(t, made.Dir) })
+	t.Run("has static programs", func(t *testing.T) { testStatic(t, made.Dir) })
 	t.Run("has a checksum for each file", func(t *testing.T) {
-		checked := programs.Command{Args: []string{"sha256sum", "-c", "SHA256SUMS"}, Dir: dist}.Run(t).OK().Stdout
+		checked := programs.Command{Args: []string{"sha256sum", "-c", "SHA256SUMS"}, Dir: made.Dir}.Run(t).OK().Stdout
 		if strings.Count(checked, ": OK\n") != 6 {
 			t.Error(checked)
 		}
@@ -106,10 +72,10 @@ func wantManuals(t *testing.T, prefix, zshFolder string) {
 	}
 }
 
-func testDebs(t *testing.T, dist string) {
+func testDebs(t *testing.T, made dist.Release) {
 	h := newFakeRoot(t)
 	for _, program := range both {
-		deb, control := filepath.Join(dist, program+"_7.8.9~rc1_"+runtime.GOARCH+".deb"), t.TempDir()
+		deb, control := made.Deb(program), t.TempDir()
 		run(t, "dpkg-deb", "-x", deb, h.root).OK()
 		run(t, "dpkg-deb", "-e", deb, control).OK()
 		config := "/etc/" + program + "/config.toml"
@@ -165,9 +131,9 @@ func testMaintainerScripts(t *testing.T, program, postinstall, preremove string)
 	}
 }
 
-func testRPMs(t *testing.T, dist string) {
+func testRPMs(t *testing.T, dir string) {
 	for _, program := range both {
-		files := rig.Must(filepath.Glob(filepath.Join(dist, program+"-7.8.9~rc1-1.*.rpm")))
+		files := rig.Must(filepath.Glob(filepath.Join(dir, program+"-7.8.9~rc1-1.*.rpm")))
 		query := func(args ...string) string {
 			return run(t, slices.Concat([]string{"rpm", "--dbpath", t.TempDir(), "-qp"}, args, files)...).OK().Stdout
 		}
@@ -182,10 +148,10 @@ func testRPMs(t *testing.T, dist string) {
 	}
 }
 
-func testStatic(t *testing.T, dist string) {
+func testStatic(t *testing.T, dir string) {
 	var flags []string
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
-		path := filepath.Join(dist, "scout-linux-"+arch)
+		path := filepath.Join(dir, "scout-linux-"+arch)
 		file := rig.Must(elf.Open(path))
 		defer file.Close()
 		if file.Machine != machine || file.Section(".interp") != nil || file.Section(".symtab") != nil {
