@@ -42,8 +42,16 @@ rpm rpm
 strace strace
 script bsdutils
 man man-db
+qemu-system-x86_64 qemu-system-x86
+fakeroot fakeroot
+mke2fs e2fsprogs
 LIST
-[ -n "$missing" ] || exit 0
+
+finish() {
+	"$(dirname "$0")/boot/fetch-guest.sh" || echo "test/boot will be skipped: it needs Debian's packages for amd64."
+	exit 0
+}
+[ -n "$missing" ] || finish
 
 # The tests start their own servers, so the packages' services stay off, now and at boot.
 # shellcheck disable=SC2016 # it is expanded by the shell that runs it
@@ -80,7 +88,7 @@ as_root() {
 if command -v apt-get >/dev/null; then
 	echo "Installing what the tests need:$missing"
 	# shellcheck disable=SC2086 # one word a package
-	as_root sh -c "$install" sh $missing && exit 0
+	as_root sh -c "$install" sh $missing && finish
 fi
 echo "Some tests will be skipped. To run them all:"
 echo "  sudo apt-get install --no-install-recommends$missing"
