@@ -18,6 +18,9 @@ type entry struct {
 	key   crypto.Signer
 	// locked is set while the certificate's key is only on the disk.
 	locked bool
+	// given has the highest rules and assignments under which the Hub gave this identity. One that a restored
+	// Hub gave has low ones, so it ends when that Hub gets its lost assignments back.
+	given workload.Versions
 	// disputed is set while the Hub does not give this identity, and has no newer rules or assignments.
 	disputed bool
 	// replace is set if the Hub could not revoke the certificate, or the bundle no longer has its CA.

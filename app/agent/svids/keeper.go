@@ -62,8 +62,8 @@ type Keeper struct {
 	// entries are in the order of their names.
 	entries []*entry
 	trust   trust
-	// seen are the versions of the last manifest, and newest has the highest rules and assignments of any.
-	seen, newest workload.Versions
+	// seen are the versions of the last manifest.
+	seen workload.Versions
 	// epoch rises when all is withdrawn, so that a reply that was on its way brings nothing back.
 	epoch    int
 	schedule schedule
@@ -105,7 +105,7 @@ func (k *Keeper) Run(ctx context.Context) {
 func (k *Keeper) inUse() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.newest.Rules != 0 || k.schedule.told || len(k.entries) > 0
+	return k.seen.Rules != 0 || k.schedule.told || len(k.entries) > 0
 }
 
 // Workloads implements ports.WorkloadSource.
@@ -133,7 +133,7 @@ func (k *Keeper) Withdraw() {
 func (k *Keeper) Forget() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.trust, k.newest = trust{}, workload.Versions{}
+	k.trust = trust{}
 	k.withdraw()
 }
 

@@ -30,14 +30,14 @@ func (k *Keeper) apply(manifest workload.Manifest, domain spiffeid.TrustDomain) 
 		}
 	}
 	now, v := k.cfg.Now(), manifest.Versions
-	newer := v.Rules > k.newest.Rules || v.Assignments > k.newest.Assignments
 	var next []*entry
 	for _, e := range k.entries {
 		id, named := given[e.Name]
 		switch e.disputed = !named || id.Digest() != e.Digest(); {
 		case !e.disputed:
+			e.given = highest(e.given, v)
 			e.replace = e.chain != nil && (e.replace || !slices.Contains(manifest.Recorded, pki.SerialOf(e.chain[0])))
-		case newer || !e.outlastsDispute(named, now):
+		case highest(e.given, v) != e.given || !e.outlastsDispute(named, now):
 			k.cfg.Log.Info("workload identity withdrawn", "name", e.Name)
 			k.edited = true
 			continue
@@ -49,15 +49,18 @@ func (k *Keeper) apply(manifest workload.Manifest, domain spiffeid.TrustDomain) 
 	}
 	for _, id := range given {
 		if len(next) < maxEntries {
-			next, k.edited = append(next, &entry{Identity: id}), true
+			next, k.edited = append(next, &entry{Identity: id, given: highest(workload.Versions{}, v)}), true
 		}
 	}
 	slices.SortFunc(next, func(a, b *entry) int { return cmp.Compare(a.Name, b.Name) })
 
 	k.edited = k.edited || k.seen.Rules != v.Rules || k.seen.Assignments != v.Assignments
 	k.known, k.entries, k.seen.Rules, k.seen.Assignments = true, next, v.Rules, v.Assignments
-	k.newest = workload.Versions{Rules: max(k.newest.Rules, v.Rules), Assignments: max(k.newest.Assignments, v.Assignments)}
 	return problem
+}
+
+func highest(a, b workload.Versions) workload.Versions {
+	return workload.Versions{Rules: max(a.Rules, b.Rules), Assignments: max(a.Assignments, b.Assignments)}
 }
 
 // outlastsDispute is true until the certificate expires, when the Hub's form of the identity takes over. If the Hub has

@@ -29,7 +29,6 @@ type record struct {
 	Format int               `json:"format"`
 	Agent  identity.AgentID  `json:"agent_id"`
 	Seen   workload.Versions `json:"seen"`
-	Newest workload.Versions `json:"newest"`
 	workload.Trust
 	SignerKey  string           `json:"signer,omitempty"`
 	Identities []storedIdentity `json:"identities"`
@@ -39,9 +38,10 @@ type record struct {
 type storedIdentity struct {
 	workload.Identity
 	// Chain is DER, one certificate after the other.
-	Chain    []byte `json:"chain,omitempty"`
-	Disputed bool   `json:"disputed,omitempty"`
-	Replace  bool   `json:"replace,omitempty"`
+	Chain    []byte            `json:"chain,omitempty"`
+	Given    workload.Versions `json:"given"`
+	Disputed bool              `json:"disputed,omitempty"`
+	Replace  bool              `json:"replace,omitempty"`
 }
 
 // Load serves what is stored, with or without a Hub. A device that cannot open the keys is a warning, and Run tries again.
@@ -108,10 +108,10 @@ func (k *Keeper) restore(content []byte) (*record, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	uptime := k.cfg.Uptime()
-	k.known, k.entries, k.trust, k.seen, k.newest = true, nil, held, r.Seen, r.Newest
+	k.known, k.entries, k.trust, k.seen = true, nil, held, r.Seen
 	k.schedule = schedule{heard: r.Seen, next: k.nextRecheck(uptime)}
 	for _, id := range r.Identities {
-		e := &entry{Identity: id.Identity, disputed: id.Disputed}
+		e := &entry{Identity: id.Identity, given: id.Given, disputed: id.Disputed}
 		if chain, _ := x509.ParseCertificates(id.Chain); len(chain) > 0 && id.CheckCertificate(chain, chain[0].PublicKey, held.anchors) == nil {
 			e.install(chain, nil, uptime)
 			e.locked, e.replace, e.heldUntil = true, id.Replace, 0
@@ -263,13 +263,13 @@ func (k *Keeper) save(ctx context.Context, agent identity.AgentID, home ports.Ke
 func (k *Keeper) toRecord(agent identity.AgentID) (r *record, keys [][]byte, epoch int, anyLocked bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	r = &record{Format: recordFormat, Agent: agent, Seen: k.seen, Newest: k.newest, Trust: k.trust.Trust, SignerKey: k.trust.signerKey}
+	r = &record{Format: recordFormat, Agent: agent, Seen: k.seen, Trust: k.trust.Trust, SignerKey: k.trust.signerKey}
 	for _, e := range k.entries {
 		var chain bytes.Buffer
 		for _, cert := range e.chain {
 			chain.Write(cert.Raw)
 		}
-		r.Identities = append(r.Identities, storedIdentity{e.Identity, chain.Bytes(), e.disputed, e.replace})
+		r.Identities = append(r.Identities, storedIdentity{e.Identity, chain.Bytes(), e.given, e.disputed, e.replace})
 		if e.key != nil {
 			der, _ := x509.MarshalPKCS8PrivateKey(e.key) // an ECDSA key always encodes
 			keys = append(keys, der)

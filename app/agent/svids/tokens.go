@@ -132,6 +132,16 @@ func (k *Keeper) requestToken(ctx context.Context, turns *semaphore.Weighted, re
 		return "", fault.Unreachable.Errorf("the Hub has not answered earlier requests for tokens")
 	}
 	defer turns.Release(1)
+	// A rotation of the host ends the connections of its former certificate, and a caller is waiting.
+	before, _ := k.cfg.Host.Identity()
+	token, err := k.askForToken(ctx, request)
+	if now, _ := k.cfg.Host.Identity(); err != nil && !fault.IsRevoked(err) && !now.Cert.Equal(before.Cert) {
+		return k.askForToken(ctx, request)
+	}
+	return token, err
+}
+
+func (k *Keeper) askForToken(ctx context.Context, request workload.TokenRequest) (workload.Token, error) {
 	hub, err := k.cfg.Dial(ctx, false)
 	if err != nil {
 		return "", err
