@@ -56,6 +56,10 @@ func (k *keeper) dialForWorkloads(ctx context.Context, catchUp bool) (svids.Hub,
 		return nil, fault.Internal.Errorf("this Scout's client cannot ask for workloads")
 	}
 	if catchUp {
+		// Once this has followed a new signer, no policy makes the host ask what else has changed.
+		if conn.hasNewCA() {
+			k.recordDial(conn, nil)
+		}
 		_ = k.catchUp(ctx, conn, false) // the policy has its own warnings
 	}
 	return workloadConn{conn, k}, nil
