@@ -59,6 +59,7 @@ faults:
 	go test -count=1 -v ./test/cluster -run "Outlives|HoldsOnAll" -parallel 1 -scouts 500
 	go test -count=1 -v -timeout 60m ./test/cluster -run SickHubs -parallel 2 -full -scouts 500
 	go test -count=1 -v -timeout 60m ./test/histories -run Rules -every-clause
+	go test -count=1 -v -timeout 60m ./test/histories/workloads -full -seeds 100
 	test/fuzz.sh
 
 # One package at a time, since each needs the cores to itself.

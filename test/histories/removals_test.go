@@ -166,7 +166,20 @@ func TestTheHistoriesFailWithoutAnyOneOfTheHubsRules(t *testing.T) {
 	for _, r := range removals {
 		t.Run(r.name, func(t *testing.T) {
 			t.Parallel()
-			r.mustBeNoticed(t, r.overlay(t))
+			r.mustBeNoticed(t, ".")
+		})
+	}
+}
+
+func TestTheWorkloadHistoriesFailWithoutAnyOneOfTheirRules(t *testing.T) {
+	for _, r := range workloadClauses {
+		t.Run(r.name, func(t *testing.T) {
+			t.Parallel()
+			if *everyClause {
+				r.mustBeNoticed(t, "./workloads")
+			} else {
+				r.overlay(t) // fails if the source has moved on
+			}
 		})
 	}
 }
@@ -195,9 +208,9 @@ func (r removal) overlay(t *testing.T) string {
 
 var brokenPromise = regexp.MustCompile(`--- FAIL: \S+/seed_(\d+) .*\n.*broken promise: (.*)`)
 
-func (r removal) mustBeNoticed(t *testing.T, overlay string) {
-	output, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-race=false", "-vet=off", "-count=1", "-parallel=1",
-		"-run", "^TestRandomHistories", ".", "-from", fmt.Sprint(r.seed), "-seeds", fmt.Sprint(seedsToTry)).CombinedOutput()
+func (r removal) mustBeNoticed(t *testing.T, histories string) {
+	output, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", r.overlay(t), "-race=false", "-vet=off", "-count=1", "-parallel=1",
+		"-run", "^TestRandomHistories", histories, "-from", fmt.Sprint(r.seed), "-seeds", fmt.Sprint(seedsToTry)).CombinedOutput()
 	switch found := brokenPromise.FindStringSubmatch(string(output)); {
 	case err == nil:
 		t.Errorf("%d histories pass without it", seedsToTry)
