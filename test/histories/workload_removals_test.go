@@ -40,7 +40,7 @@ var workloadClauses = []removal{
 	{
 		name: "a retired key leaves the bundle", folder: "app/ca",
 		pattern: `return events, \w+\.published\(.*\)`, instead: "return events, nil",
-		broken: `the bundle does not have|no peer trusts`, seed: 1,
+		broken: `the bundle does not have|no peer trusts`, seed: 9,
 	},
 	{
 		name: "Scout replaces a certificate that the Hub has forgotten", folder: "app/agent/svids",

@@ -161,8 +161,9 @@ func (w *world) checkHealth(h *host) string {
 		return ""
 	}
 	status := h.Status()
-	if !status.Connected || status.Pins != w.hub.Pins() {
-		return "not connected under today's pins"
+	// A host has six hours to move to a new CA, which test/histories checks.
+	if !status.Connected || status.Signer != w.hub.Pins().Signer {
+		return "not connected under today's signer"
 	}
 	for _, warning := range status.Warnings {
 		if warning.Code == svids.NotStored || strings.HasPrefix(string(warning.Code), "workload") && !w.lostEdits {
