@@ -3,9 +3,11 @@ package workloads
 import (
 	"bytes"
 	"cmp"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -142,8 +144,10 @@ func (w *world) edited(name workload.Name, revoke, existed bool) {
 	if revoke && existed {
 		w.reach("an edit that revokes")
 	}
-	for _, h := range w.hosts {
-		delete(h.promised, name)
+	for _, h := range w.hosts { // any edit also ends what a restore had lost
+		maps.DeleteFunc(h.promised, func(_ workload.Name, cert *x509.Certificate) bool {
+			return !w.known.stillGiven(w.issued[pki.SerialOf(cert)])
+		})
 	}
 	w.lostEdits = false
 }
