@@ -19,7 +19,8 @@ func TestConcurrentEditsToUsersAndSettingsAllLast(t *testing.T) {
 	t.Parallel()
 	h := startHub(t)
 	h.addUser("leaver", "viewer")
-	want := map[string]string{"cert_lifetime": "20d", "token_ttl": "15m", "heartbeat_interval": "7s", "expiry_grace": "3d", "audit_retention": "90d"}
+	want := map[string]string{"cert_lifetime": "20d", "token_ttl": "15m", "heartbeat_interval": "7s", "expiry_grace": "3d", "audit_retention": "90d",
+		"jwt_lifetime": "7m", "max_certificates": "500"}
 	edits, passwordFile := []*programs.Process{h.Command("user", "remove", "leaver").Start(t)}, fileHolding(t, []byte(password))
 	for name, value := range want {
 		edits = append(edits, h.Command("settings", "set", name, value).Start(t), h.Command("user", "add", name, "--password-file", passwordFile).Start(t))

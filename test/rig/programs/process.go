@@ -46,7 +46,7 @@ func (c Command) Start(t testing.TB) *Process {
 	p := &Process{t: t, cmd: exec.Command(path, c.Args[1:]...), stdout: newTranscript(), stderr: newTranscript(), done: make(chan struct{})}
 	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(entry), "=")
-		return strings.HasPrefix(name, "SCOUT_") || strings.HasSuffix(name, "_PROXY")
+		return strings.HasPrefix(name, "SCOUT_") || strings.HasSuffix(name, "_PROXY") || name == "GOGC"
 	})
 	p.cmd.Env = slices.Concat(inherited, []string{"PATH=" + bin + ":" + os.Getenv("PATH")}, c.Env)
 	p.cmd.Dir, p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = c.Dir, strings.NewReader(c.Stdin), p.stdout.file, p.stderr.file
