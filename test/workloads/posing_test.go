@@ -102,7 +102,8 @@ func TestAWorkloadIsNotTakenForAHostOnAnyPort(t *testing.T) {
 	}
 	ask := func(pair tls.Certificate, method, url string) (status int, code fault.Code) {
 		request := rig.Must(http.NewRequestWithContext(t.Context(), method, "https://"+url, strings.NewReader("{}")))
-		response := rig.Must((&http.Transport{TLSClientConfig: presenting(pair), DisableKeepAlives: true}).RoundTrip(request))
+		response, err := (&http.Transport{TLSClientConfig: presenting(pair), DisableKeepAlives: true}).RoundTrip(request)
+		rig.OK(t, err)
 		defer response.Body.Close()
 		var problem struct{ Code fault.Code }
 		rig.OK(t, json.NewDecoder(response.Body).Decode(&problem))

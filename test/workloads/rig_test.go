@@ -127,11 +127,6 @@ func pairIn(dir string) tls.Certificate {
 	return rig.Must(tls.X509KeyPair(both, both))
 }
 
-func awaitFile(t *testing.T, path string) {
-	t.Helper()
-	rig.Eventually(t, path, func() bool { _, err := os.Stat(path); return err == nil })
-}
-
 // serve starts a server, and waits until it listens.
 func serve(t *testing.T, command programs.Command, addr string) *programs.Process {
 	t.Helper()

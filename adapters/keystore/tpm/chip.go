@@ -27,22 +27,26 @@ type chip struct{ transport.TPMCloser }
 // Send implements transport.TPM. It repeats a command that the TPM interrupted or put off for its self-test, as
 // go-tpm does only after TPM_RC_RETRY. The operation's timeout ends that, by closing the connection.
 func (c chip) Send(command []byte) ([]byte, error) {
-	const statusAt, headerSize, longestPause = 6, 10, 250 * time.Millisecond
+	const longestPause = 250 * time.Millisecond
 	for pause := time.Millisecond; ; pause = min(2*pause, longestPause) {
 		response, err := c.TPMCloser.Send(command)
 		if response == nil && err == nil {
 			return nil, tpm2.TPMRCRetry // go-tpm returns no error when its retries run out
 		}
-		if err != nil {
+		if err != nil || !asksForRepeat(response) {
 			return response, err
-		} else if len(response) < headerSize {
-			return response, nil
-		}
-		if status := tpm2.TPMRC(binary.BigEndian.Uint32(response[statusAt:])); status != tpm2.TPMRCYielded && status != tpm2.TPMRCTesting {
-			return response, nil
 		}
 		time.Sleep(pause)
 	}
+}
+
+func asksForRepeat(response []byte) bool {
+	const statusAt, headerSize = 6, 10
+	if len(response) < headerSize {
+		return false
+	}
+	status := tpm2.TPMRC(binary.BigEndian.Uint32(response[statusAt:]))
+	return status == tpm2.TPMRCYielded || status == tpm2.TPMRCTesting
 }
 
 // deviceLocks holds a lock for each device, so that a hung TPM blocks only one goroutine.

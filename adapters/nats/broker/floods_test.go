@@ -16,7 +16,6 @@ import (
 
 	"cyphers.example/scout/adapters/nats/broker"
 	"cyphers.example/scout/app/ca"
-	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/audit"
@@ -50,7 +49,7 @@ func (h *natsHub) flood(config *tls.Config, login, protocol string) {
 }
 
 func (h *natsHub) flooding(as credential) bool {
-	return slices.Contains(h.agent(as.id).Flags, fleet.Flag(lineage.Flooding))
+	return slices.Contains(h.agent(as.id).Flags, lineage.Flooding)
 }
 
 func (h *natsHub) events(action audit.Action) (details []string) {
