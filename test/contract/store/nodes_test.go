@@ -16,7 +16,10 @@ func TestNodesAndTheFirstSchema(t *testing.T) {
 			t.Parallel()
 			ctx, db := t.Context(), kind(t)
 			old := db.open().fill()
+			ok(t, db.exec(`UPDATE agents SET sealed = FALSE, pcrs = 0; UPDATE tokens SET allow_sealed = FALSE, no_ek_cert = FALSE`))
 			before := old.contents()
+			ok(t, db.exec(`ALTER TABLE agents DROP COLUMN sealed; ALTER TABLE agents DROP COLUMN pcrs;
+				ALTER TABLE tokens DROP COLUMN allow_sealed; ALTER TABLE tokens DROP COLUMN no_ek_cert`))
 			ok(t, db.exec(`ALTER TABLE nodes DROP COLUMN feature_level; DROP INDEX agents_revoked_below; DROP INDEX certificates_ended;
 				ALTER TABLE agents DROP COLUMN flags; ALTER TABLE agents DROP COLUMN revoked_below; ALTER TABLE agents DROP COLUMN revoked_below_at;
 				ALTER TABLE changes DROP COLUMN retention_clock; DROP TABLE workload_certificates;
