@@ -164,10 +164,7 @@ func (s *Service) redeem(ctx context.Context, stored lineage.TokenRecord, issue 
 
 func (s *Service) rotate(ctx context.Context, peer Peer, admitted lineage.AgentRecord, issue lineage.IssueRequest) (agent lineage.Agent, cert lineage.Certificate, err error) {
 	presented := pki.SerialOf(peer.Certificate)
-	if counts, ok := s.Store.(ports.CertificateCounts); ok {
-		issue.MaxCertificates = s.Settings().MaxCertificates
-		issue.CountUnexpired = func(limit int) (int, error) { return counts.CountUnexpired(ctx, admitted.Agent.ID, s.Now(), limit) }
-	}
+	s.limitCertificates(ctx, admitted.Agent.ID, &issue)
 	var refusal error
 	err = records.DecideFrom(ctx, s.Store, admitted, presented, func(record *lineage.AgentRecord) error {
 		cert, refusal = record.Rotate(presented, issue, s.Now())
@@ -194,3 +191,10 @@ func (s *Service) verifier(admitted lineage.Agent, stored lineage.TokenRecord, t
 }
 
 func trim(token lineage.Token) lineage.Token { return lineage.Token(strings.TrimSpace(string(token))) }
+
+func (s *Service) limitCertificates(ctx context.Context, id identity.AgentID, issue *lineage.IssueRequest) {
+	if counts, ok := s.Store.(ports.CertificateCounts); ok {
+		issue.MaxCertificates = s.Settings().MaxCertificates
+		issue.CountUnexpired = func(limit int) (int, error) { return counts.CountUnexpired(ctx, id, s.Now(), limit) }
+	}
+}

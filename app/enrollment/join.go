@@ -147,12 +147,12 @@ func (s *Service) holders(ctx context.Context) func(lineage.Instance) ([]lineage
 	return func(instance lineage.Instance) ([]lineage.Agent, error) { return instances.Holders(ctx, instance) }
 }
 
-// noteContact keeps a joined host that cannot reach NATS from being forgotten or taken over. The request does not
-// depend on it, since a host must be served by a database that takes no writes.
+// noteContact keeps a joined or waiting host that cannot reach NATS from being forgotten or taken over. The request
+// does not depend on it, since a host must be served by a database that takes no writes.
 func (s *Service) noteContact(ctx context.Context, agent lineage.Agent) {
 	instances, ok := s.Store.(ports.Instances)
 	now := s.Now()
-	if !ok || agent.Joined.Instance == "" || min(now.Sub(agent.SeenAt).Abs(), now.Sub(agent.ContactAt).Abs()) < contactInterval {
+	if !ok || agent.Joined.Instance == "" && !agent.Waiting() || min(now.Sub(agent.SeenAt).Abs(), now.Sub(agent.ContactAt).Abs()) < contactInterval {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, contactTimeout)

@@ -8,6 +8,7 @@ import (
 
 	"cyphers.example/scout/app/records"
 	"cyphers.example/scout/domain/attest"
+	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
@@ -39,6 +40,7 @@ func (s *Service) Return(ctx context.Context, peer Peer, request message.ReturnR
 	if err != nil {
 		return message.EnrollReply{}, err
 	}
+	s.limitCertificates(ctx, id, &issue)
 	var agent lineage.Agent
 	var cert lineage.Certificate
 	var refusal error
@@ -47,15 +49,20 @@ func (s *Service) Return(ctx context.Context, peer Peer, request message.ReturnR
 			return err
 		}
 		cert, refusal = record.Return(attempt, issue, s.Now())
-		if agent = record.Agent; errors.Is(refusal, lineage.ErrAwaitsApproval) {
-			return nil // the request is stored
+		if agent = record.Agent; errors.Is(refusal, lineage.ErrAwaitsApproval) || fault.CodeOf(refusal) == fault.TooManyCertificates {
+			return nil // the request or the flag is stored
 		}
 		return refusal
 	})
-	if agent.Revision == 0 {
-		id = "" // anyone can make up an id
+	if agent.Revision == 0 || agent.Chip != attempt.Proven.Chip {
+		id = "" // anyone can name any agent
+	} else if agent.Waiting() {
+		s.noteContact(ctx, agent)
 	}
-	if err := cmp.Or(s.auditRefusal(err, peer, id), refusal); err != nil {
+	if errors.Is(refusal, lineage.ErrAwaitsApproval) && err == nil {
+		return message.EnrollReply{}, refusal // the request is audited once
+	}
+	if err := s.auditRefusal(cmp.Or(err, refusal), peer, id); err != nil {
 		return message.EnrollReply{}, err
 	}
 	s.enrolled.Add(1)

@@ -39,7 +39,7 @@ type Agent struct {
 	SeenAt         time.Time
 	RevokedAt      time.Time
 	CloneSuspected bool
-	// ContactAt is when the enrollment port last saw a joined host, to the minute, if that caused no change.
+	// ContactAt is when the enrollment port last saw a joined or waiting host, to the minute, if that caused no change.
 	ContactAt time.Time
 	// OtherFlags are its flags beside CloneSuspected, in order.
 	OtherFlags []Flag

@@ -17,6 +17,8 @@ const (
 	// After freeChanges, a request changes once in each changeInterval. That bounds a chip's writes and audit events.
 	freeChanges    = 10
 	changeInterval = time.Hour
+	// A request counts as a change of one that was withdrawn within this time.
+	withdrawalMemory = 24 * time.Hour
 	// byChip takes the place of a token's digest in the record of a certificate. No token hashes to it.
 	byChip Digest = "chip"
 )
@@ -41,6 +43,7 @@ type ReturnRequest struct {
 	Values attest.PCRValues `json:"pcr_values,omitempty"`
 	Reason ReturnReason     `json:"reason"`
 	// Serial is the agent's current certificate at the time. The request ends with it.
+	// A withdrawn request keeps only Changes, and has the time of its withdrawal in AskedAt.
 	Serial  pki.Serial `json:"serial"`
 	AskedAt time.Time  `json:"asked_at"`
 	// Changes counts the requests that this one has replaced.
@@ -58,7 +61,7 @@ func (q ReturnRequest) CoveredBy(approvals PCRApprovals, now time.Time) bool {
 
 // Waiting reports whether the agent has a request that still counts.
 func (a Agent) Waiting() bool {
-	return a.Return != nil && a.Return.Serial == a.Current.Serial && !a.IsRevoked()
+	return a.Return != nil && !a.Return.Key.IsZero() && a.Return.Serial == a.Current.Serial && !a.IsRevoked()
 }
 
 // ReturnAttempt is one try of a host to come back.
@@ -78,12 +81,16 @@ var ErrAwaitsApproval error = fault.Denied.Errorf("this host has proven its TPM,
 // Return recovers the agent if that is approved, and otherwise records the request.
 func (r *AgentRecord) Return(attempt ReturnAttempt, req IssueRequest, now time.Time) (Certificate, error) {
 	proven := attempt.Proven
-	if r.find(pki.SerialOf(attempt.Old.Certificate)) == nil {
-		_ = r.adopt(attempt.Old, now) // a restore may have lost it; if it is refused, the stored chip decides
+	// A restore may have lost the certificate. Without its key, it is adopted only if nothing else names the chip.
+	if r.find(pki.SerialOf(attempt.Old.Certificate)) == nil && (proven.HoldsOldKey || r.Agent.Chip != proven.Chip) {
+		if err := r.adopt(attempt.Old, now); err != nil && fault.KindOf(err) != fault.Denied {
+			return Certificate{}, err // after a refusal, the stored chip decides
+		}
 		if len(r.change.Added) > 0 {
 			attempt.Selection = 0 // it was that of an earlier key
 		}
 	}
+	_, wasSealed := attest.ChipNamedBy(attempt.Old.Certificate)
 	switch {
 	case r.Agent.Pruned: // its chip is forgotten, and a joined host must hear this to join again
 		return Certificate{}, r.checkNotRevoked()
@@ -92,7 +99,7 @@ func (r *AgentRecord) Return(attempt ReturnAttempt, req IssueRequest, now time.T
 			Hint(recoverHint, r.Agent.ID)
 	case r.Agent.IsRevoked():
 		return Certificate{}, r.checkNotRevoked()
-	case proven.Sealed && r.Agent.KeyMadeInTPM():
+	case proven.Sealed && (r.Agent.KeyMadeInTPM() || !wasSealed): // the Hub may not have seen the old key in use
 		return Certificate{}, attest.ErrSealed
 	}
 	req.Token, req.PCRs = byChip, proven.Values.Selection()
@@ -114,6 +121,10 @@ func (r *AgentRecord) Return(attempt ReturnAttempt, req IssueRequest, now time.T
 	case r.Agent.Waiting() && r.Agent.Return.isFor(request) && r.Agent.Return.Approved(now):
 		basis = "the approval of the key " + request.Key.String()
 	case request.CoveredBy(attempt.Approvals, now):
+		// A host can repeat this at will, like a rotation. The old certificate was admitted, so it is on record.
+		if err := r.checkLimit(*r.find(pki.SerialOf(attempt.Old.Certificate)), req, now); err != nil {
+			return Certificate{}, err
+		}
 		basis = "the approval of the PCR values " + request.Digest.String()
 	default:
 		return Certificate{}, r.wait(request, req.From, now)
@@ -136,7 +147,7 @@ func (r *AgentRecord) reasonFor(attempt ReturnAttempt, now time.Time) ReturnReas
 	switch {
 	case !attempt.Proven.HoldsOldKey:
 		return OldKeyUnproven
-	case trial.Admit(attempt.Old, now) != nil:
+	case r.find(pki.SerialOf(attempt.Old.Certificate)) == nil || trial.Admit(attempt.Old, now) != nil:
 		return OldKeyNotCurrent
 	case attempt.Selection == 0:
 		return SelectionUnknown
@@ -148,8 +159,8 @@ func (r *AgentRecord) reasonFor(attempt ReturnAttempt, now time.Time) ReturnReas
 
 // wait records a request in place of any other. A repeat writes nothing.
 func (r *AgentRecord) wait(request ReturnRequest, from audit.Origin, now time.Time) error {
-	if before := r.Agent.Return; r.Agent.Waiting() {
-		if before.isFor(request) && before.Reason == request.Reason {
+	if before := r.Agent.Return; r.Agent.Waiting() || before != nil && now.Sub(before.AskedAt).Abs() < withdrawalMemory {
+		if r.Agent.Waiting() && before.isFor(request) && before.Reason == request.Reason {
 			return ErrAwaitsApproval
 		}
 		if since := now.Sub(before.AskedAt); before.Changes >= freeChanges && since.Abs() < changeInterval {
@@ -184,10 +195,11 @@ func (r *AgentRecord) ApproveReturn(key pki.Fingerprint, by audit.Origin, now ti
 	return nil
 }
 
-// withdrawReturn ends a request, with any approval, once the agent has used a key that works.
+// withdrawReturn ends a request, with any approval, once the agent has used a key that works. The count of changes
+// stays, or a withdrawal would hide a swap from the operator and lift the bound.
 func (r *AgentRecord) withdrawReturn(from audit.Origin, now time.Time) {
-	if request := r.Agent.Return; request != nil {
-		r.Agent.Return = nil
+	if request := r.Agent.Return; request != nil && !request.Key.IsZero() {
+		r.Agent.Return = &ReturnRequest{Changes: request.Changes, AskedAt: now.UTC()}
 		r.audit(from.Did("agent.withdraw", now, "its key works, which ends the request for the key %s", request.Key))
 	}
 }

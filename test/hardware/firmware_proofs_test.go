@@ -41,6 +41,8 @@ type returner struct {
 	id   identity.AgentID
 	old  ports.Key
 	cert *x509.Certificate
+
+	rotationToken lineage.Token
 }
 
 var anAdmin = audit.Origin{Actor: "admin"}
@@ -60,7 +62,9 @@ func inBothModes(t *testing.T, test func(*testing.T, *returner)) {
 			challenge := rig.Must(r.hub.Enrollment.Challenge(t.Context(), enrollment.Peer{},
 				message.AttestRequest{Token: token, Evidence: rig.Must(attester.Evidence(t.Context()))}))
 			request.Proof, request.PCRs = rig.Must(attester.Answer(t.Context(), challenge)), 1<<0|1<<7
-			r.cert = rig.Must(r.hub.Ask(enrollment.Peer{}, request)).Cert
+			reply := rig.Must(r.hub.Enrollment.Enroll(t.Context(), enrollment.Peer{}, request))
+			r.holds(r.old, reply)
+			r.rotationToken = reply.ReEnrollmentToken
 			r.id = rig.Must(r.hub.Enrollment.Admit(t.Context(), enrollment.Peer{Certificate: r.cert})).ID
 			r.chip.ExtendPCR(7)
 			test(t, r)
@@ -323,7 +327,8 @@ func TestAChipsRequestsAreBoundedAndEndWhenTheOldKeyIsUsed(t *testing.T) {
 		if r.hub.Agent(r.id).Waiting() {
 			t.Error("the request outlived a use of the old key")
 		}
-		r.waits(two[0], lineage.PCRsChanged) // the approval ended with it
+		r.hub.Skew.Add(int64(time.Hour))
+		r.waits(r.request(key, r.old), lineage.PCRsChanged) // the approval ended with it
 	})
 }
 
