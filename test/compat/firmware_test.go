@@ -3,6 +3,7 @@
 package compat
 
 import (
+	"strings"
 	"testing"
 
 	"cyphers.example/scout/test/rig"
@@ -51,5 +52,36 @@ func TestHostsThatAReleaseEnrolledComeBackByTheirChips(t *testing.T) {
 		}
 		hub.Do("agent", "approve", "late").OK()
 		late.AwaitConnected(true)
+	})
+}
+
+func TestAReleaseReadsASealedKeyWithItsSignature(t *testing.T) {
+	eachRelease(t, func(t *testing.T, release version) {
+		hub, scout := release.newHub(t).Init().Serve(), today(t).newScout(t)
+		scout.Enroll(hub.Invite(), "--key-store", string(swtpm.StartBlank(t).Store("mode=sealed", "pcrs=7"))).OK()
+		if !strings.Contains(string(read(t, scout.File("agent.key"))), "Object-Signature:") {
+			t.Fatal("the key has no signature")
+		}
+		scout.Bin = release.bin
+		scout.Do("rotate").OK()
+	})
+}
+
+func TestAHostWaitsForAReleasesHubToBeUpgraded(t *testing.T) {
+	eachRelease(t, func(t *testing.T, release version) {
+		maker := swtpm.NewMaker(t)
+		hub, scout, chip := release.newHub(t).Init().Serve("--tpm-roots", maker.RootsFile), today(t).newScout(t), maker.Start()
+		scout.Enroll(hub.Invite("--require-tpm", "--name", "web-01"), "--key-store", string(chip.Store("pcrs=7"))).OK()
+		chip.ExtendPCR(7)
+		running := scout.Run("--recover-by-chip")
+		rig.Eventually(t, "the host to name the cause", func() bool {
+			return strings.Contains(scout.Do("status", "--json").Stdout, "cannot let a host back")
+		})
+		hub.Stop().OK()
+		hub.Bin = scout.Bin
+		hub.Serve()
+		rig.Eventually(t, "its request", func() bool { return strings.Contains(hub.Do("agent", "requests").Stdout, "web-01") })
+		hub.Do("agent", "approve", "web-01").OK()
+		running.AwaitConnected(true)
 	})
 }
