@@ -138,7 +138,11 @@ func (s *server) post(held credentials, next applicant) (credentials, error) {
 	body := rig.Must(json.Marshal(message.EnrollRequest{
 		CSR: next.csr, Token: held.token, Hostname: "host.example.org", Labels: identity.Labels{"role": "web", "site": "north"},
 	}))
-	response, err := held.client().Post("https://"+s.addr+"/enroll", "application/json", bytes.NewReader(body))
+	return s.send("/enroll", body, held, next)
+}
+
+func (s *server) send(path string, body []byte, held credentials, next applicant) (credentials, error) {
+	response, err := held.client().Post("https://"+s.addr+path, "application/json", bytes.NewReader(body))
 	if err != nil {
 		return held, err
 	}
