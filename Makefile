@@ -59,6 +59,7 @@ faults:
 	go test -count=1 -v ./test/cluster -run "Outlives|HoldsOnAll" -parallel 1 -scouts 500
 	go test -count=1 -v -timeout 60m ./test/cluster -run SickHubs -parallel 2 -full -scouts 500
 	go test -count=1 -v ./test/hardware -run AFleetComesBack -full
+	go test -count=1 -v -timeout 60m ./test/histories -run Joins -seeds 1000
 	go test -count=1 -v -timeout 60m ./test/histories -run Rules -every-clause
 	test/fuzz.sh
 

@@ -99,6 +99,7 @@ func (w *world) await(done func() bool) bool {
 		for range 40 {
 			synctest.Wait()
 			w.mu.Lock() // the others are asleep, and must see this look as over when they wake
+			w.approveHost()
 			over := done() || w.t.Failed()
 			w.mu.Unlock()
 			if over {

@@ -1,12 +1,14 @@
 // Package histories drives the real Scout and Hub use cases, on SQLite and real data directories,
-// through random histories. Only the network and the clocks are simulated.
+// through random histories. Only the network, the clocks and the TPM are simulated.
 //
 //	go test ./test/histories -run Histories -seeds 5000    more of them
 //	go test ./test/histories -run Histories -from 17 -seeds 1    one again
+//	go test ./test/histories -run Joins -seeds 5000    those in which the host joins, and comes back by its chip
 //	go test ./test/histories -run Rules -every-clause    without each clause of the Hub's rules in turn
 package histories
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -34,7 +36,7 @@ var mustReach = []string{
 
 var (
 	firstSeed = flag.Uint64("from", 1, "the first seed")
-	seeds     = flag.Uint64("seeds", defaultSeeds, "how many histories to run")
+	seeds     = flag.Uint64("seeds", 0, "how many histories of each kind to run, if not the default")
 	keepGoing = flag.Bool("keep-going", false, "go on after a history has failed")
 )
 
@@ -45,6 +47,18 @@ func TestMain(m *testing.M) {
 
 func TestRandomHistoriesStrandNoHostAndAdmitNoDeadCertificate(t *testing.T) {
 	t.Parallel()
+	playAll(t, defaultSeeds, mustReach, func(w *world, seed uint64) {
+		w.backUp()
+		w.invite()
+		if w.unfold(seed, steps()); !w.t.Failed() {
+			w.end()
+		}
+	})
+}
+
+// playAll plays a history for each seed. By default there are enough to reach the given situations.
+func playAll(t *testing.T, enough uint64, situations []string, history func(*world, uint64)) {
+	count := cmp.Or(*seeds, enough)
 	var (
 		mu      sync.Mutex
 		reached = map[string]int{}
@@ -53,13 +67,13 @@ func TestRandomHistoriesStrandNoHostAndAdmitNoDeadCertificate(t *testing.T) {
 	)
 	for range flag.Lookup("test.parallel").Value.(flag.Getter).Get().(int) {
 		workers.Go(func() {
-			for n := taken.Add(1); n <= *seeds && (*keepGoing || !t.Failed()); n = taken.Add(1) {
+			for n := taken.Add(1); n <= count && (*keepGoing || !t.Failed()); n = taken.Add(1) {
 				seed := *firstSeed + n - 1
 				t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-					situations := play(t, seed)
+					met := play(t, seed, history)
 					mu.Lock()
 					defer mu.Unlock()
-					for situation := range situations {
+					for situation := range met {
 						reached[situation]++
 					}
 				})
@@ -74,10 +88,10 @@ func TestRandomHistoriesStrandNoHostAndAdmitNoDeadCertificate(t *testing.T) {
 	t.Logf("histories with:%s", &summary)
 
 	oneSeedOnly := strings.Contains(flag.Lookup("test.run").Value.String(), "/")
-	if t.Failed() || oneSeedOnly || *firstSeed != 1 || *seeds < defaultSeeds {
+	if t.Failed() || oneSeedOnly || *firstSeed != 1 || count < enough {
 		return
 	}
-	for _, situation := range mustReach {
+	for _, situation := range situations {
 		if reached[situation] == 0 {
 			t.Errorf("no history had this, so they prove nothing about it: %s", situation)
 		}
@@ -85,7 +99,7 @@ func TestRandomHistoriesStrandNoHostAndAdmitNoDeadCertificate(t *testing.T) {
 }
 
 // play returns the situations that the history reached.
-func play(t *testing.T, seed uint64) map[string]bool {
+func play(t *testing.T, seed uint64, history func(*world, uint64)) map[string]bool {
 	reached := map[string]bool{}
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{
@@ -102,11 +116,7 @@ func play(t *testing.T, seed uint64) map[string]bool {
 		w.bootstrap()
 		time.Sleep(60 * day) // so that a clock can go back, and the CA still be valid
 		w.hub.keepUp()
-		w.backUp()
-		w.invite()
-		if w.unfold(seed); !t.Failed() {
-			w.end()
-		}
+		history(w, seed)
 	})
 	return reached
 }

@@ -79,12 +79,21 @@ func (h *simulatedHost) do(work func(*agent.Agent) error) error {
 	}
 	if h.Agent == nil {
 		h.start(h.settings)
-		if err := h.risk(func() error { return h.Open(h.w.ctx) }); err != nil || h.Agent == nil {
+		if err := h.risk(h.open); err != nil || h.Agent == nil {
 			h.crash()
 			return err
 		}
 	}
 	return h.risk(func() error { return work(h.Agent) })
+}
+
+// open is the start of the service, at which a host with a rule and no certificate joins.
+func (h *simulatedHost) open() error {
+	if h.settings.Join == "" {
+		return h.Open(h.w.ctx)
+	}
+	_, err := h.Enroll(h.w.ctx)
+	return err
 }
 
 // enroll runs `scout enroll`, with --replace if the host has had an identity.

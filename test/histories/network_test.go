@@ -2,6 +2,8 @@ package histories
 
 import (
 	"context"
+	"crypto"
+	"crypto/rand"
 	"crypto/x509"
 	"encoding/json"
 	"errors"
@@ -129,15 +131,23 @@ func (w *world) askConnection(from caller, served pki.Serial) (*link, error) {
 
 // line is a host's connection to the enrollment port.
 type line struct {
-	ports.EnrollClient // a file key is never asked for attestation
-	host               *simulatedHost
-	handshake          ports.Handshake
-	shaken             bool
+	host      *simulatedHost
+	handshake ports.Handshake
+	shaken    bool
 }
 
 // Dial implements ports.HubDialer.
 func (h *simulatedHost) Dial(_ string, handshake ports.Handshake) ports.EnrollClient {
 	return &line{host: h, handshake: handshake}
+}
+
+// shakeHands has a key in a chip sign, since that can fail.
+func (h *simulatedHost) shakeHands(handshake ports.Handshake) (pki.Serial, error) {
+	served, err := h.w.hub.handshake(handshake)
+	if err == nil && handshake.Cert != nil && h.settings.RecoverByChip {
+		_, err = handshake.Key.Sign(rand.Reader, make([]byte, crypto.SHA384.Size()), crypto.SHA384)
+	}
+	return served, err
 }
 
 func (h *simulatedHost) caller(handshake ports.Handshake) caller {
@@ -152,7 +162,7 @@ func over[Reply any](l *line, ask func(*world, caller) (Reply, error)) (reply Re
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !l.shaken {
-		if _, err := w.hub.handshake(l.handshake); err != nil {
+		if _, err := l.host.shakeHands(l.handshake); err != nil {
 			w.note("    handshake: %v", err)
 			return reply, err
 		}
@@ -199,7 +209,7 @@ type link struct {
 func (h *simulatedHost) Connect(_ context.Context, _ string, _ identity.AgentID, handshake ports.Handshake) (ports.BrokerLink, error) {
 	h.w.mu.Lock()
 	defer h.w.mu.Unlock()
-	served, err := h.w.hub.handshake(handshake)
+	served, err := h.shakeHands(handshake)
 	if err != nil {
 		h.w.note("    NATS handshake: %v", err)
 		return nil, err

@@ -103,6 +103,8 @@ func (w *world) restoreTo(number int) {
 	w.hub.start()
 	w.known = w.backups[number].known.clone()
 	clear(w.known.tokens)
+	clear(w.known.approvedKeys)
+	clear(w.known.approvedFirmware)
 }
 
 // switchCA goes on from a CA that a restore left prepared.

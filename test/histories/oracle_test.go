@@ -92,11 +92,13 @@ type knowledge struct {
 	cas, signers []pin
 	// The last of them may be only prepared.
 	caPrepared, signerPrepared bool
+	instanceKnowledge
 }
 
 func (k knowledge) clone() knowledge {
 	k.certificates, k.agents, k.tokens = maps.Clone(k.certificates), maps.Clone(k.agents), maps.Clone(k.tokens)
 	k.cas, k.signers = slices.Clone(k.cas), slices.Clone(k.signers)
+	k.instanceKnowledge = k.copy()
 	return k
 }
 

@@ -28,6 +28,8 @@ type removal struct {
 	broken string
 	// seed is one that finds it. Serials are random, so the seeds after it get their turn too.
 	seed uint64
+	// joins is set if only a history with a join can find it.
+	joins bool
 }
 
 const (
@@ -155,13 +157,47 @@ var clauses = []removal{
 	},
 }
 
+// joinClauses are parts of the rules for joins and for returns by chip.
+var joinClauses = []removal{
+	{
+		name: "an OIDC token is for one key", folder: "app/enrollment", joins: true,
+		pattern: `\w+\.CheckAudience\(.*\)`, instead: "func(error) error { return nil }($0)",
+		broken: `a stranger joined`, seed: 21,
+	},
+	{
+		name: "a second key waits until the agent is unseen", folder: lineageFolder, joins: true,
+		pattern: `< \w+\.RejoinAfter`, instead: "$0 && false",
+		broken: `a second key took over`, seed: 1,
+	},
+	{
+		name: "a bar outlasts pruning", folder: "adapters/sqlstore", joins: true,
+		pattern: `THEN '' ELSE instance END`, instead: "THEN '' ELSE '' END",
+		broken: `a barred instance|the Hub has lost a bar`, seed: 1,
+	},
+	{
+		name: "a pruned host joins again", folder: "app/agent", joins: true,
+		pattern: `\.Join == "" \|\| lineage\.JoinedAs`, instead: `.Join != "" || lineage.JoinedAs`,
+		broken: stranded, seed: 1,
+	},
+	{
+		name: "approved values need the old key", folder: lineageFolder, joins: true,
+		pattern: `\w+\.Reason == PCRsChanged && `, instead: "",
+		broken: `came back unapproved`, seed: 1,
+	},
+	{
+		name: "approved values need a signature under them", folder: "domain/attest", joins: true,
+		pattern: `!signedBy\(\w+\.signer, `, instead: "false && $0",
+		broken: `came back unapproved`, seed: 1,
+	},
+}
+
 // seedsToTry is how many histories may pass before a removal counts as unnoticed.
 const seedsToTry = 300
 
 func TestTheHistoriesFailWithoutAnyOneOfTheHubsRules(t *testing.T) {
 	removals := rules
 	if *everyClause {
-		removals = slices.Concat(rules, clauses)
+		removals = slices.Concat(rules, clauses, joinClauses)
 	}
 	for _, r := range removals {
 		t.Run(r.name, func(t *testing.T) {
@@ -196,8 +232,12 @@ func (r removal) overlay(t *testing.T) string {
 var brokenPromise = regexp.MustCompile(`--- FAIL: \S+/seed_(\d+) .*\n.*broken promise: (.*)`)
 
 func (r removal) mustBeNoticed(t *testing.T, overlay string) {
+	test := "^TestRandomHistories"
+	if r.joins {
+		test = "^TestRandomJoins"
+	}
 	output, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-race=false", "-vet=off", "-count=1", "-parallel=1",
-		"-run", "^TestRandomHistories", ".", "-from", fmt.Sprint(r.seed), "-seeds", fmt.Sprint(seedsToTry)).CombinedOutput()
+		"-run", test, ".", "-from", fmt.Sprint(r.seed), "-seeds", fmt.Sprint(seedsToTry)).CombinedOutput()
 	switch found := brokenPromise.FindStringSubmatch(string(output)); {
 	case err == nil:
 		t.Errorf("%d histories pass without it", seedsToTry)

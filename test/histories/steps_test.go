@@ -49,10 +49,10 @@ func steps() []step {
 const historyLength = 24
 
 // unfold plays a history. Each leaves some sorts of step out, which makes long runs of the others likely.
-func (w *world) unfold(seed uint64) {
+func (w *world) unfold(seed uint64, steps []step) {
 	plan := rand.New(rand.NewPCG(seed, 0))
 	var deck []step
-	for _, step := range steps() {
+	for _, step := range steps {
 		if plan.Float64() < step.share {
 			for range step.weight {
 				deck = append(deck, step)
@@ -69,6 +69,7 @@ func (w *world) unfold(seed uint64) {
 		w.reach(next.name)
 		time.Sleep(time.Duration(1+w.dice.IntN(10)) * time.Second)
 		w.hub.keepUp()
+		w.noteRunning()
 		w.deliverLate(0.25)
 		upkeep.beforeStep(w)
 		next.do(w)

@@ -67,6 +67,7 @@ func (w *world) witnessVerdict(from caller, allowance time.Duration, err error) 
 	if from.host != nil && from.host == w.twin {
 		w.reach("a clone was admitted")
 	}
+	w.witnessContact(cert)
 	w.known.admitted(cert, w.isCopy(from), now)
 }
 

@@ -29,6 +29,8 @@ type world struct {
 	honest, twin *simulatedHost
 	backups      []backup
 	inFlight     []latecomer
+	// machine is nil unless the honest host joins with no token.
+	machine *machine
 
 	known  knowledge
 	issued []*certificate
