@@ -13,12 +13,20 @@ import (
 const (
 	maxPCRApprovals    = 256
 	longestPCRApproval = span.Span(90 * 24 * time.Hour)
+	// approvalSkew is how far the approving Hub's clock may have been ahead of this one.
+	approvalSkew = time.Hour
 )
+
+// inForce is false before an approval was given, so that a clock that was ahead does not lengthen it.
+func inForce(given, until, now time.Time) bool {
+	return now.Before(until) && given.Sub(now) <= approvalSkew
+}
 
 // PCRApproval lets back every host that proves these values, its old key and its old selection.
 type PCRApproval struct {
 	Digest attest.PCRDigest `json:"pcr_digest"`
 	By     audit.Actor      `json:"approved_by"`
+	At     time.Time        `json:"approved_at"`
 	Until  time.Time        `json:"until"`
 }
 
@@ -26,12 +34,12 @@ type PCRApproval struct {
 type PCRApprovals []PCRApproval
 
 func (all PCRApprovals) cover(digest attest.PCRDigest, now time.Time) bool {
-	return slices.ContainsFunc(all, func(a PCRApproval) bool { return a.Digest == digest && now.Before(a.Until) })
+	return slices.ContainsFunc(all, func(a PCRApproval) bool { return a.Digest == digest && inForce(a.At, a.Until, now) })
 }
 
 // InForce leaves out those that have ended.
 func (all PCRApprovals) InForce(now time.Time) PCRApprovals {
-	return slices.DeleteFunc(append(PCRApprovals{}, all...), func(a PCRApproval) bool { return !now.Before(a.Until) })
+	return slices.DeleteFunc(append(PCRApprovals{}, all...), func(a PCRApproval) bool { return !inForce(a.At, a.Until, now) })
 }
 
 func (all PCRApprovals) without(digest attest.PCRDigest, now time.Time) PCRApprovals {
@@ -49,8 +57,10 @@ func (all *PCRApprovals) Approve(digest attest.PCRDigest, life span.Span, by aud
 		return audit.Event{}, fault.Usage.Errorf("%d sets of PCR values are approved, which is the limit", len(others)).
 			Code(fault.Conflict).Hint("end one with --pcrs DIGEST --cancel")
 	}
-	until := now.Add(life.Duration()).UTC().Truncate(time.Millisecond)
-	*all = append(others, PCRApproval{Digest: digest, By: by.Actor, Until: until})
+	at := now.UTC().Truncate(time.Millisecond)
+	until := at.Add(life.Duration())
+	others = append(others, PCRApproval{Digest: digest, By: by.Actor, At: at, Until: until})
+	*all = others
 	return by.Did("pcrs.approve", now, "%s, until %s", digest, until.Format(time.RFC3339)), nil
 }
 

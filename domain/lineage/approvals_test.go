@@ -1,12 +1,14 @@
 package lineage
 
 import (
+	"crypto/x509"
 	"fmt"
 	"testing"
 	"time"
 
 	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/span"
 )
 
@@ -32,5 +34,23 @@ func TestApprovalsOfPCRValuesAreBoundedInTimeAndNumber(t *testing.T) {
 	now = now.Add(time.Hour)
 	if err := approve(maxPCRApprovals+1, hour); err != nil || len(all) != 2 {
 		t.Errorf("%d approvals are kept once most have ended: %v", len(all), err)
+	}
+}
+
+func TestAClockThatWasAheadLengthensNoApproval(t *testing.T) {
+	now := time.Unix(1e9, 0)
+	digest, _ := attest.ParsePCRDigest(fmt.Sprintf("%064x", 1))
+	for ahead, want := range map[time.Duration]bool{10 * time.Minute: true, 30 * 24 * time.Hour: false} {
+		var all PCRApprovals
+		if _, err := all.Approve(digest, span.Span(time.Hour), audit.Origin{}, now.Add(ahead)); err != nil {
+			t.Fatal(err)
+		}
+		record := AgentRecord{Agent: Agent{Return: &ReturnRequest{Key: pki.CertificateFingerprint(&x509.Certificate{})}}}
+		if err := record.ApproveReturn(pki.Fingerprint{}, audit.Origin{}, now.Add(ahead)); err != nil {
+			t.Fatal(err)
+		}
+		if values, own := all.cover(digest, now), record.Agent.Return.Approved(now); values != want || own != want {
+			t.Errorf("given %s ahead, the approval of values holds: %t, and the host's own: %t", ahead, values, own)
+		}
 	}
 }

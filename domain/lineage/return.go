@@ -17,8 +17,8 @@ const (
 	// After freeChanges, a request changes once in each changeInterval. That bounds a chip's writes and audit events.
 	freeChanges    = 10
 	changeInterval = time.Hour
-	// A request counts as a change of one that was withdrawn within this time.
-	withdrawalMemory = 24 * time.Hour
+	// A request counts as a change of one that ended within this time.
+	endedMemory = 24 * time.Hour
 	// byChip takes the place of a token's digest in the record of a certificate. No token hashes to it.
 	byChip Digest = "chip"
 )
@@ -43,7 +43,7 @@ type ReturnRequest struct {
 	Values attest.PCRValues `json:"pcr_values,omitempty"`
 	Reason ReturnReason     `json:"reason"`
 	// Serial is the agent's current certificate at the time. The request ends with it.
-	// A withdrawn request keeps only Changes, and has the time of its withdrawal in AskedAt.
+	// An ended request keeps only Changes, and has the time of its end in AskedAt.
 	Serial  pki.Serial `json:"serial"`
 	AskedAt time.Time  `json:"asked_at"`
 	// Changes counts the requests that this one has replaced.
@@ -52,7 +52,9 @@ type ReturnRequest struct {
 }
 
 // Approved reports whether the request has an approval of its own.
-func (q ReturnRequest) Approved(now time.Time) bool { return now.Before(q.ApprovedUntil) }
+func (q ReturnRequest) Approved(now time.Time) bool {
+	return inForce(q.ApprovedUntil.Add(-approvalLife), q.ApprovedUntil, now)
+}
 
 // CoveredBy reports whether an approval of PCR values lets the host back.
 func (q ReturnRequest) CoveredBy(approvals PCRApprovals, now time.Time) bool {
@@ -133,7 +135,8 @@ func (r *AgentRecord) Return(attempt ReturnAttempt, req IssueRequest, now time.T
 		return Certificate{}, err
 	}
 	r.revokeCertificates(now)
-	r.Agent.Return, r.Agent.Sealed, r.Agent.Floor = nil, proven.Sealed, generation
+	r.Agent.Sealed, r.Agent.Floor = proven.Sealed, generation
+	r.endReturn(now)
 	return r.issue(req, generation, "agent.recover", basis, now)
 }
 
@@ -159,7 +162,7 @@ func (r *AgentRecord) reasonFor(attempt ReturnAttempt, now time.Time) ReturnReas
 
 // wait records a request in place of any other. A repeat writes nothing.
 func (r *AgentRecord) wait(request ReturnRequest, from audit.Origin, now time.Time) error {
-	if before := r.Agent.Return; r.Agent.Waiting() || before != nil && now.Sub(before.AskedAt).Abs() < withdrawalMemory {
+	if before := r.Agent.Return; r.Agent.Waiting() || before != nil && now.Sub(before.AskedAt).Abs() < endedMemory {
 		if r.Agent.Waiting() && before.isFor(request) && before.Reason == request.Reason {
 			return ErrAwaitsApproval
 		}
@@ -195,11 +198,18 @@ func (r *AgentRecord) ApproveReturn(key pki.Fingerprint, by audit.Origin, now ti
 	return nil
 }
 
-// withdrawReturn ends a request, with any approval, once the agent has used a key that works. The count of changes
-// stays, or a withdrawal would hide a swap from the operator and lift the bound.
+// endReturn ends any request, with its approval. The count of changes stays, or the next request could pass for the
+// one that an operator has looked at, and would lift the bound.
+func (r *AgentRecord) endReturn(now time.Time) {
+	if request := r.Agent.Return; request != nil {
+		r.Agent.Return = &ReturnRequest{Changes: request.Changes, AskedAt: now.UTC()}
+	}
+}
+
+// withdrawReturn ends a request once the agent has used a key that works.
 func (r *AgentRecord) withdrawReturn(from audit.Origin, now time.Time) {
 	if request := r.Agent.Return; request != nil && !request.Key.IsZero() {
-		r.Agent.Return = &ReturnRequest{Changes: request.Changes, AskedAt: now.UTC()}
+		r.endReturn(now)
 		r.audit(from.Did("agent.withdraw", now, "its key works, which ends the request for the key %s", request.Key))
 	}
 }

@@ -56,6 +56,20 @@ func TestAWithdrawalNeitherHidesASwapNorLiftsTheBound(t *testing.T) {
 	})
 }
 
+func TestAGrantedRequestHidesNoSwap(t *testing.T) {
+	inBothModes(t, func(t *testing.T, r *returner) {
+		key := r.key()
+		r.waits(r.request(key, r.old), lineage.PCRsChanged)
+		rig.OK(t, r.approve(pki.Fingerprint{}))
+		r.holds(key, r.comesBack(r.request(key, r.old)))
+		r.useOldKey()
+		r.waits(r.request(r.key(), r.old), lineage.PCRsChanged)
+		if r.approve(pki.Fingerprint{}) == nil {
+			t.Error("a request was approved that the operator has not seen")
+		}
+	})
+}
+
 func TestAnApprovalOfValuesGivesNoMoreCertificatesThanRotationsDo(t *testing.T) {
 	inBothModes(t, func(t *testing.T, r *returner) {
 		r.hub.Settings.MaxCertificates = 3
