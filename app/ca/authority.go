@@ -106,7 +106,7 @@ func Open(ctx context.Context, config Config) (*Authority, error) {
 	} else if err := a.renewPolicy(ctx, func(policyRecord) bool { return true }); err != nil {
 		return nil, err
 	}
-	if err := a.Refresh(ctx); err != nil {
+	if err := a.firstRefresh(ctx); err != nil {
 		return nil, err
 	}
 	current := source.view().current

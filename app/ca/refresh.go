@@ -95,6 +95,16 @@ func (a *Authority) Refresh(ctx context.Context) error {
 	return err
 }
 
+// firstRefresh outlasts a stalled Hub, which can hold up writes for twice storeTimeout.
+func (a *Authority) firstRefresh(ctx context.Context) (err error) {
+	for range 3 {
+		if err = a.Refresh(ctx); !errors.Is(err, ports.ErrUnavailable) {
+			break
+		}
+	}
+	return err
+}
+
 // node describes this Hub to the others.
 func (a *Authority) node() ports.Node {
 	v := a.view()
