@@ -167,12 +167,12 @@ var joinClauses = []removal{
 	{
 		name: "a second key waits until the agent is unseen", folder: lineageFolder, joins: true,
 		pattern: `< \w+\.RejoinAfter`, instead: "$0 && false",
-		broken: `a second key took over`, seed: 1,
+		broken: `a second key took over`, seed: 3,
 	},
 	{
 		name: "a bar outlasts pruning", folder: "adapters/sqlstore", joins: true,
 		pattern: `THEN '' ELSE instance END`, instead: "THEN '' ELSE '' END",
-		broken: `a barred instance|the Hub has lost a bar`, seed: 1,
+		broken: `a barred instance|the Hub has lost a bar`, seed: 4,
 	},
 	{
 		name: "a pruned host joins again", folder: "app/agent", joins: true,
@@ -182,12 +182,12 @@ var joinClauses = []removal{
 	{
 		name: "approved values need the old key", folder: lineageFolder, joins: true,
 		pattern: `\w+\.Reason == PCRsChanged && `, instead: "",
-		broken: `came back unapproved`, seed: 1,
+		broken: `came back unapproved`, seed: 4,
 	},
 	{
 		name: "approved values need a signature under them", folder: "domain/attest", joins: true,
 		pattern: `!signedBy\(\w+\.signer, `, instead: "false && $0",
-		broken: `came back unapproved`, seed: 1,
+		broken: `came back unapproved`, seed: 16,
 	},
 }
 
