@@ -92,7 +92,7 @@ func (r *AgentRecord) Return(attempt ReturnAttempt, req IssueRequest, now time.T
 	}
 	_, wasSealed := attest.ChipNamedBy(attempt.Old.Certificate)
 	switch {
-	case r.Agent.Pruned: // its chip is forgotten, and a joined host must hear this to join again
+	case r.Agent.IsRevoked() && r.Agent.Chip.IsZero(): // pruning or unbarring forgot its chip, and a joined host must hear this to join again
 		return Certificate{}, r.checkNotRevoked()
 	case r.Agent.Chip.IsZero() || r.Agent.Chip != proven.Chip || req.Key != proven.Key:
 		return Certificate{}, fault.Denied.Errorf("no agent of that id is known by this TPM and key").Code(fault.AttestationFailed).
