@@ -39,8 +39,9 @@ func (k *keeper) returnByChip(ctx context.Context, checkErr error) error {
 }
 
 func (k *keeper) keyIsLost(ctx context.Context, id *verifiedIdentity, checkErr error) bool {
-	// The Hub granted a return, its reply was lost, and then the old firmware booted.
-	if fault.CodeOf(checkErr) == fault.CertificateRevoked {
+	// The Hub granted a return, its reply was lost, and then the old firmware booted. Once the old certificate has
+	// expired and is deleted, the Hub calls it retired.
+	if code := fault.CodeOf(checkErr); code == fault.CertificateRevoked || code == fault.CertificateRetired {
 		pending, err := k.cfg.Dir.Pending(returnSlot)
 		return err == nil && pending.Ref != nil
 	}
