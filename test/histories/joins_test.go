@@ -24,7 +24,7 @@ const (
 
 	ruleName     = "fleet"
 	rejoinAfter  = 10 * time.Minute
-	forgetAfter  = day
+	forgetAfter  = 10 * time.Minute
 	approvalLife = 7 * day
 )
 
@@ -182,7 +182,7 @@ func (w *world) pruneJoined() {
 }
 
 func (w *world) forget() {
-	time.Sleep(pick(w, 0, forgetAfter-time.Hour, 2*forgetAfter))
+	w.runQuietly()
 	w.hub.keepUp()
 	w.sweep()
 	w.must(w.hub.Joining.Forget(w.ctx))
