@@ -27,7 +27,6 @@ func (s *Service) Describe(ctx context.Context, peer Peer) (message.HubInfo, err
 	if err != nil {
 		return message.HubInfo{}, err
 	}
-	s.noteContact(ctx, record.Agent)
 	info := message.HubInfo{Brokers: s.Brokers, Successions: append([]policy.Succession{}, s.Authority.Successions()...), Time: s.Now().UTC()}
 	info.Assignments, info.HostTrust = record.Agent.AssignmentsVersion(), s.hostTrustVersion()
 	if s.Workloads != nil && peer.Certificate != nil {
@@ -78,6 +77,7 @@ func (s *Service) checkCertificate(ctx context.Context, peer Peer, grace time.Du
 	if err := cmp.Or(s.auditRefusal(refusal, peer, id), err); err != nil {
 		return lineage.AgentRecord{}, err
 	}
+	s.noteContact(ctx, admitted.Agent)
 	return admitted, nil
 }
 

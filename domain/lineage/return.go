@@ -119,6 +119,7 @@ func (r *AgentRecord) Return(attempt ReturnAttempt, req IssueRequest, now time.T
 		Reason: r.reasonFor(attempt, now), Serial: r.Agent.Current.Serial, AskedAt: now.UTC(),
 	}
 	var basis string
+	var ended *ReturnRequest
 	switch {
 	case r.Agent.Waiting() && r.Agent.Return.isFor(request) && r.Agent.Return.Approved(now):
 		basis = "the approval of the key " + request.Key.String()
@@ -128,6 +129,8 @@ func (r *AgentRecord) Return(attempt ReturnAttempt, req IssueRequest, now time.T
 			return Certificate{}, err
 		}
 		basis = "the approval of the PCR values " + request.Digest.String()
+		// An operator may have listed the request, and not know that it is over. The next must not pass for it.
+		ended = &ReturnRequest{AskedAt: now.UTC()}
 	default:
 		return Certificate{}, r.wait(request, req.From, now)
 	}
@@ -135,8 +138,7 @@ func (r *AgentRecord) Return(attempt ReturnAttempt, req IssueRequest, now time.T
 		return Certificate{}, err
 	}
 	r.revokeCertificates(now)
-	r.Agent.Sealed, r.Agent.Floor = proven.Sealed, generation
-	r.endReturn(now)
+	r.Agent.Return, r.Agent.Sealed, r.Agent.Floor = ended, proven.Sealed, generation
 	return r.issue(req, generation, "agent.recover", basis, now)
 }
 
@@ -198,18 +200,11 @@ func (r *AgentRecord) ApproveReturn(key pki.Fingerprint, by audit.Origin, now ti
 	return nil
 }
 
-// endReturn ends any request, with its approval. The count of changes stays, or the next request could pass for the
-// one that an operator has looked at, and would lift the bound.
-func (r *AgentRecord) endReturn(now time.Time) {
-	if request := r.Agent.Return; request != nil {
-		r.Agent.Return = &ReturnRequest{Changes: request.Changes, AskedAt: now.UTC()}
-	}
-}
-
-// withdrawReturn ends a request once the agent has used a key that works.
+// withdrawReturn ends a request, with any approval, once the agent has used a key that works. The count of changes
+// stays, or a withdrawal would hide a swap from the operator and lift the bound.
 func (r *AgentRecord) withdrawReturn(from audit.Origin, now time.Time) {
 	if request := r.Agent.Return; request != nil && !request.Key.IsZero() {
-		r.endReturn(now)
+		r.Agent.Return = &ReturnRequest{Changes: request.Changes, AskedAt: now.UTC()}
 		r.audit(from.Did("agent.withdraw", now, "its key works, which ends the request for the key %s", request.Key))
 	}
 }

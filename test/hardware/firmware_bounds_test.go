@@ -56,14 +56,15 @@ func TestAWithdrawalNeitherHidesASwapNorLiftsTheBound(t *testing.T) {
 	})
 }
 
-func TestAGrantedRequestHidesNoSwap(t *testing.T) {
+func TestAReturnByItsValuesHidesNoSwap(t *testing.T) {
 	inBothModes(t, func(t *testing.T, r *returner) {
 		key := r.key()
 		r.waits(r.request(key, r.old), lineage.PCRsChanged)
-		rig.OK(t, r.approve(pki.Fingerprint{}))
-		r.holds(key, r.comesBack(r.request(key, r.old)))
+		request := r.request(key, r.old)
+		r.approveValues(request.Claim.Values)
+		r.holds(key, r.comesBack(request))
 		r.useOldKey()
-		r.waits(r.request(r.key(), r.old), lineage.PCRsChanged)
+		r.waits(r.request(r.key(), r.key()), lineage.OldKeyUnproven)
 		if r.approve(pki.Fingerprint{}) == nil {
 			t.Error("a request was approved that the operator has not seen")
 		}
