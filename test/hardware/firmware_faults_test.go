@@ -133,7 +133,7 @@ func TestALostReplyToAReturnStrandsNobody(t *testing.T) {
 	loseReply()
 	s.chip.Restart() // the old firmware: its key works, and its certificate is revoked
 	s.waits(lineage.OldKeyNotCurrent)
-	s.hub.Do("agent", "approve", s.id).OK()
+	s.hub.Do("agent", "approve", s.id, "--key", awaitRequests(t, s.hub, &boundHost{id: s.id})[s.id].Key.String()).OK()
 	loseReply()
 	s.isBack()
 }
