@@ -16,7 +16,8 @@ import (
 type WorkloadCertificates interface {
 	// AddWorkloadCertificate fails with ErrConflict unless the agent is unrevoked and at this revision. So a change
 	// of the agent either finds the certificate or prevents it. It waits for no write about another agent.
-	AddWorkloadCertificate(ctx context.Context, cert workload.Issued, revision int64) error
+	// It also fails so if the agent already holds limit certificates for the identity.
+	AddWorkloadCertificate(ctx context.Context, cert workload.Issued, revision int64, limit int) error
 	// HeldWorkloadCertificates counts an agent's certificates for one identity.
 	HeldWorkloadCertificates(ctx context.Context, agent identity.AgentID, id workload.Identity, now time.Time) (workload.Held, error)
 	// WorkloadSerials lists an agent's unrevoked certificates. Past a few hundred, it lists the newest of each rule.

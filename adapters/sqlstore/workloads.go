@@ -15,7 +15,9 @@ import (
 
 const (
 	insertWorkloadCertificate = `INSERT INTO workload_certificates (serial, agent_id, name, content, rules_version, ca, issued_at, not_after)
-		SELECT $1, id, $3, $4, $5, $6, $7, $8 FROM agents WHERE id = $2 AND revision = $9 AND revoked_at IS NULL AND NOT pruned`
+		SELECT $1, id, $3, $4, $5, $6, $7, $8 FROM agents WHERE id = $2 AND revision = $9 AND revoked_at IS NULL AND NOT pruned
+		AND (SELECT COUNT(*) FROM workload_certificates w
+			WHERE w.agent_id = $2 AND w.name = $3 AND w.content = $4 AND w.not_after >= $7 AND w.revoked_at IS NULL) < $10`
 	// On PostgreSQL the agent's row stands in for the writers' lock, since whatever revokes updates that row first.
 	// The statement is its own transaction and locks one row, so it can neither deadlock nor be left open.
 	lockAgentOnly = ` AND CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'on', true) = 'on' ELSE TRUE END
@@ -25,8 +27,8 @@ const (
 )
 
 // AddWorkloadCertificate implements ports.WorkloadCertificates.
-func (s *Store) AddWorkloadCertificate(ctx context.Context, c workload.Issued, revision int64) error {
-	args := []any{c.Serial.String(), text(c.Agent), text(c.Name), text(c.Content), c.Rules, c.CA.String(), c.IssuedAt.UnixMilli(), c.NotAfter.UnixMilli(), revision}
+func (s *Store) AddWorkloadCertificate(ctx context.Context, c workload.Issued, revision int64, limit int) error {
+	args := []any{c.Serial.String(), text(c.Agent), text(c.Name), text(c.Content), c.Rules, c.CA.String(), c.IssuedAt.UnixMilli(), c.NotAfter.UnixMilli(), revision, int64(limit)}
 	if s.files != nil { // SQLite has one writer in any case, and a batch shares one disk sync
 		return s.writeAll(ctx, do(insertWorkloadCertificate, args...).orRefuse(ports.ErrConflict))
 	}

@@ -179,7 +179,7 @@ func TestRetiringWaitsForWhatTheKeySigned(t *testing.T) {
 	replace := func(purpose ca.Purpose) {
 		ok(t, h.Store.AddWorkloadCertificate(ctx, workload.Issued{
 			Serial: pki.NewSerial(0), Agent: web, CA: rig.Must(h.WorkloadIssuer()).Chain.Pin(), IssuedAt: h.Now(), NotAfter: h.Now().Add(time.Hour),
-		}, h.Agent(web).Revision))
+		}, h.Agent(web).Revision, workload.FreeCertificates))
 		// The longest life counts, and not the latest.
 		for _, life := range []time.Duration{time.Minute, time.Hour, time.Minute} {
 			h.Settings.JWTLifetime = span.Span(life)

@@ -69,6 +69,7 @@ type Service struct {
 	Joining *joining.Service
 
 	retired                    retirements
+	admitted                   admissions
 	enrolled, rotations, joins atomic.Int64
 }
 

@@ -23,7 +23,10 @@ type Workloads interface {
 
 // WorkloadManifest lists the identities of the peer's workloads.
 func (s *Service) WorkloadManifest(ctx context.Context, peer Peer) (workload.Manifest, error) {
-	return asAgent(ctx, s, peer, func(agent lineage.Agent) (workload.Manifest, error) { return s.Workloads.Manifest(ctx, agent) })
+	return asAgent(ctx, s, peer, func(agent lineage.Agent) (workload.Manifest, error) {
+		s.admitted.remember(peer.Certificate, agent)
+		return s.Workloads.Manifest(ctx, agent)
+	})
 }
 
 // WorkloadTrust returns the workloads' bundle and CRLs.
@@ -33,9 +36,21 @@ func (s *Service) WorkloadTrust(ctx context.Context, peer Peer) (workload.Trust,
 
 // WorkloadCertificate issues a certificate for one of the peer's workloads.
 func (s *Service) WorkloadCertificate(ctx context.Context, peer Peer, request workload.CertificateRequest) (workload.CertificateReply, error) {
-	return asAgent(ctx, s, peer, func(agent lineage.Agent) (workload.CertificateReply, error) {
-		return s.Workloads.Certificate(ctx, agent, request)
-	})
+	issue := func(agent lineage.Agent) (workload.CertificateReply, error) {
+		reply, err := s.Workloads.Certificate(ctx, agent, request)
+		if err == nil {
+			s.admitted.remember(peer.Certificate, agent)
+		}
+		return reply, err
+	}
+	// A certificate is recorded only at the agent's revision, so the agent need not be read again. A refusal is
+	// always decided by the stored agent.
+	if agent, ok := s.admitted.take(peer.Certificate, s.Authority.Accepted(), s.Now()); ok {
+		if reply, err := issue(agent); err == nil || !errors.Is(err, ports.ErrConflict) && fault.KindOf(err) == fault.Unreachable {
+			return reply, s.auditRefusal(err, peer, agent.ID)
+		}
+	}
+	return asAgent(ctx, s, peer, issue)
 }
 
 // WorkloadToken issues a token for one of the peer's workloads.

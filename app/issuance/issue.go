@@ -3,6 +3,8 @@ package issuance
 import (
 	"context"
 	"crypto/x509"
+	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -63,13 +65,18 @@ func (s *Service) issue(ctx context.Context, rules workload.Rules, agent lineage
 		return nil, err
 	}
 	// An agent's requests take turns, or many at once would all count the same certificates.
-	turn := s.limits.of(agent.ID).turn
-	if err := turn.Acquire(ctx, 1); err != nil {
+	own := s.limits.of(agent.ID)
+	if err := own.turn.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	defer turn.Release(1)
-	if err := s.checkBound(ctx, agent, id); err != nil {
-		return nil, err
+	defer own.turn.Release(1)
+	// Nearly every host is far from the bound, so the store counts as it writes. After one refusal, it counts first.
+	limit := workload.FreeCertificates
+	if own.mayBeAtBound {
+		if err := s.checkBound(ctx, agent, id); err != nil {
+			return nil, err
+		}
+		limit = math.MaxInt
 	}
 	key, err := request.Key(id.KeyType)
 	if err != nil {
@@ -83,7 +90,10 @@ func (s *Service) issue(ctx context.Context, rules workload.Rules, agent lineage
 	err = s.Store.AddWorkloadCertificate(ctx, workload.Issued{
 		Serial: pki.SerialOf(cert), Agent: agent.ID, Name: id.Name, Content: id.Digest(), Rules: rules.Version,
 		CA: issuer.Chain.Pin(), IssuedAt: now, NotAfter: cert.NotAfter,
-	}, agent.Revision)
+	}, agent.Revision, limit)
+	if errors.Is(err, ports.ErrConflict) {
+		own.mayBeAtBound = true
+	}
 	return append([]*x509.Certificate{cert}, issuer.Chain.Intermediates()...), err
 }
 

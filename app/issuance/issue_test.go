@@ -28,6 +28,7 @@ import (
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
+	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/domain/workload"
@@ -124,6 +125,40 @@ func TestEveryRouteNeedsTheHostsCurrentCertificate(t *testing.T) {
 	h.Skew.Store(0)
 	h.RevokeAgent(first.AgentID)
 	check(third, fault.AgentRevoked)
+}
+
+// The Hub remembers for a moment whom it has admitted.
+func TestAChangeJustAfterTheManifestStopsTheCertificate(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*testing.T, *hubtest.Hub, host)
+		want   fault.Code
+	}{
+		"revoked": {func(_ *testing.T, h *hubtest.Hub, web host) { h.RevokeAgent(web.AgentID) }, fault.AgentRevoked},
+		"rotated": {func(t *testing.T, h *hubtest.Hub, web host) { redeem(t, h, web.peer(), web.ReEnrollmentToken) }, fault.CertificateRetired},
+		"recovered": {func(t *testing.T, h *hubtest.Hub, web host) {
+			redeem(t, h, enrollment.Peer{}, rig.Must(h.Enrollment.CreateRecoveryToken(t.Context(), setup.Operator, web.AgentID, enrollment.TokenRequest{})).Token)
+		}, fault.CertificateRevoked},
+		"relabelled": {func(_ *testing.T, h *hubtest.Hub, web host) {
+			h.SetAgent(web.AgentID, lineage.Edit{Unlabel: []string{"role"}})
+		}, fault.Forbidden},
+		"expired": {func(_ *testing.T, h *hubtest.Hub, web host) {
+			h.Skew.Store(int64(web.Cert.NotAfter.Sub(h.Now()) + time.Second))
+		}, fault.CertificateExpired},
+		"CA retired": {func(t *testing.T, h *hubtest.Hub, _ host) {
+			rig.OK(t, h.PrepareCA(t.Context(), setup.Operator, pki.EncodeCertificates(h.NextCA()...), nil))
+			h.NoteBackup()
+			rig.OK(t, h.SwitchCA(t.Context(), setup.Operator))
+			rig.OK(t, h.RetireCA(t.Context(), setup.Operator, pki.Fingerprint{}, true))
+		}, fault.CertificateUnknown},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := start(t, shop)
+			web := enroll(t, h, "web-01", "web")
+			web.manifest()
+			c.change(t, h, web)
+			refused(t, failure(web.ask("shop", p256Request)), c.want)
+		})
+	}
 }
 
 func TestTheBoundDelaysAndNeverDenies(t *testing.T) {

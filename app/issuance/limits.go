@@ -22,8 +22,10 @@ type limits struct {
 }
 
 type agentLimits struct {
-	turn   *semaphore.Weighted
-	tokens *rate.Limiter
+	turn *semaphore.Weighted
+	// mayBeAtBound is set once the store has refused a certificate. It is guarded by turn.
+	mayBeAtBound bool
+	tokens       *rate.Limiter
 	// heals limits how much of the pace that all heartbeats share one agent can use up.
 	heals *rate.Limiter
 	used  time.Time // guarded by limits.mu

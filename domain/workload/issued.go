@@ -72,18 +72,18 @@ type Held struct {
 }
 
 const (
-	// freeCertificates is ten times what a host holds that renews on time.
-	freeCertificates = 32
+	// FreeCertificates is ten times what a host holds that renews on time.
+	FreeCertificates = 32
 	maxWait          = time.Hour
 )
 
 // Wait is how long the next certificate must wait. It is never refused for good, because the Hub
 // cannot know whether the host has lost the others.
 func (h Held) Wait(life time.Duration, now time.Time) time.Duration {
-	over := time.Duration(min(h.Count-freeCertificates+1, 1000))
+	over := time.Duration(min(h.Count-FreeCertificates+1, 1000))
 	if over <= 0 {
 		return 0
 	}
-	wait := min(over*over*time.Second, life/freeCertificates, maxWait)
+	wait := min(over*over*time.Second, life/FreeCertificates, maxWait)
 	return max(0, min(wait, wait-now.Sub(h.Latest)))
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"database/sql"
 	"errors"
+	"math"
 	"strconv"
 	"sync"
 	"testing"
@@ -30,7 +31,7 @@ func (s store) issue(agent lineage.Agent, edits ...func(*workload.Issued)) pki.S
 	for _, edit := range edits {
 		edit(&cert)
 	}
-	ok(s.t, s.AddWorkloadCertificate(s.t.Context(), cert, agent.Revision))
+	ok(s.t, s.AddWorkloadCertificate(s.t.Context(), cert, agent.Revision, math.MaxInt))
 	return cert.Serial
 }
 
@@ -56,16 +57,20 @@ func workloadCertificatesEndWithTheirAgentAndAreInBackups(t *testing.T, db *data
 	s.issue(kept, func(c *workload.Issued) { c.Content = "other" })
 	s.issue(kept, func(c *workload.Issued) { c.NotAfter = epoch })
 	same(t, "held", s.held(kept.ID), workload.Held{Count: 2, Latest: epoch})
+	later := workloadCertificate(kept.ID)
+	later.IssuedAt = hours(1)
+	is(t, s.AddWorkloadCertificate(ctx, later, kept.Revision, 2), ports.ErrConflict)
+	ok(t, s.AddWorkloadCertificate(ctx, later, kept.Revision, 3))
 
 	ok(t, s.Commit(ctx, lineage.Change{Agent: revoked, RevokeAt: hours(1)}))
 	rig.Must(s.Prune(ctx, []identity.AgentID{pruned.ID}, hours(1), alice.Did("agent.prune", hours(1), "")))
 	same(t, "revoked", s.revokedWorkloads(hours(2)), want)
 	same(t, "serials of the revoked", rig.Must(s.WorkloadSerials(ctx, revoked.ID)), nil)
-	same(t, "serials of the other", len(rig.Must(s.WorkloadSerials(ctx, kept.ID))), 4)
+	same(t, "serials of the other", len(rig.Must(s.WorkloadSerials(ctx, kept.ID))), 5)
 	for _, agent := range []lineage.Agent{revoked, pruned, {ID: "unknown"}} {
-		is(t, s.AddWorkloadCertificate(ctx, workloadCertificate(agent.ID), agent.Revision), ports.ErrConflict)
+		is(t, s.AddWorkloadCertificate(ctx, workloadCertificate(agent.ID), agent.Revision, math.MaxInt), ports.ErrConflict)
 	}
-	is(t, s.AddWorkloadCertificate(ctx, workloadCertificate(pruned.ID), pruned.Revision+1), ports.ErrConflict)
+	is(t, s.AddWorkloadCertificate(ctx, workloadCertificate(pruned.ID), pruned.Revision+1, math.MaxInt), ports.ErrConflict)
 
 	var backup bytes.Buffer
 	ok(t, s.Export(ctx, &backup))
@@ -83,7 +88,7 @@ func aRevocationFindsOrPreventsEachWorkloadCertificate(t *testing.T, db *databas
 		for range 4 {
 			issuers.Go(func() {
 				for range 500 {
-					if err := one.AddWorkloadCertificate(ctx, workloadCertificate(agent.ID), agent.Revision); err != nil {
+					if err := one.AddWorkloadCertificate(ctx, workloadCertificate(agent.ID), agent.Revision, math.MaxInt); err != nil {
 						if !errors.Is(err, ports.ErrConflict) {
 							t.Error(err)
 						}
@@ -142,7 +147,9 @@ func recordingWaitsOnlyForItsOwnAgent(t *testing.T, db *database) {
 	rig.Must(tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock(x'73636f7574687562'::bigint); UPDATE agents SET revision = revision + 1 WHERE id = 'locked'`))
 
 	result := make(chan error, 1)
-	go func() { result <- s.AddWorkloadCertificate(ctx, workloadCertificate(locked.ID), locked.Revision) }()
+	go func() {
+		result <- s.AddWorkloadCertificate(ctx, workloadCertificate(locked.ID), locked.Revision, math.MaxInt)
+	}()
 	rig.Eventually(t, "the wait for the agent's row", func() (waiting bool) {
 		ok(t, conn.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid')`).Scan(&waiting))
 		return waiting
