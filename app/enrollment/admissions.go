@@ -27,9 +27,11 @@ type admission struct {
 	at    time.Time
 }
 
+func justAdmitted(agent lineage.Agent) admission { return admission{agent, time.Now()} }
+
 func (a admission) stale() bool { return time.Since(a.at) > admissionMemory }
 
-func (a *admissions) remember(cert *x509.Certificate, agent lineage.Agent) {
+func (a *admissions) remember(cert *x509.Certificate, admitted admission) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.recent == nil {
@@ -39,19 +41,19 @@ func (a *admissions) remember(cert *x509.Certificate, agent lineage.Agent) {
 		a.swept = time.Now()
 		maps.DeleteFunc(a.recent, func(_ pki.Fingerprint, old admission) bool { return old.stale() })
 	}
-	a.recent[pki.CertificateFingerprint(cert)] = admission{agent, time.Now()}
+	a.recent[pki.CertificateFingerprint(cert)] = admitted
 }
 
 // take also forgets the agent. It checks again what can change at the same revision: the time, and the accepted CAs.
-func (a *admissions) take(cert *x509.Certificate, cas []*x509.Certificate, now time.Time) (lineage.Agent, bool) {
+func (a *admissions) take(cert *x509.Certificate, cas []*x509.Certificate, now time.Time) (admission, bool) {
 	if cert == nil {
-		return lineage.Agent{}, false
+		return admission{}, false
 	}
 	presented := pki.CertificateFingerprint(cert)
 	a.mu.Lock()
 	found, ok := a.recent[presented]
 	delete(a.recent, presented)
 	a.mu.Unlock()
-	return found.agent, ok && !found.stale() && !now.After(cert.NotAfter) &&
+	return found, ok && !found.stale() && !now.After(cert.NotAfter) &&
 		slices.ContainsFunc(cas, func(ca *x509.Certificate) bool { return pki.CertificateFingerprint(ca) == found.agent.Current.CA })
 }

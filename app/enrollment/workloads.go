@@ -24,7 +24,7 @@ type Workloads interface {
 // WorkloadManifest lists the identities of the peer's workloads.
 func (s *Service) WorkloadManifest(ctx context.Context, peer Peer) (workload.Manifest, error) {
 	return asAgent(ctx, s, peer, func(agent lineage.Agent) (workload.Manifest, error) {
-		s.admitted.remember(peer.Certificate, agent)
+		s.admitted.remember(peer.Certificate, justAdmitted(agent))
 		return s.Workloads.Manifest(ctx, agent)
 	})
 }
@@ -36,21 +36,26 @@ func (s *Service) WorkloadTrust(ctx context.Context, peer Peer) (workload.Trust,
 
 // WorkloadCertificate issues a certificate for one of the peer's workloads.
 func (s *Service) WorkloadCertificate(ctx context.Context, peer Peer, request workload.CertificateRequest) (workload.CertificateReply, error) {
-	issue := func(agent lineage.Agent) (workload.CertificateReply, error) {
-		reply, err := s.Workloads.Certificate(ctx, agent, request)
+	issue := func(admitted admission) (workload.CertificateReply, error) {
+		reply, err := s.Workloads.Certificate(ctx, admitted.agent, request)
 		if err == nil {
-			s.admitted.remember(peer.Certificate, agent)
+			// It keeps its age, or a host that keeps asking would never have its contact noted.
+			s.admitted.remember(peer.Certificate, admitted)
 		}
 		return reply, err
 	}
 	// A certificate is recorded only at the agent's revision, so the agent need not be read again. A refusal is
-	// always decided by the stored agent.
-	if agent, ok := s.admitted.take(peer.Certificate, s.Authority.Accepted(), s.Now()); ok {
-		if reply, err := issue(agent); err == nil || !errors.Is(err, ports.ErrConflict) && fault.KindOf(err) == fault.Unreachable {
-			return reply, s.auditRefusal(err, peer, agent.ID)
+	// always decided by the stored agent. An outage is not waited for twice.
+	if admitted, ok := s.admitted.take(peer.Certificate, s.Authority.Accepted(), s.Now()); ok {
+		if reply, err := issue(admitted); err == nil || isOutage(err) {
+			return reply, err
 		}
 	}
-	return asAgent(ctx, s, peer, issue)
+	return asAgent(ctx, s, peer, func(agent lineage.Agent) (workload.CertificateReply, error) { return issue(justAdmitted(agent)) })
+}
+
+func isOutage(err error) bool {
+	return fault.KindOf(err) == fault.Unreachable && fault.CodeOf(err) != fault.TooManyCertificates && !errors.Is(err, ports.ErrConflict)
 }
 
 // WorkloadToken issues a token for one of the peer's workloads.

@@ -161,6 +161,45 @@ func TestAChangeJustAfterTheManifestStopsTheCertificate(t *testing.T) {
 	}
 }
 
+// Only a full admission notes a joined host's contact, without which it is forgotten or can be taken over.
+func TestAHostThatKeepsAskingIsAdmittedAgain(t *testing.T) {
+	h := start(t, shop)
+	web := enroll(t, h, "web-01", "web")
+	asked := time.Now()
+	web.manifest()
+	admitted := time.Now()
+	onRead := func() {}
+	h.Store.AfterFamily.Store(&onRead)
+	for h.Store.AfterFamily.Load() != nil {
+		age := time.Since(admitted)
+		if web.get("shop"); age > 5*time.Second && h.Store.AfterFamily.Load() != nil {
+			t.Fatalf("the Hub went by an admission from %s ago", age)
+		}
+		time.Sleep(500 * time.Millisecond)
+	}
+	if age := time.Since(asked); age < 5*time.Second {
+		t.Fatalf("the Hub read the agent again after only %s", age)
+	}
+}
+
+func TestARetiredCertificateAtTheBoundIsNotToldToWait(t *testing.T) {
+	h := start(t, shop)
+	web := enroll(t, h, "web-01", "web")
+	for range workload.FreeCertificates {
+		web.get("shop")
+	}
+	before := h.Enrollment.Refusals.Total()
+	refused(t, failure(web.ask("shop", p256Request)), fault.TooManyCertificates)
+	web.manifest()
+	refused(t, failure(web.ask("shop", p256Request)), fault.TooManyCertificates)
+	web.manifest()
+	redeem(t, h, web.peer(), web.ReEnrollmentToken)
+	refused(t, failure(web.ask("shop", p256Request)), fault.CertificateRetired)
+	if got := h.Enrollment.Refusals.Total() - before; got != 3 {
+		t.Fatalf("3 refusals were audited as %d", got)
+	}
+}
+
 func TestTheBoundDelaysAndNeverDenies(t *testing.T) {
 	h := start(t, shop, logs)
 	web := enroll(t, h, "web-01", "web")
