@@ -25,7 +25,7 @@ var badStores = map[ports.KeyStore]string{
 	"tpm2":                                "malformed",
 	"tpm:device=/none/tpm":                "malformed",
 	"tpm:?device=tpm0":                    "absolute",
-	"tpm:?mode=seal":                      "native or sealed",
+	"tpm:?mode=seal":                      "native, sealed or auto",
 	"tpm:?pcr=7":                          `no option "pcr"`,
 	"tpm:?pcrs=":                          "no PCR",
 	"tpm:?pcrs=24":                        "0 to 23",
