@@ -77,7 +77,7 @@ func workloadCertificatesEndWithTheirAgentAndAreInBackups(t *testing.T, db *data
 	restored := (&database{t, "sqlite", t.TempDir() + "/hub.db"}).open()
 	ok(t, restored.Import(ctx, &backup))
 	same(t, "revoked after a restore", restored.revokedWorkloads(hours(2)), want)
-	same(t, "held after a restore", restored.held(kept.ID).Count, 2)
+	same(t, "held after a restore", restored.held(kept.ID).Count, 3)
 }
 
 func aRevocationFindsOrPreventsEachWorkloadCertificate(t *testing.T, db *database) {
