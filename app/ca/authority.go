@@ -84,7 +84,7 @@ func Open(ctx context.Context, config Config) (*Authority, error) {
 	}
 	a := &Authority{Source: source, config: config}
 	a.Cluster = &cluster.Hubs{Store: config.Store, Self: a.node, Now: config.SystemNow}
-	a.SigningKeys = &SigningKeys{source: source, keys: config.Keys, ring: config.Ring, agents: config.Store, hubs: a.Cluster, refresh: a.Refresh}
+	a.SigningKeys = &SigningKeys{source: source, docs: config.Store, keys: config.Keys, ring: config.Ring, agents: config.Store, hubs: a.Cluster, refresh: a.Refresh}
 	a.connected = config.Connected
 	a.PolicyPublisher = &PolicyPublisher{source: source, agents: config.Store}
 	a.HubCertificate = &HubCertificate{source: source, store: config.Store, refresh: a.Refresh}
@@ -95,7 +95,7 @@ func Open(ctx context.Context, config Config) (*Authority, error) {
 		return nil, err
 	}
 	a.hostTrust = a.HostTrust
-	if err := a.openPrepared(ctx, config.Store); err != nil {
+	if err := a.openPrepared(ctx); err != nil {
 		return nil, err
 	}
 	if err := a.checkRequiredKeys(ctx); err != nil {

@@ -181,6 +181,9 @@ func RecordBackup(ctx context.Context, docs ports.Documents, keys []pki.Fingerpr
 	if err != nil {
 		return err
 	}
+	if err := listBackedUp(ctx, docs, keys); err != nil {
+		return err
+	}
 	err = doc.Update(ctx, func(r *record) ([]audit.Event, error) {
 		markBackedUp(r, keys)
 		return []audit.Event{event}, nil

@@ -6,10 +6,34 @@ import (
 	"slices"
 
 	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
 )
+
+const (
+	// backedUpDocument lists the keys of the latest backups. A key's own mark goes when it is replaced, and a Hub
+	// may not have read it by then.
+	backedUpDocument ports.DocumentName = "backed_up_keys"
+	maxBackedUpKeys                     = 256
+)
+
+type backedUpKeys struct {
+	Keys []pki.Fingerprint `json:"keys"`
+}
+
+func listBackedUp(ctx context.Context, docs ports.Documents, keys []pki.Fingerprint) error {
+	doc, err := openDocument[backedUpKeys](ctx, docs, backedUpDocument)
+	if err != nil {
+		return err
+	}
+	return doc.Update(ctx, func(listed *backedUpKeys) ([]audit.Event, error) {
+		all := append(slices.DeleteFunc(listed.Keys, func(id pki.Fingerprint) bool { return slices.Contains(keys, id) }), keys...)
+		listed.Keys = all[max(0, len(all)-maxBackedUpKeys):]
+		return nil, nil
+	})
+}
 
 // preparedKeys remembers which keys were prepared, so that every running Hub can delete its copy of one that is replaced.
 type preparedKeys struct {
@@ -20,11 +44,11 @@ type preparedKeys struct {
 }
 
 // openPrepared takes the keys of a restored database as backed up. A backup's own record of that comes after its copy of the database.
-func (s *SigningKeys) openPrepared(ctx context.Context, docs ports.Documents) error {
+func (s *SigningKeys) openPrepared(ctx context.Context) error {
 	if s.deleteReplaced(ctx); len(s.prepared.backedUp) == 0 {
 		return nil
 	}
-	restores, err := state.ReadRestores(ctx, docs)
+	restores, err := state.ReadRestores(ctx, s.docs)
 	for id := range s.prepared.backedUp {
 		s.prepared.backedUp[id] = s.prepared.backedUp[id] || restores.Latest() > 0
 	}
@@ -73,7 +97,11 @@ func (s *SigningKeys) deleteKey(ctx context.Context, id pki.Fingerprint, backedU
 	if err != nil || location.Kind != ports.PKCS11Key {
 		return err
 	}
-	if backedUp {
+	listed, err := openDocument[backedUpKeys](ctx, s.docs, backedUpDocument)
+	if err != nil {
+		return err
+	}
+	if backedUp || slices.Contains(listed.Get().Keys, id) {
 		slog.Info("a replaced key stays in its token, since a backup names it", "file", keyFile(id), "id", location.ID)
 		return nil
 	}

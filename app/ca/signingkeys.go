@@ -19,6 +19,7 @@ import (
 // SigningKeys opens and tests this Hub's keys, and replaces the deployment's.
 type SigningKeys struct {
 	source  *Source
+	docs    ports.Documents
 	keys    ports.Keys
 	ring    ports.KeyRing
 	agents  ports.Registry
