@@ -12,12 +12,11 @@ import (
 	"cyphers.example/scout/ports"
 )
 
-const (
-	// backedUpDocument lists the keys of the latest backups. A key's own mark goes when it is replaced, and a Hub
-	// may not have read it by then.
-	backedUpDocument ports.DocumentName = "backed_up_keys"
-	maxBackedUpKeys                     = 256
-)
+// backedUpDocument lists the keys of the latest backups. A key's own mark goes when it is replaced, and a Hub may not
+// have read it by then.
+const backedUpDocument ports.DocumentName = "backed_up_keys"
+
+const maxBackedUpKeys = 256
 
 type backedUpKeys struct {
 	Keys []pki.Fingerprint `json:"keys"`

@@ -59,7 +59,7 @@ func TestAReleaseReadsASealedKeyWithItsSignature(t *testing.T) {
 	eachRelease(t, func(t *testing.T, release version) {
 		hub, scout := release.newHub(t).Init().Serve(), today(t).newScout(t)
 		scout.Enroll(hub.Invite(), "--key-store", string(swtpm.StartBlank(t).Store("mode=sealed", "pcrs=7"))).OK()
-		if !strings.Contains(string(read(t, scout.File("agent.key"))), "Object-Signature:") {
+		if !strings.Contains(read(t, scout.File("agent.key")), "Object-Signature:") {
 			t.Fatal("the key has no signature")
 		}
 		scout.Bin = release.bin
