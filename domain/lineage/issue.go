@@ -56,12 +56,16 @@ func (r *AgentRecord) Redeem(token TokenRecord, req IssueRequest, now time.Time)
 	if token.Recovers == "" {
 		return r.issue(req, 1, "agent.enroll", "token "+string(token.ID), now)
 	}
-	// Using the time puts the generation above any that was lost in a restore.
-	generation := max(r.Agent.Highest+1, pki.Generation(now.UnixMilli()))
+	generation := r.Agent.recoveryGeneration(now)
 	if !repeated { // the host may hold the first reply, whose successors must stay adoptable
 		r.Agent.Floor = generation
 	}
 	return r.issue(req, generation, "agent.recover", "token "+string(token.ID), now)
+}
+
+// recoveryGeneration uses the time, which puts it above any that was lost in a restore.
+func (a *Agent) recoveryGeneration(now time.Time) pki.Generation {
+	return max(a.Highest+1, pki.Generation(now.UnixMilli()))
 }
 
 func (r *AgentRecord) spend(token TokenRecord, req IssueRequest, now time.Time) (err error) {

@@ -95,8 +95,7 @@ func (r *AgentRecord) Join(grant JoinGrant, req IssueRequest, now time.Time) (Ce
 	case repeated && r.Agent.Highest == 1:
 		return r.issue(req, 1, "agent.join", basis, now)
 	}
-	// As in a recovery, the time puts the generation above any that was lost in a restore.
-	generation := max(r.Agent.Highest+1, pki.Generation(now.UnixMilli()))
+	generation := r.Agent.recoveryGeneration(now)
 	if !repeated {
 		if err := r.checkRejoin(grant); err != nil {
 			return Certificate{}, err

@@ -105,8 +105,7 @@ func (r *AgentRecord) Return(attempt ReturnAttempt, req IssueRequest, now time.T
 		return Certificate{}, attest.ErrSealed
 	}
 	req.Token, req.PCRs = byChip, proven.Values.Selection()
-	// Using the time puts the generation above any that was lost in a restore.
-	generation := max(r.Agent.Highest+1, pki.Generation(now.UnixMilli()))
+	generation := r.Agent.recoveryGeneration(now)
 	// A repeat needs no approval, or a lost reply would strand the host.
 	if repeated, fresh := r.findRepeat(req, now); fresh != nil {
 		return *fresh, nil

@@ -118,7 +118,8 @@ var clauses = []removal{
 	{
 		name: "adoption needs a higher generation", folder: lineageFolder,
 		pattern: `<= \w+\.Agent\.Floor`, instead: "$0 && false",
-		broken: `a successor of it has been used|its agent was recovered since`, seed: 14,
+		// The same check refuses a retired certificate that has been deleted.
+		broken: `a successor of it has been used|its agent was recovered since|wrongly admitted #\d+: it was retired`, seed: 14,
 	},
 	{
 		name: "adoption leaves one active certificate", folder: lineageFolder,
@@ -195,14 +196,14 @@ var joinClauses = []removal{
 const seedsToTry = 300
 
 func TestTheHistoriesFailWithoutAnyOneOfTheHubsRules(t *testing.T) {
-	removals := rules
-	if *everyClause {
-		removals = slices.Concat(rules, clauses, joinClauses)
-	}
-	for _, r := range removals {
+	for i, r := range slices.Concat(rules, clauses, joinClauses) {
 		t.Run(r.name, func(t *testing.T) {
 			t.Parallel()
-			r.mustBeNoticed(t, ".")
+			if *everyClause || i < len(rules) {
+				r.mustBeNoticed(t, ".")
+			} else {
+				r.overlay(t) // fails if the source has moved on
+			}
 		})
 	}
 }
