@@ -2,9 +2,7 @@ package enrollment
 
 import (
 	"crypto/x509"
-	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"cyphers.example/scout/domain/lineage"
@@ -17,31 +15,13 @@ const admissionMemory = 5 * time.Second
 // admissions remembers the agents that were just admitted, by their certificates. A remembered agent may be out of
 // date, so it serves only for a write that the store refuses at any other revision.
 type admissions struct {
-	mu     sync.Mutex
-	recent map[pki.Fingerprint]admission
-	swept  time.Time
+	agents recent[pki.Fingerprint, lineage.Agent]
 }
 
-type admission struct {
-	agent lineage.Agent
-	at    time.Time
-}
-
-func justAdmitted(agent lineage.Agent) admission { return admission{agent, time.Now()} }
-
-func (a admission) stale() bool { return time.Since(a.at) > admissionMemory }
+type admission = dated[lineage.Agent]
 
 func (a *admissions) remember(cert *x509.Certificate, admitted admission) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.recent == nil {
-		a.recent = map[pki.Fingerprint]admission{}
-	}
-	if time.Since(a.swept) > admissionMemory {
-		a.swept = time.Now()
-		maps.DeleteFunc(a.recent, func(_ pki.Fingerprint, old admission) bool { return old.stale() })
-	}
-	a.recent[pki.CertificateFingerprint(cert)] = admitted
+	a.agents.put(pki.CertificateFingerprint(cert), admitted, admissionMemory)
 }
 
 // take also forgets the agent. It checks again what can change at the same revision: the time, and the accepted CAs.
@@ -50,10 +30,8 @@ func (a *admissions) take(cert *x509.Certificate, cas []*x509.Certificate, now t
 		return admission{}, false
 	}
 	presented := pki.CertificateFingerprint(cert)
-	a.mu.Lock()
-	found, ok := a.recent[presented]
-	delete(a.recent, presented)
-	a.mu.Unlock()
-	return found, ok && !found.stale() && !now.After(cert.NotAfter) &&
-		slices.ContainsFunc(cas, func(ca *x509.Certificate) bool { return pki.CertificateFingerprint(ca) == found.agent.Current.CA })
+	found, ok := a.agents.get(presented, admissionMemory)
+	a.agents.forget(presented)
+	return found, ok && !now.After(cert.NotAfter) &&
+		slices.ContainsFunc(cas, func(ca *x509.Certificate) bool { return pki.CertificateFingerprint(ca) == found.value.Current.CA })
 }

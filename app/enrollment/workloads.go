@@ -24,7 +24,7 @@ type Workloads interface {
 // WorkloadManifest lists the identities of the peer's workloads.
 func (s *Service) WorkloadManifest(ctx context.Context, peer Peer) (workload.Manifest, error) {
 	return asAgent(ctx, s, peer, func(agent lineage.Agent) (workload.Manifest, error) {
-		s.admitted.remember(peer.Certificate, justAdmitted(agent))
+		s.admitted.remember(peer.Certificate, asOfNow(agent))
 		return s.Workloads.Manifest(ctx, agent)
 	})
 }
@@ -37,7 +37,7 @@ func (s *Service) WorkloadTrust(ctx context.Context, peer Peer) (workload.Trust,
 // WorkloadCertificate issues a certificate for one of the peer's workloads.
 func (s *Service) WorkloadCertificate(ctx context.Context, peer Peer, request workload.CertificateRequest) (workload.CertificateReply, error) {
 	issue := func(admitted admission) (workload.CertificateReply, error) {
-		reply, err := s.Workloads.Certificate(ctx, admitted.agent, request)
+		reply, err := s.Workloads.Certificate(ctx, admitted.value, request)
 		if err == nil {
 			// It keeps its age, or a host that keeps asking would never have its contact noted.
 			s.admitted.remember(peer.Certificate, admitted)
@@ -51,7 +51,7 @@ func (s *Service) WorkloadCertificate(ctx context.Context, peer Peer, request wo
 			return reply, err
 		}
 	}
-	return asAgent(ctx, s, peer, func(agent lineage.Agent) (workload.CertificateReply, error) { return issue(justAdmitted(agent)) })
+	return asAgent(ctx, s, peer, func(agent lineage.Agent) (workload.CertificateReply, error) { return issue(asOfNow(agent)) })
 }
 
 func isOutage(err error) bool {
