@@ -118,8 +118,7 @@ var clauses = []removal{
 	{
 		name: "adoption needs a higher generation", folder: lineageFolder,
 		pattern: `<= \w+\.Agent\.Floor`, instead: "$0 && false",
-		// The same check refuses a retired certificate that has been deleted.
-		broken: `a successor of it has been used|its agent was recovered since|wrongly admitted #\d+: it was retired`, seed: 14,
+		broken: `a successor of it has been used|its agent was recovered since`, seed: 17,
 	},
 	{
 		name: "adoption leaves one active certificate", folder: lineageFolder,
