@@ -27,6 +27,7 @@ pkcs11-tool opensc
 /usr/lib/*/engines-3/pkcs11.so libengine-pkcs11-openssl
 openssl openssl
 curl curl
+age age
 chromium chromium
 ip iproute2
 initdb postgresql

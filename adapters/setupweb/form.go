@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"cyphers.example/scout/adapters/internal/localweb"
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/domain/account"
@@ -23,7 +24,7 @@ const fromConfig = "Set in this Hub's config."
 type field struct {
 	Name, Type, Label, Help, Value string
 	Fixed, Focus                   bool
-	Problem                        *problem
+	Problem                        *localweb.Problem
 }
 
 func (f *field) fix(value string) { f.Value, f.Help, f.Fixed = value, fromConfig, true }
@@ -56,7 +57,7 @@ type form struct {
 	KeptCerts      string
 	SecretsDropped bool
 	// Problem is an error that belongs to no field.
-	Problem *problem
+	Problem *localweb.Problem
 }
 
 func (s *session) blankForm() *form {
@@ -109,25 +110,25 @@ func (f *form) read(r *http.Request, choice setup.Choice) setup.Choice {
 	var err error
 	if !f.Hosts.Fixed {
 		choice.Hosts, err = ca.ParseHosts([]string{f.Hosts.readText(r)})
-		if f.Hosts.Problem = problemOf(err); f.Hosts.Value == "" {
+		if f.Hosts.Problem = localweb.ProblemOf(err); f.Hosts.Value == "" {
 			f.Hosts.Problem.Hint = "Give the name or address by which your hosts reach it."
 		}
 	}
 	if !f.TrustDomain.Fixed {
 		choice.TrustDomain, err = identity.ParseTrustDomain(cmp.Or(f.TrustDomain.readText(r), identity.DefaultTrustDomain))
-		f.TrustDomain.Problem = problemOf(err)
+		f.TrustDomain.Problem = localweb.ProblemOf(err)
 	}
 	if f.Upload = !f.FixedCA && r.PostFormValue("ca") == "upload"; f.Upload {
 		choice.Certs = f.readCerts(r)
 		choice.Key, err = pki.ReadKeyFile(f.CAKey.uploaded(r))
-		f.CAKey.Problem = problemOf(err)
+		f.CAKey.Problem = localweb.ProblemOf(err)
 	}
 	if !f.AdminName.Fixed {
 		choice.Admin, choice.AdminPassword = f.readAdmin(r)
 	}
 	if secret := strings.TrimSpace(r.PostFormValue(f.ClusterSecret.Name)); secret != "" && !f.ClusterSecret.Fixed {
 		choice.ClusterSecret = secret
-		if f.ClusterSecret.Problem = problemOf(account.CheckClusterSecret(secret)); f.ClusterSecret.Problem != nil {
+		if f.ClusterSecret.Problem = localweb.ProblemOf(account.CheckClusterSecret(secret)); f.ClusterSecret.Problem != nil {
 			f.ClusterSecret.Problem.Hint = "Give a longer one, or none for a single Hub."
 		}
 	}
@@ -141,11 +142,11 @@ func (f *form) readCerts(r *http.Request) []*x509.Certificate {
 		content = []byte(r.PostFormValue("kept_certs"))
 	}
 	if len(content) == 0 {
-		f.CACert.Problem = &problem{"There is no certificate to upload.", "Choose its file, or let the Hub generate a CA."}
+		f.CACert.Problem = &localweb.Problem{Message: "There is no certificate to upload.", Hint: "Choose its file, or let the Hub generate a CA."}
 		return nil
 	}
 	certs, err := pki.ReadCertificates(name, content)
-	if f.CACert.Problem = problemOf(err); err == nil {
+	if f.CACert.Problem = localweb.ProblemOf(err); err == nil {
 		// Encoded afresh, since the file may hold the key too.
 		f.KeptCerts = string(pki.EncodeCertificates(certs...))
 		var names []string
@@ -163,12 +164,12 @@ func (f *form) readAdmin(r *http.Request) (account.Name, string) {
 		return "", ""
 	}
 	name, err := account.ParseName(typed)
-	f.AdminName.Problem = problemOf(err)
-	switch f.Password.Problem = problemOf(account.CheckPassword(password)); {
+	f.AdminName.Problem = localweb.ProblemOf(err)
+	switch f.Password.Problem = localweb.ProblemOf(account.CheckPassword(password)); {
 	case password == "":
-		f.Password.Problem = &problem{"The admin user needs a password.", "Give one, or clear the user name."}
+		f.Password.Problem = &localweb.Problem{Message: "The admin user needs a password.", Hint: "Give one, or clear the user name."}
 	case password != again:
-		f.PasswordAgain.Problem = &problem{"The two passwords differ.", "Type both again."}
+		f.PasswordAgain.Problem = &localweb.Problem{Message: "The two passwords differ.", Hint: "Type both again."}
 	}
 	return name, password
 }
@@ -177,13 +178,13 @@ func (f *form) readAdmin(r *http.Request) (account.Name, string) {
 func (f *form) showError(err error) (status int) {
 	if bad, ok := errors.AsType[setup.BadCA](err); ok && f.Upload {
 		if bad.OfKey {
-			f.CAKey.Problem = problemOf(err)
+			f.CAKey.Problem = localweb.ProblemOf(err)
 		} else {
-			f.CACert.Problem = problemOf(err)
+			f.CACert.Problem = localweb.ProblemOf(err)
 		}
 		return http.StatusBadRequest
 	}
-	f.Problem = problemOf(err)
+	f.Problem = localweb.ProblemOf(err)
 	if fault.KindOf(err) == fault.Usage {
 		return http.StatusBadRequest
 	}

@@ -5,21 +5,17 @@ package setupweb
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"crypto/subtle"
 	"embed"
-	"encoding/base64"
 	"errors"
 	"html/template"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
-	"net/url"
-	"strings"
 	"sync"
 
 	"cyphers.example/scout/adapters/internal/listen"
+	"cyphers.example/scout/adapters/internal/localweb"
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/domain/fault"
 )
@@ -29,12 +25,8 @@ const maxSubmission = 1 << 20
 
 // ParseAddr reads the address to listen on, and refuses any that is not loopback.
 func ParseAddr(text string) (netip.AddrPort, error) {
-	text = strings.ToLower(strings.TrimSpace(text))
-	if port, ok := strings.CutPrefix(text, "localhost:"); ok {
-		text = "127.0.0.1:" + port
-	}
-	addr, err := netip.ParseAddrPort(text)
-	if err != nil || !addr.Addr().IsLoopback() {
+	addr, ok := localweb.ParseAddr(text)
+	if !ok {
 		return netip.AddrPort{}, errNotLoopback
 	}
 	return addr, nil
@@ -94,13 +86,10 @@ type session struct {
 
 func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	const usePrinted = "Open the whole address that scout-hub printed when it last started."
-	switch origin := r.Header.Get("Origin"); {
-	case !isLoopbackName(r.Host):
-		// This stops DNS rebinding, by which another site points its own name at this address.
-		refuse(w, http.StatusForbidden, "This page answers only to a loopback name", usePrinted)
-	case origin != "" && origin != "http://"+r.Host:
-		refuse(w, http.StatusForbidden, "Another site sent this request", "Nothing was changed. "+usePrinted)
-	case subtle.ConstantTimeCompare([]byte(r.URL.Query().Get("code")), []byte(s.code)) != 1:
+	switch foreign := localweb.Foreign(r); {
+	case foreign != "":
+		refuse(w, http.StatusForbidden, foreign, "Nothing was changed. "+usePrinted)
+	case !localweb.Matches(r.URL.Query().Get("code"), s.code):
 		refuse(w, http.StatusForbidden, "The setup code is missing or wrong", usePrinted+" Each start has a new code.")
 	case r.URL.Path != "/":
 		refuse(w, http.StatusNotFound, "There is no such page", usePrinted)
@@ -112,13 +101,6 @@ func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Allow", "GET, HEAD, POST")
 		refuse(w, http.StatusMethodNotAllowed, "This page is only read and submitted", usePrinted)
 	}
-}
-
-// isLoopbackName takes any port, since an SSH tunnel may end at another.
-func isLoopbackName(hostPort string) bool {
-	host := (&url.URL{Host: hostPort}).Hostname()
-	addr, _ := netip.ParseAddr(host)
-	return addr.IsLoopback() || strings.EqualFold(host, "localhost")
 }
 
 func (s *session) submit(w http.ResponseWriter, r *http.Request) {
@@ -163,44 +145,10 @@ var (
 	sources embed.FS
 	//go:embed assets/page.css
 	style string
-	//go:embed assets/page.js
-	script string
 
-	pages = template.Must(template.New("").Funcs(template.FuncMap{
-		"style":  func() template.CSS { return template.CSS(style) },
-		"script": func() template.JS { return template.JS(script) },
-	}).ParseFS(sources, "assets/*.html"))
-
-	// The style and the script are inline, since the port closes right after the last page.
-	contentPolicy = "default-src 'none'; style-src " + hashSource(style) + "; script-src " + hashSource(script) +
-		"; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+	look  = localweb.NewLook(style, "")
+	pages = template.Must(template.New("").Funcs(look.Funcs()).ParseFS(sources, "assets/*.html"))
 )
-
-func hashSource(inline string) string {
-	sum := sha256.Sum256([]byte(inline))
-	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
-}
-
-// problem is an error as a page shows it.
-type problem struct{ Message, Hint string }
-
-func problemOf(err error) *problem {
-	if err == nil {
-		return nil
-	}
-	return &problem{Message: sentence(err.Error()), Hint: sentence(fault.HintOf(err))}
-}
-
-// sentence turns an error message, written for a terminal, into a sentence.
-func sentence(words string) string {
-	if words == "" {
-		return ""
-	}
-	if 'a' <= words[0] && words[0] <= 'z' {
-		words = strings.ToUpper(words[:1]) + words[1:]
-	}
-	return strings.TrimSuffix(strings.ReplaceAll(words, "`", ""), ".") + "."
-}
 
 type result struct {
 	setup.Outcome
@@ -209,18 +157,11 @@ type result struct {
 }
 
 func refuse(w http.ResponseWriter, status int, message, hint string) {
-	render(w, status, "refusal", problem{message, hint})
+	render(w, status, "refusal", localweb.Problem{Message: message, Hint: hint})
 }
 
-func render[T *form | result | problem](w http.ResponseWriter, status int, page string, data T) {
-	header := w.Header()
-	header.Set("Content-Type", "text/html; charset=utf-8")
-	header.Set("Content-Security-Policy", contentPolicy)
-	header.Set("Cache-Control", "no-store")
-	// Under no-referrer a browser would send "Origin: null" with the form.
-	header.Set("Referrer-Policy", "same-origin")
-	header.Set("X-Content-Type-Options", "nosniff")
-	header.Set("Cross-Origin-Opener-Policy", "same-origin")
+func render[T *form | result | localweb.Problem](w http.ResponseWriter, status int, page string, data T) {
+	look.SetHeaders(w)
 	w.WriteHeader(status)
 	if err := pages.ExecuteTemplate(w, page, data); err != nil {
 		slog.Warn("could not send the setup page", "error", err)

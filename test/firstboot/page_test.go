@@ -11,12 +11,13 @@ import (
 
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/test/rig"
+	"cyphers.example/scout/test/rig/browser"
 	"cyphers.example/scout/test/rig/programs"
 )
 
 // follow pastes the lines of the last page into a shell, and returns the host that they enroll.
-func follow(b browser, hub *programs.Hub) *programs.Scout {
-	t := b.t
+func follow(b browser.Browser, hub *programs.Hub) *programs.Scout {
+	t := b.T
 	t.Helper()
 	host, dir := programs.NewScout(t), t.TempDir()
 	paste := func(line string) programs.Result {
@@ -24,12 +25,12 @@ func follow(b browser, hub *programs.Hub) *programs.Scout {
 		return programs.Command{Args: []string{"sh", "-c", line}, Env: []string{"SCOUT_DATA_DIR=" + host.Dir}, Dir: dir}.Run(t).OK()
 	}
 	hub.AwaitReady()
-	token := programs.JSON[programs.Invitation](paste(b.text("#token-create") + " --json")).Token
-	paste(strings.Replace(b.text("#enroll"), "TOKEN", token, 1))
-	paste(b.text("#backup"))
+	token := programs.JSON[programs.Invitation](paste(b.Text("#token-create") + " --json")).Token
+	paste(strings.Replace(b.Text("#enroll"), "TOKEN", token, 1))
+	paste(b.Text("#backup"))
 	hub.AwaitConnected(host.Run().Status().AgentID, true)
 
-	if shown := (pins{b.text("#ca-fingerprint"), b.text("#policy-signer-fp")}); shown != pinsOf(hub) {
+	if shown := (pins{b.Text("#ca-fingerprint"), b.Text("#policy-signer-fp")}); shown != pinsOf(hub) {
 		t.Errorf("the page shows %v, and the Hub has %v", shown, pinsOf(hub))
 	}
 	return host
@@ -40,21 +41,21 @@ func TestAGeneratedCAEnrollsAHostByKeyboardAlone(t *testing.T) {
 	rig.Need(t, "chromium")
 	hub := programs.NewHub(t)
 	url := startSetup(t, hub)
-	b := openPage(t, url)
-	b.look("form")
+	b := browser.Open(t, url)
+	b.Look("form")
 
-	b.awaitFocus("hosts")
-	b.submit(http.StatusBadRequest, chromedp.KeyEvent("https://hub/x"+kb.Tab+`"><i>`+kb.Tab+kb.Tab+"@alice"+kb.Tab+password+kb.Tab+"other"+kb.Tab+"short"+kb.Enter))
-	b.look("errors")
+	b.AwaitFocus("hosts")
+	b.Submit(http.StatusBadRequest, chromedp.KeyEvent("https://hub/x"+kb.Tab+`"><i>`+kb.Tab+kb.Tab+"@alice"+kb.Tab+password+kb.Tab+"other"+kb.Tab+"short"+kb.Enter))
+	b.Look("errors")
 	for _, id := range []string{"hosts", "trust_domain", "admin_name", "admin_password_again", "cluster_secret"} {
-		if b.text("#"+id+"[aria-invalid=true][aria-describedby~="+id+"-error] + #"+id+"-error") == "" {
+		if b.Text("#"+id+"[aria-invalid=true][aria-describedby~="+id+"-error] + #"+id+"-error") == "" {
 			t.Errorf("%s has no error beside it", id)
 		}
 	}
-	if kept := run(b, chromedp.Value("#trust_domain")); kept != `"><i>` {
+	if kept := browser.Run(b, chromedp.Value("#trust_domain")); kept != `"><i>` {
 		t.Errorf("what was typed came back as %q", kept)
 	}
-	if page := run(b, chromedp.OuterHTML("html")); strings.Contains(page, password) {
+	if page := browser.Run(b, chromedp.OuterHTML("html")); strings.Contains(page, password) {
 		t.Error("the password came back")
 	}
 	if ports := listening(hub.Process); ports != 1 {
@@ -62,19 +63,19 @@ func TestAGeneratedCAEnrollsAHostByKeyboardAlone(t *testing.T) {
 	}
 
 	// The summary has the focus, and its first link leads to the first bad field.
-	b.awaitFocus("problems")
-	b.do(chromedp.KeyEvent(kb.Tab+kb.Enter, untyped))
-	b.awaitFocus("hosts")
-	b.submit(http.StatusOK,
+	b.AwaitFocus("problems")
+	b.Do(chromedp.KeyEvent(kb.Tab+kb.Enter, browser.Untyped))
+	b.AwaitFocus("hosts")
+	b.Submit(http.StatusOK,
 		chromedp.KeyEvent("a", chromedp.KeyModifiers(chromedp.ModifierCtrl)),
 		chromedp.KeyEvent("127.0.0.1, hub.example.org"+kb.Tab+"fleet.example"+kb.Tab+kb.Tab+"alice"+kb.Tab+password+kb.Tab+password+kb.Enter))
-	b.look("generated")
+	b.Look("generated")
 
 	if id := follow(b, hub).Status().SPIFFEID; !strings.HasPrefix(id, "spiffe://fleet.example/") {
 		t.Errorf("the host is %s", id)
 	}
-	asAlice(t, hub, b.text("#ca-fingerprint"), "user", "list").OK()
-	if err := os.Remove(b.text("#root-key")); err != nil {
+	asAlice(t, hub, b.Text("#ca-fingerprint"), "user", "list").OK()
+	if err := os.Remove(b.Text("#root-key")); err != nil {
 		t.Error(err)
 	}
 	if status, _ := send(submission(t, url, everything())); status != 0 || listening(hub.Process) != 4 {
@@ -89,30 +90,30 @@ func TestAnUploadedCAEnrollsAHostOnceItsKeyMatches(t *testing.T) {
 	t.Parallel()
 	rig.Need(t, "chromium")
 	hub, acme := programs.NewHub(t), newCompany(t)
-	b := openPage(t, startSetup(t, hub))
+	b := browser.Open(t, startSetup(t, hub))
 	before := filesOf(t, hub)
 
-	b.submit(http.StatusBadRequest, chromedp.SendKeys("#hosts", "127.0.0.1"), chromedp.Click("#upload"), chromedp.Click("button[type=submit]"))
-	b.look("no-files")
-	if b.text("#ca_cert-error") == "" {
+	b.Submit(http.StatusBadRequest, chromedp.SendKeys("#hosts", "127.0.0.1"), chromedp.Click("#upload"), chromedp.Click("button[type=submit]"))
+	b.Look("no-files")
+	if b.Text("#ca_cert-error") == "" {
 		t.Error("no certificate was chosen, and the page does not say so")
 	}
-	b.submit(http.StatusBadRequest,
+	b.Submit(http.StatusBadRequest,
 		chromedp.SetUploadFiles("#ca_cert", []string{acme.chainFile}), chromedp.SetUploadFiles("#ca_key", []string{newCompany(t).keyFile}),
 		chromedp.Click("button[type=submit]"))
-	b.look("wrong-key")
-	if b.text("#ca_key-error") == "" || b.text("#ca_cert-error") != "" {
-		t.Errorf("the key is not blamed:\n%s", b.text("main"))
+	b.Look("wrong-key")
+	if b.Text("#ca_key-error") == "" || b.Text("#ca_cert-error") != "" {
+		t.Errorf("the key is not blamed:\n%s", b.Text("main"))
 	}
-	if help := b.text("#ca_cert-help"); !strings.Contains(help, "Acme <b>Fleet</b> CA") {
+	if help := b.Text("#ca_cert-help"); !strings.Contains(help, "Acme <b>Fleet</b> CA") {
 		t.Errorf("the certificate is not said to be kept: %s", help)
 	}
 	wantNoDeployment(t, hub, before)
 
-	b.submit(http.StatusOK, chromedp.SetUploadFiles("#ca_key", []string{acme.keyFile}), chromedp.Click("button[type=submit]"))
+	b.Submit(http.StatusOK, chromedp.SetUploadFiles("#ca_key", []string{acme.keyFile}), chromedp.Click("button[type=submit]"))
 	follow(b, hub)
-	if b.text("#ca-fingerprint") != acme.pin || b.text("#root-key") != "" || has(hub, "root.key") {
-		t.Errorf("the uploaded CA is %s:\n%s", acme.pin, b.text("main"))
+	if b.Text("#ca-fingerprint") != acme.pin || b.Text("#root-key") != "" || has(hub, "root.key") {
+		t.Errorf("the uploaded CA is %s:\n%s", acme.pin, b.Text("main"))
 	}
 }
 
