@@ -34,6 +34,7 @@ import (
 const (
 	magic         = "scout-hub backup "
 	archiveFormat = 1
+	gzipMagic     = "\x1f\x8b"
 
 	maxHeader   = 16 << 20
 	trailerSize = len("sha256:\n") + 2*sha256.Size
@@ -76,7 +77,7 @@ func trailer(sum hash.Hash) []byte { return fmt.Appendf(nil, "sha256:%x\n", sum.
 
 // ErrNotBackup is the error for a file that does not begin like a backup.
 var ErrNotBackup = fault.LocalState.Errorf("this is not a backup of a Hub").
-	Hint("give a file that `scout-hub backup` wrote, as it wrote it: still compressed, and not encrypted")
+	Hint("give a file that `scout-hub backup` wrote, as it wrote it: still compressed")
 
 // Archive is a backup that is being read. Its content is unverified until Read has returned io.EOF.
 type Archive struct {
@@ -88,7 +89,12 @@ type Archive struct {
 
 // OpenArchive reads a backup's manifest.
 func OpenArchive(r io.Reader) (*Archive, error) {
-	unpacked, err := gzip.NewReader(r)
+	// Package gzip takes any file of under ten bytes for a stream that was cut short.
+	packed := bufio.NewReader(r)
+	if start, _ := packed.Peek(len(gzipMagic)); !strings.HasPrefix(gzipMagic, string(start)) {
+		return nil, ErrNotBackup
+	}
+	unpacked, err := gzip.NewReader(packed)
 	if errors.Is(err, gzip.ErrHeader) || errors.Is(err, io.EOF) {
 		return nil, ErrNotBackup
 	} else if err != nil {
