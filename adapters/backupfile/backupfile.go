@@ -1,7 +1,10 @@
-// Package backupfile writes a backup atomically, and never over a file that is not a backup.
+// Package backupfile writes and opens backups, plain or encrypted with age. It writes a file
+// atomically, and never over one that is not a backup.
 package backupfile
 
 import (
+	"bytes"
+	"crypto/sha256"
 	"errors"
 	"io"
 	"io/fs"
@@ -15,13 +18,13 @@ import (
 	"cyphers.example/scout/domain/fault"
 )
 
-// Save stores what write produces with mode 0600, after reading it back and verifying it.
-// The file is durable when Save returns.
-func Save(path string, write func(io.Writer) error) (setup.Manifest, error) {
+// SaveFor stores the backup that write produces with mode 0600, encrypted if there are recipients.
+// The file is verified and durable when SaveFor returns.
+func SaveFor(path string, recipients Recipients, write func(io.Writer) error) (setup.Manifest, error) {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	if err := checkReplaceable(path); err != nil {
+	if err := checkReplaceable(path, len(recipients) > 0); err != nil {
 		return setup.Manifest{}, err
 	}
 	dir := filepath.Dir(path)
@@ -30,54 +33,69 @@ func Save(path string, write func(io.Writer) error) (setup.Manifest, error) {
 		return setup.Manifest{}, cannotWrite(path, err)
 	}
 	defer func() { _ = file.Cleanup() }()
-	if err := write(diskWriter{file, path}); err != nil {
+	written := sha256.New()
+	disk := explainedWriter{file, func(err error) error { return cannotWrite(path, err) }}
+	manifest, err := writeVerified(io.MultiWriter(disk, written), recipients, write)
+	if err != nil {
 		return setup.Manifest{}, err
 	}
-	if _, err := file.Seek(0, io.SeekStart); err != nil {
+	if err := readBack(file, written.Sum(nil)); err != nil {
 		return setup.Manifest{}, cannotWrite(path, err)
-	}
-	archive, err := setup.OpenArchive(file)
-	if err == nil {
-		err = archive.Verify()
-	}
-	if err != nil {
-		return setup.Manifest{}, fault.KindOf(err).Errorf("%w", err).Hint("nothing was saved; try again")
 	}
 	if err := file.CloseAtomicallyReplace(); err != nil {
 		return setup.Manifest{}, cannotWrite(path, err)
 	}
-	return archive.Manifest, cannotWrite(path, durable.SyncDir(dir))
+	return manifest, cannotWrite(path, durable.SyncDir(dir))
 }
 
-func checkReplaceable(path string) error {
+// readBack compares checksums, since the Hub has no key to decrypt the file with.
+func readBack(file io.ReadSeeker, want []byte) error {
+	if _, err := file.Seek(0, io.SeekStart); err != nil {
+		return err
+	}
+	read := sha256.New()
+	if _, err := io.Copy(read, file); err != nil {
+		return err
+	}
+	if !bytes.Equal(read.Sum(nil), want) {
+		return errors.New("what was read back differs from what was written")
+	}
+	return nil
+}
+
+func checkReplaceable(path string, encrypting bool) error {
+	const hint = "name a new file, or an earlier backup to replace"
+	notBackup := fault.Usage.Errorf("%s exists, and is not a backup", path).Hint(hint)
 	info, err := os.Stat(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil
-	} else if err != nil {
+	case err != nil:
+		return cannotWrite(path, err)
+	case !info.Mode().IsRegular():
+		return notBackup
+	case info.Size() == 0:
+		return nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
 		return cannotWrite(path, err)
 	}
-	if info.Mode().IsRegular() {
-		old, err := os.Open(path)
-		if err != nil {
-			return cannotWrite(path, err)
+	defer file.Close()
+	old, encrypted := detectAge(file)
+	switch {
+	case !encrypted:
+		if _, err := setup.OpenArchive(old); errors.Is(err, setup.ErrNotBackup) {
+			return notBackup
 		}
-		defer old.Close()
-		if _, err := setup.OpenArchive(old); info.Size() == 0 || !errors.Is(err, setup.ErrNotBackup) {
-			return nil
-		}
+	case !hasMarker(old):
+		return fault.Usage.Errorf("%s exists, and is an age file that `scout-hub backup` did not encrypt", path).Hint(hint)
+	case !encrypting:
+		// Whatever copies this file elsewhere relies on its being encrypted.
+		return fault.Usage.Errorf("%s is an encrypted backup, and this one would not be encrypted", path).
+			Hint("give --recipient, or name another file")
 	}
-	return fault.Usage.Errorf("%s exists, and is not a backup", path).Hint("name a new file, or an earlier backup to replace")
-}
-
-// diskWriter marks the disk's errors, to tell them from those of the source.
-type diskWriter struct {
-	io.Writer
-	path string
-}
-
-func (e diskWriter) Write(p []byte) (int, error) {
-	n, err := e.Writer.Write(p)
-	return n, cannotWrite(e.path, err)
+	return nil
 }
 
 func cannotWrite(path string, err error) error {

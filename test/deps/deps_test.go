@@ -25,7 +25,7 @@ var layers = map[string][]string{
 
 var (
 	toolsOnly    = []string{"testing", "github.com/zmap", "github.com/chromedp", "github.com/cpuguy83", "pgregory.net/rapid", "google.golang.org/grpc"}
-	hubLibraries = []string{"github.com/nats-io/nats-server", "modernc.org/sqlite", "github.com/jackc", "github.com/pires/go-proxyproto", "github.com/coreos/go-oidc", module + "adapters/oidc"}
+	hubLibraries = []string{"github.com/nats-io/nats-server", "modernc.org/sqlite", "github.com/jackc", "github.com/pires/go-proxyproto", "github.com/coreos/go-oidc", "filippo.io/age", module + "adapters/oidc"}
 	// Drivers of outside things, which only an adapter or a program touches.
 	drivers = append([]string{"database/sql", "net/http", "os/exec", "github.com/nats-io", "github.com/prometheus", "github.com/spf13"}, hubLibraries...)
 	machine = []string{"os", "syscall", "golang.org/x/sys"}
@@ -129,7 +129,7 @@ func TestTheRulesRefuseWhatTheyShould(t *testing.T) {
 			t.Errorf("%s is allowed to import %s", wrong[0], wrong[1])
 		}
 	}
-	for _, wrong := range []string{module + "app/ca", module + "app/agentless", "modernc.org/sqlite", "github.com/nats-io/nats-server/v2/server"} {
+	for _, wrong := range []string{module + "app/ca", module + "app/agentless", "modernc.org/sqlite", "github.com/nats-io/nats-server/v2/server", "filippo.io/age/armor"} {
 		if scoutMayLink(wrong) {
 			t.Errorf("scout is allowed to link %s", wrong)
 		}

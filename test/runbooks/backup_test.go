@@ -24,6 +24,7 @@ func TestBackupAndRestore(t *testing.T) {
 	unspent, pins := hub.Invite(), hub.Do("fingerprint").OK().Stdout
 
 	page.Run(shell, "Taking one")
+	followEncryptionBlocks(t, page, hub, folder)
 	whole := readBackup(t, file)
 	rotated.Do("rotate").OK()
 	later := hub.Enroll()
