@@ -115,6 +115,14 @@ func TestOnlyAnAgentsNameComesApart(t *testing.T) {
 	}
 }
 
+func TestATrustDomainHasNoEmptyLabel(t *testing.T) {
+	for text, good := range map[string]bool{"acme.test": true, "acme": true, "acme.test.": false, ".acme": false, "acme..test": false, "spiffe://acme.": false} {
+		if _, err := identity.ParseTrustDomain(text); (err == nil) != good {
+			t.Errorf("%s: got %v", text, err)
+		}
+	}
+}
+
 func TestAnIDIsReadUpToItsLimitAndNoFurther(t *testing.T) {
 	for length, want := range map[int]bool{0: false, 253: true, 254: false} {
 		if _, err := identity.ParseAgentID(strings.Repeat("東", length)); (err == nil) != want {

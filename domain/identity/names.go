@@ -6,8 +6,10 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/base32"
+	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -92,6 +94,10 @@ func ParseTrustDomain(text string) (spiffeid.TrustDomain, error) {
 	domain, err := spiffeid.TrustDomainFromString(strings.ToLower(strings.TrimSpace(text)))
 	if err == nil && len(domain.Name()) > maxTrustDomain {
 		err = fmt.Errorf("it is longer than %d bytes", maxTrustDomain)
+	}
+	// SPIFFE allows an empty label, but a certificate's URI cannot hold one.
+	if err == nil && slices.Contains(strings.Split(domain.Name(), "."), "") {
+		err = errors.New("it starts or ends with a dot, or has two in a row")
 	}
 	if err != nil {
 		return domain, fault.Usage.Errorf("%.80q is not a trust domain: %w", text, err).
