@@ -114,7 +114,7 @@ func checkProfile(ca *x509.Certificate) error {
 	supported := isRSA || isEC && (point.Curve == elliptic.P256() || point.Curve == elliptic.P384())
 	switch {
 	case !ca.IsCA:
-		return unusable(ca, "is not a CA").Hint(reissue + "basicConstraints=critical,CA:TRUE")
+		return errNotCA(ca)
 	case ca.KeyUsage&x509.KeyUsageCertSign == 0:
 		return unusable(ca, "lacks the key usage keyCertSign").Hint(reissue + "keyUsage=critical,digitalSignature,keyCertSign,cRLSign")
 	case ca.KeyUsage&x509.KeyUsageCRLSign == 0:
@@ -182,7 +182,7 @@ func (c Chain) checkLeaf(whose string, leaf *x509.Certificate, now time.Time) er
 	if invalid, ok := errors.AsType[x509.CertificateInvalidError](err); ok {
 		hint = cmp.Or(map[x509.InvalidReason]string{
 			x509.IncompatibleUsage:          needsUsages,
-			x509.CANotAuthorizedForThisName: "the chain's name constraints must permit each --host, and the trust domain as a URI",
+			x509.CANotAuthorizedForThisName: "the chain's name constraints must permit each of the Hub's host names, and the trust domain as a URI",
 			x509.TooManyIntermediates:       "the path length of a CA above it leaves no room for this CA",
 		}[invalid.Reason], hint)
 	}

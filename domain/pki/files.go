@@ -2,11 +2,11 @@ package pki
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/x509"
 	"encoding/asn1"
 	"encoding/base64"
 	"encoding/pem"
-	"path"
 	"slices"
 	"strings"
 
@@ -28,6 +28,9 @@ const (
 // ReadCertificates reads a file as a PKI team hands it over: certificates or PKCS#7, as PEM, DER or bare base64.
 // Where a command can convert the file, the error's hint has it, with the file's name.
 func ReadCertificates(name string, content []byte) ([]*x509.Certificate, error) {
+	if err := checkNotPacked(content); err != nil {
+		return nil, err
+	}
 	if der := binaryForm(content); der != nil {
 		return certificatesIn(name, der, content)
 	}
@@ -56,7 +59,7 @@ func ReadCertificates(name string, content []byte) ([]*x509.Certificate, error) 
 	case len(certs) > 0:
 		return certs, nil
 	case len(others) > 0:
-		return nil, errNoCertificate("PEM of the type " + text.Printable(others[0][:min(len(others[0]), 40)]))
+		return nil, errNoCertificate(pemKind(others[0]))
 	case len(bytes.TrimSpace(text.Decode(content))) == 0:
 		return nil, errNoCertificate("empty")
 	}
@@ -69,7 +72,10 @@ func errNoCertificate(what string) error {
 
 // binaryForm returns the ASN.1 in a file that is DER, BER or bare base64, and nil for any other.
 func binaryForm(content []byte) []byte {
-	isSequence := func(b []byte) bool { return len(b) > 2 && b[0] == 0x30 && (b[1] >= 0x80 || b[2] == asn1.TagInteger) }
+	isSequence := func(b []byte) bool {
+		const sequence = 0x30
+		return len(b) > 2 && b[0] == sequence && (b[1] >= 0x80 || b[2] == asn1.TagInteger || b[2] == sequence && int(b[1]) == len(b)-2)
+	}
 	if isSequence(content) {
 		return content
 	}
@@ -111,8 +117,8 @@ func certificatesIn(name string, der, content []byte) (certs []*x509.Certificate
 		}
 		der = list
 	}
-	if _, err := x509.ParseCertificateRequest(der); err == nil {
-		return nil, errNoCertificate("a certificate request")
+	if kind := otherDERKind(der); kind != "" {
+		return nil, errNoCertificate(kind)
 	}
 	for len(bytes.TrimSpace(der)) > 0 {
 		one := firstValue(der)
@@ -142,63 +148,13 @@ func pkcs7Certificates(der []byte) ([]byte, bool) {
 	return info.Signed.Certificates.Bytes, err == nil && len(bytes.TrimSpace(rest)) == 0
 }
 
-func errPKCS7(name string, der, content []byte) error {
-	const indefinite = 0x80
-	if der[1] != indefinite {
-		return fault.Usage.Errorf("the file is PKCS#7, and is cut short or damaged").Hint("copy it again")
-	}
-	return fault.Usage.Errorf("the file is PKCS#7 in BER, which the Hub does not read").
-		Hint("convert it with %s", conversion("pkcs7 -print_certs -inform der", name, toDER(content)))
-}
-
-func errPKCS12(name string, der, content []byte) error {
-	tool := "pkcs12 -nodes"
-	if bytes.Contains(der, []byte(derRC2)) { // as older Windows and Java write it
-		tool += " -legacy"
-	}
-	return fault.Usage.Errorf("the file is PKCS#12 (.pfx or .p12), which the Hub does not read").
-		Hint("convert it with %s as both the certificate and the key", conversion(tool, name, toDER(content)))
-}
-
-// conversion is an openssl command that writes a new file into the current directory. What the filters
-// make of the file goes to another, which leaves the standard input free for the password.
-func conversion(tool, name string, filters []string) string {
-	in, first := text.ShellWord(name), ""
-	if len(filters) > 0 {
-		filters[0] += " < " + in
-		in = text.ShellWord(path.Base(name) + ".decoded")
-		first = strings.Join(filters, " | ") + " > " + in + " && "
-	}
-	return "`" + first + "openssl " + tool + " -in " + in + " -out " + text.ShellWord(path.Base(name)+".converted.pem") + "`, and give that file"
-}
-
-// toPEM lists the shell filters after which openssl reads a PEM file as blocks does.
-func toPEM(content []byte) (filters []string) {
-	if bytes.HasPrefix(content, []byte("\xff\xfe")) || bytes.HasPrefix(content, []byte("\xfe\xff")) {
-		filters = append(filters, "iconv -f utf-16 -t utf-8")
-	}
-	if decoded := text.Decode(content); bytes.Contains(decoded, []byte(" -----BEGIN")) || bytes.Contains(decoded, []byte("\t-----BEGIN")) {
-		filters = append(filters, "sed 's/^[[:blank:]]*//'")
-	}
-	return filters
-}
-
-// toDER lists the shell filters that make DER of a file.
-func toDER(content []byte) []string {
-	if bytes.Equal(binaryForm(content), content) {
-		return nil
-	}
-	filters := toPEM(content)
-	if bytes.Contains(text.Decode(content), []byte("-----BEGIN")) {
-		filters = append(filters, "sed '/-----BEGIN/,/-----END/!d; /-----/d'")
-	}
-	return append(filters, "base64 -di")
-}
-
 // ReadKeyFile returns a key file in a form that a key store opens: DER becomes PEM, and a reference to
 // hardware stays as it is. Where a command can convert the file, the error's hint has it.
 func ReadKeyFile(name string, content []byte) ([]byte, error) {
-	encrypted := fault.Usage.Errorf("the private key is encrypted")
+	const encrypted = "the private key is encrypted"
+	if err := checkNotPacked(content); err != nil {
+		return nil, err
+	}
 	if der := binaryForm(content); der != nil {
 		switch key := keyAsPEM(der); {
 		case key != nil:
@@ -206,23 +162,42 @@ func ReadKeyFile(name string, content []byte) ([]byte, error) {
 		case isPKCS12(der):
 			return nil, errPKCS12(name, der, content)
 		case isEncryptedKey(der):
-			return nil, encrypted.Hint("decrypt it with %s", conversion("pkcs8 -inform der", name, toDER(content)))
+			return nil, convertible(encrypted, "pkcs8 -inform der", name, toDER(content)).withHint("decrypt")
 		}
-		return nil, fault.Usage.Errorf("the file is DER, but no private key that the Hub can read").
-			Hint("give a P-384, P-256 or RSA key, and not its certificate")
+		if _, err := certificatesIn(name, der, content); err == nil {
+			return nil, errNoKey("a certificate")
+		}
+		return nil, errNoKey(cmp.Or(otherDERKind(der), "DER, but no key that the Hub can read"))
 	}
+	var other string
 	for block := range blocks(content) {
 		switch {
 		case block.Type == "ENCRYPTED PRIVATE KEY" || strings.Contains(block.Headers["Proc-Type"], "ENCRYPTED"):
-			return nil, encrypted.Hint("decrypt it with %s", conversion("pkey", name, toPEM(content)))
+			return nil, convertible(encrypted, "pkey", name, toPEM(content)).withHint("decrypt")
 		case slices.Contains([]string{"PRIVATE KEY", "EC PRIVATE KEY"}, block.Type) && keyAsPEM(block.Bytes) == nil && bytes.Contains(block.Bytes, []byte(derPrimeField)):
-			return nil, fault.Usage.Errorf("the private key spells out its curve, where it must name it").
-				Hint("convert it with %s", conversion("pkey -ec_param_enc named_curve", name, toPEM(content)))
-		case strings.HasSuffix(block.Type, "PRIVATE KEY"):
+			return nil, convertible("the private key spells out its curve, where it must name it",
+				"pkey -ec_param_enc named_curve", name, toPEM(content)).withHint("convert")
+		case strings.HasSuffix(block.Type, "PRIVATE KEY") && block.Type != "OPENSSH PRIVATE KEY":
 			return content, nil
+		case isPKCS12(block.Bytes):
+			return nil, errPKCS12(name, block.Bytes, content)
 		}
+		other = cmp.Or(other, block.Type)
+	}
+	// A key that is cut short yields no block, and the key store says so.
+	if other != "" && (other == "OPENSSH PRIVATE KEY" || !HoldsPrivateKey(content)) {
+		return nil, errNoKey(pemKind(other))
 	}
 	return content, nil
+}
+
+// HoldsPrivateKey reports whether a PEM file has a private key, or a part of one, among its blocks.
+func HoldsPrivateKey(content []byte) bool {
+	return bytes.Contains(text.Decode(content), []byte("PRIVATE KEY-----"))
+}
+
+func errNoKey(what string) error {
+	return fault.Usage.Errorf("no private key found: the file is %s", what).Hint("give the certificate's private key: P-384, P-256 or RSA, as PEM or DER")
 }
 
 // keyAsPEM is nil unless the DER is a PKCS#8, SEC 1 or PKCS#1 key.

@@ -121,7 +121,7 @@ func errForbidden(ca, cert *x509.Certificate, name subtree) error {
 	case name.Base.Tag == tagDirectory:
 		return err.Hint("the Hub's certificates have no organization in their subjects; ask for a chain with no constraint on directory names")
 	}
-	return err.Hint("the name constraints must permit each --host, and the trust domain as a URI, where example.org is that name alone and .example.org those beneath it")
+	return err.Hint("the name constraints must permit each of the Hub's host names, and the trust domain as a URI, where example.org is that name alone and .example.org those beneath it")
 }
 
 func generalName(tag int, value []byte) subtree {
