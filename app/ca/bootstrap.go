@@ -45,6 +45,17 @@ type NewDeployment struct {
 // Pins are those that the deployment will have.
 func (f NewDeployment) Pins() policy.Pins { return f.record.pins() }
 
+// Chain is the CA that the deployment will have.
+func (f NewDeployment) Chain() pki.Chain { return f.record.CAs.at(Current).Chain }
+
+// TrustDomain is the one that the deployment will have.
+func (f NewDeployment) TrustDomain() spiffeid.TrustDomain { return f.record.TrustDomain }
+
+// ExpiresSoon reports whether a Hub with this CA warns of its end.
+func ExpiresSoon(chain pki.Chain, now time.Time) bool {
+	return chain.NotAfter().Sub(now) <= expiryNotice
+}
+
 // Generate makes a root, an issuing CA under it and a policy signer.
 func Generate(ctx context.Context, keys ports.Keys, ring ports.KeyRing, plan Plan, now time.Time) (NewDeployment, error) {
 	plan, err := plan.withDefaults()
@@ -102,15 +113,10 @@ func (p Plan) newDeployment(ctx context.Context, keys ports.Keys, ring ports.Key
 	}}, saveKey(ring, key)
 }
 
-func openSupplied(ctx context.Context, keys ports.Keys, ring ports.KeyRing, certs []*x509.Certificate, ref ports.KeyRef, now time.Time) (_ pki.Chain, _ ports.Key, err error) {
-	if len(ref) == 0 {
-		if ref, err = findInRing(ring, certs); err != nil {
-			return nil, nil, err
-		}
-	}
-	key, err := keys.Open(ctx, ref)
+func openSupplied(ctx context.Context, keys ports.Keys, ring ports.KeyRing, certs []*x509.Certificate, ref ports.KeyRef, now time.Time) (pki.Chain, ports.Key, error) {
+	key, err := openSuppliedKey(ctx, keys, ring, certs, ref)
 	if err != nil {
-		return nil, nil, givenKeyError(err)
+		return nil, nil, err
 	}
 	chain, err := pki.BestChain(key.Public(), certs, now)
 	if err != nil {
@@ -118,6 +124,19 @@ func openSupplied(ctx context.Context, keys ports.Keys, ring ports.KeyRing, cert
 	}
 	return chain, key, chain.CheckComplete(certs)
 }
+
+func openSuppliedKey(ctx context.Context, keys ports.Keys, ring ports.KeyRing, certs []*x509.Certificate, ref ports.KeyRef) (_ ports.Key, err error) {
+	if len(ref) == 0 {
+		if ref, err = findInRing(ring, certs); err != nil {
+			return nil, err
+		}
+	}
+	key, err := keys.Open(ctx, ref)
+	return key, givenKeyError(err)
+}
+
+// ErrNoKey is wrapped by the error for a CA that is supplied without a key, if the ring has none for it.
+var ErrNoKey = errors.New("this Hub has no key for any certificate given")
 
 // findInRing tries the newest certificate first, since the file may also hold an earlier CA of this Hub.
 func findInRing(ring ports.KeyRing, certs []*x509.Certificate) (ports.KeyRef, error) {
@@ -129,7 +148,7 @@ func findInRing(ring ports.KeyRing, certs []*x509.Certificate) (ports.KeyRef, er
 			return ref, err
 		}
 	}
-	return nil, fault.Usage.Errorf("this Hub has no key for any certificate given").Code(fault.Malformed).
+	return nil, fault.Usage.Errorf("%w", ErrNoKey).Code(fault.Malformed).
 		Hint("give --ca-key, or use the data directory in which `scout-hub ca csr` made the request")
 }
 

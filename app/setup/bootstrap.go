@@ -10,11 +10,14 @@ import (
 	"errors"
 	"time"
 
+	"github.com/spiffe/go-spiffe/v2/spiffeid"
+
 	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/ports"
 )
@@ -56,6 +59,11 @@ type Outcome struct {
 	// RootKey is the path of a generated root's key.
 	RootKey string       `json:"root_key,omitempty"`
 	Admin   account.Name `json:"-"`
+
+	// These say what was made. They are zero for a deployment that was already there.
+	TrustDomain      spiffeid.TrustDomain `json:"-"`
+	Chain            pki.Chain            `json:"-"`
+	HasClusterSecret bool                 `json:"-"`
 }
 
 // Exists is the error for a database that already has a deployment.
@@ -101,6 +109,11 @@ func (s Site) Bootstrap(ctx context.Context, choice Choice) (Outcome, error) {
 	return Outcome{}, s.checkNoDeployment(ctx)
 }
 
+// CheckCA says all that is wrong with a supplied CA, and saves nothing. The choice may be incomplete.
+func (s Site) CheckCA(ctx context.Context, choice Choice) ca.SupplyErrors {
+	return ca.CheckSupply(ctx, s.Keys, s.Ring, choice.Plan, choice.Certs, choice.Key, s.Now())
+}
+
 // prepare makes the keys and writes the files, which comes before the commit.
 func (s Site) prepare(ctx context.Context, keys *trackedKeys, choice Choice) (deployment ca.NewDeployment, _ Outcome, err error) {
 	attempt := ports.Attempt{Admin: choice.Admin}
@@ -112,7 +125,7 @@ func (s Site) prepare(ctx context.Context, keys *trackedKeys, choice Choice) (de
 	if choice.Hosts, err = ca.ParseHosts(choice.Hosts); err != nil {
 		return deployment, Outcome{}, err
 	}
-	outcome := Outcome{Hosts: choice.Hosts, Admin: choice.Admin}
+	outcome := Outcome{Hosts: choice.Hosts, Admin: choice.Admin, HasClusterSecret: choice.ClusterSecret != ""}
 	if len(choice.Certs) == 0 {
 		deployment, err = ca.Generate(ctx, keys, s.Ring, choice.Plan, s.Now())
 		outcome.RootKey = s.Home.RootKeyPath()
@@ -123,6 +136,7 @@ func (s Site) prepare(ctx context.Context, keys *trackedKeys, choice Choice) (de
 		return deployment, Outcome{}, err
 	}
 	attempt.Pins, outcome.Pins = deployment.Pins(), deployment.Pins()
+	outcome.TrustDomain, outcome.Chain = deployment.TrustDomain(), deployment.Chain()
 	return deployment, outcome, s.Home.Begin(attempt, ports.SetupFiles{
 		Hosts: choice.Hosts, Database: s.Database, ClusterSecret: choice.ClusterSecret, RootKey: deployment.RootKey,
 	})
