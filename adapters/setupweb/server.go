@@ -5,23 +5,19 @@ package setupweb
 import (
 	"context"
 	"crypto/rand"
-	"embed"
 	"errors"
-	"html/template"
-	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
 	"sync"
+	"time"
 
 	"cyphers.example/scout/adapters/internal/listen"
 	"cyphers.example/scout/adapters/internal/localweb"
+	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/domain/fault"
 )
-
-// maxSubmission leaves room for a whole CA bundle.
-const maxSubmission = 1 << 20
 
 // ParseAddr reads the address to listen on, and refuses any that is not loopback.
 func ParseAddr(text string) (netip.AddrPort, error) {
@@ -41,129 +37,103 @@ type Page struct {
 	Given setup.Choice
 	// These are set if config gives them.
 	HasUsers, HasClusterSecret bool
+	// NeedsClusterSecret is set if the Hub cannot start unless the page is given one.
+	NeedsClusterSecret bool
+
+	// CheckPorts and CheckCA are optional. Their errors are shown with the form's own, and Found is then not called.
+	CheckPorts func() []error
+	CheckCA    func(context.Context, setup.Choice) ca.SupplyErrors
 
 	Found func(context.Context, setup.Choice) (setup.Outcome, error)
+	// Steps is called only after Session.Started or Session.Close.
 	Steps func(setup.Outcome) []Step
+	// ResultTime is how long the port stays open after Session.Started.
+	ResultTime time.Duration
 }
 
 // Step is something to do once the Hub is set up, with a line to copy.
 type Step struct{ ID, Title, Help, Line string }
 
-// Serve announces the page's URL and serves it until the Hub is set up, or ctx ends.
-func (p Page) Serve(ctx context.Context, addr netip.AddrPort, announce func(url string) error) (setup.Outcome, error) {
+// Session is one run of the page, with its setup code.
+type Session struct {
+	page Page
+	code string
+
+	stop     func()
+	stopped  chan struct{}
+	serveErr error // set before stopped is closed
+
+	mu    sync.Mutex // one submission at a time
+	last  *form      // the last try, while there is no deployment
+	made  *deployment
+	ended bool          // Wait has returned, so no more is set up
+	done  chan struct{} // closed when made is set
+
+	settle   sync.Once
+	settled  chan struct{} // closed when the Hub has started, or has failed to
+	startErr error
+	closesAt time.Time
+}
+
+// Open announces the page's URL and serves it in the background. The caller waits for a deployment, starts the Hub,
+// calls Started if that worked, and in the end calls Close.
+func (p Page) Open(ctx context.Context, addr netip.AddrPort, announce func(url string) error) (*Session, error) {
 	if !addr.Addr().IsLoopback() {
-		return setup.Outcome{}, errNotLoopback
+		return nil, errNotLoopback
 	}
 	listener, err := net.Listen("tcp", addr.String())
 	if err != nil {
-		return setup.Outcome{}, fault.LocalState.Errorf("cannot serve the setup page: %w", err).Hint("choose another port with --setup-addr")
+		return nil, fault.LocalState.Errorf("cannot serve the setup page: %w", err).Hint("choose another port with --setup-addr")
 	}
-	serving, stop := context.WithCancel(ctx)
-	defer stop()
-	s := &session{Page: p, code: rand.Text(), stop: stop}
-	if err := announce("http://" + listener.Addr().String() + "/?code=" + s.code); err != nil {
-		return setup.Outcome{}, errors.Join(err, listener.Close())
+	s := &Session{page: p, code: rand.Text(), stopped: make(chan struct{}), done: make(chan struct{}), settled: make(chan struct{})}
+	if err := announce("http://" + listener.Addr().String() + s.address()); err != nil {
+		return nil, errors.Join(err, listener.Close())
 	}
-	err = listen.Server{Handler: s, MaxBody: maxSubmission}.ServePlain(serving, listener)
+	var serving context.Context
+	serving, s.stop = context.WithCancel(ctx)
+	// The page reads each body itself, so that it can name the field that is too large.
+	server := listen.Server{Handler: http.HandlerFunc(s.route), ReadsOwnBody: func(*http.Request) bool { return true }}
+	go func() {
+		defer close(s.stopped)
+		s.serveErr = errors.Join(server.ServePlain(serving, listener), ctx.Err())
+	}()
+	return s, nil
+}
 
+func (s *Session) address() string { return "/?code=" + s.code }
+
+// Wait returns once the Hub is set up, or the context of Open has ended.
+func (s *Session) Wait() (setup.Outcome, error) {
+	select {
+	case <-s.done:
+	case <-s.stopped:
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.outcome == nil {
-		return setup.Outcome{}, errors.Join(err, ctx.Err())
+	if s.ended = true; s.made == nil {
+		return setup.Outcome{}, s.serveErr
 	}
-	return *s.outcome, nil
+	return s.made.Outcome, nil
 }
 
-// session is one run of the page, with its setup code.
-type session struct {
-	Page
-	code string
-	stop func()
-
-	mu      sync.Mutex // one submission at a time
-	outcome *setup.Outcome
+// Started says that the Hub serves. The page shows its result from now on, and closes its port after ResultTime.
+func (s *Session) Started() {
+	s.settle.Do(func() {
+		s.closesAt = time.Now().Add(s.page.ResultTime)
+		time.AfterFunc(s.page.ResultTime, s.stop)
+		close(s.settled)
+	})
 }
 
-func (s *session) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	const usePrinted = "Open the whole address that scout-hub printed when it last started."
-	switch foreign := localweb.Foreign(r); {
-	case foreign != "":
-		refuse(w, http.StatusForbidden, foreign, "Nothing was changed. "+usePrinted)
-	case !localweb.Matches(r.URL.Query().Get("code"), s.code):
-		refuse(w, http.StatusForbidden, "The setup code is missing or wrong", usePrinted+" Each start has a new code.")
-	case r.URL.Path != "/":
-		refuse(w, http.StatusNotFound, "There is no such page", usePrinted)
-	case r.Method == http.MethodGet, r.Method == http.MethodHead:
-		render(w, http.StatusOK, "form", s.blankForm())
-	case r.Method == http.MethodPost:
-		s.submit(w, r)
-	default:
-		w.Header().Set("Allow", "GET, HEAD, POST")
-		refuse(w, http.StatusMethodNotAllowed, "This page is only read and submitted", usePrinted)
-	}
-}
-
-func (s *session) submit(w http.ResponseWriter, r *http.Request) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.outcome != nil {
-		// After a double click, this is the reply that the browser shows.
-		s.showResult(w, http.StatusConflict)
-		return
-	}
-	// With the whole limit in memory, no uploaded key reaches a temporary file.
-	if err := r.ParseMultipartForm(maxSubmission); err != nil && !errors.Is(err, http.ErrNotMultipart) {
-		refuse(w, http.StatusBadRequest, "The form did not arrive whole", "Nothing was changed. Go back and submit it again.")
-		return
-	}
-	form := s.blankForm()
-	choice := form.read(r, s.Given)
-	if form.Failed() {
-		render(w, http.StatusBadRequest, "form", form)
-		return
-	}
-	// A browser that leaves does not cut the setup short.
-	outcome, err := s.Found(context.WithoutCancel(r.Context()), choice)
-	status := http.StatusOK
-	if exists, ok := errors.AsType[setup.Exists](err); ok {
-		outcome, status = setup.Outcome{Pins: exists.Pins}, http.StatusConflict
-	} else if err != nil {
-		render(w, form.showError(err), "form", form)
-		return
-	}
-	s.outcome = &outcome
-	s.showResult(w, status)
+// Close answers the requests in progress, and closes the port. Before Started, it shows them the cause for which the
+// Hub does not serve. That is nil if the Hub was told to stop.
+func (s *Session) Close(cause error) {
+	s.settle.Do(func() {
+		if s.startErr = cause; cause == nil {
+			s.startErr = errors.New("it was told to stop")
+		}
+		close(s.settled)
+	})
 	s.stop()
-}
-
-func (s *session) showResult(w http.ResponseWriter, status int) {
-	render(w, status, "result", result{Outcome: *s.outcome, Steps: s.Steps(*s.outcome), Repeated: status != http.StatusOK})
-}
-
-var (
-	//go:embed assets/*.html
-	sources embed.FS
-	//go:embed assets/page.css
-	style string
-
-	look  = localweb.NewLook(style, "")
-	pages = template.Must(template.New("").Funcs(look.Funcs()).ParseFS(sources, "assets/*.html"))
-)
-
-type result struct {
-	setup.Outcome
-	Steps    []Step
-	Repeated bool
-}
-
-func refuse(w http.ResponseWriter, status int, message, hint string) {
-	render(w, status, "refusal", localweb.Problem{Message: message, Hint: hint})
-}
-
-func render[T *form | result | localweb.Problem](w http.ResponseWriter, status int, page string, data T) {
-	look.SetHeaders(w)
-	w.WriteHeader(status)
-	if err := pages.ExecuteTemplate(w, page, data); err != nil {
-		slog.Warn("could not send the setup page", "error", err)
-	}
+	<-s.stopped
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"net/netip"
 
 	"github.com/spf13/cobra"
@@ -10,7 +9,6 @@ import (
 	"cyphers.example/scout/adapters/setupweb"
 	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/cmd/internal/cli"
-	"cyphers.example/scout/domain/text"
 	"cyphers.example/scout/ports"
 )
 
@@ -21,9 +19,13 @@ type firstBoot struct {
 	setup, generate bool
 	addr            netip.AddrPort
 
-	// The page needs to know whether config gives users, and which URL hosts will be told.
+	// The page needs to know which ports the Hub will open, and whether config gives users.
+	options  *serveOptions
 	hasUsers bool
-	hubURL   func(firstHost string) string
+
+	// page is nil unless the setup page was opened, and hub until the Hub has started.
+	page *setupweb.Session
+	hub  *hub
 }
 
 // firstBootFlags also adds --data-dir, --database and --host.
@@ -91,41 +93,11 @@ func (b *firstBoot) bootstrap(cmd *cobra.Command, s *storage) (outcome setup.Out
 	if b.generate || len(choice.Hosts) > 0 && len(choice.Certs) > 0 {
 		outcome, err = s.setup().Bootstrap(cmd.Context(), choice)
 	} else {
-		outcome, err = setupweb.Page{
-			Given: choice, Found: s.setup().Bootstrap,
-			HasUsers:         b.hasUsers,
-			HasClusterSecret: cli.Given(cmd, "cluster-secret") || cli.Given(cmd, "cluster-secret-file"),
-			Steps:            func(outcome setup.Outcome) []setupweb.Step { return nextSteps(s, outcome, b.hubURL) },
-		}.Serve(cmd.Context(), b.addr, func(url string) error {
-			return cli.Print(cmd, map[string]string{"setup_url": url},
-				cli.Line("To set this Hub up, open\n\n  %s\n\nFrom another machine, first run: ssh -L %[2]d:%[3]s THIS_HOST\n", url, b.addr.Port(), b.addr))
-		})
+		outcome, err = b.askOnPage(cmd, s, choice)
 	}
 	// Another Hub on this database may have bootstrapped first. Then join its deployment.
 	if _, exists := errors.AsType[setup.Exists](err); err == nil || exists {
 		outcome.Pins, err = s.setup().Join(cmd.Context())
 	}
 	return outcome, err
-}
-
-func nextSteps(s *storage, outcome setup.Outcome, hubURL func(string) string) (steps []setupweb.Step) {
-	here := dataDirArgs(s.dir)
-	if outcome.RootKey != "" {
-		steps = append(steps, setupweb.Step{ID: "root-key", Title: "Move the root key offline", Help: whyMoveRootKey, Line: outcome.RootKey})
-	}
-	steps = append(steps, setupweb.Step{
-		ID: "token-create", Title: "Make a token, on this machine", Line: "scout-hub token create" + here,
-		Help: "It lets one host enroll, and prints the next line with the token filled in.",
-	})
-	if len(outcome.Hosts) > 0 {
-		steps = append(steps, setupweb.Step{
-			ID: "enroll", Title: "Enroll your first host", Help: "Run this there, with the token in place of TOKEN. Then “scout run” keeps it renewed.",
-			Line: fmt.Sprintf("scout enroll --hub-url %s --ca-fingerprint %s --policy-signer-fp %s --token TOKEN",
-				text.ShellWord(hubURL(outcome.Hosts[0])), outcome.CA, outcome.Signer),
-		})
-	}
-	return append(steps, setupweb.Step{
-		ID: "backup", Title: "Take a backup", Line: "scout-hub backup scout-hub.backup" + here,
-		Help: "It holds the CA's key, so keep it as safe as this machine.",
-	})
 }

@@ -34,8 +34,8 @@ func serveCommand(users *configUsers) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		options.firstBoot.hasUsers = len(*users) > 0
-		options.firstBoot.hubURL = func(host string) string { return options.hubURL(host, options.enrollAddr) }
+		options.firstBoot.options, options.firstBoot.hasUsers = options, len(*users) > 0
+		defer func() { options.firstBoot.closePage(err) }()
 		storage, err := options.firstBoot.open(cmd)
 		if errors.Is(err, context.Canceled) {
 			return nil // stopped while it waited for its setup
@@ -54,6 +54,7 @@ func serveCommand(users *configUsers) *cobra.Command {
 			}
 			return err
 		}
+		options.firstBoot.started(h)
 		return h.serve(cmd.Context())
 	}
 	return cmd

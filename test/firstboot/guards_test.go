@@ -62,7 +62,7 @@ func TestOfManySubmissionsOnlyOneCounts(t *testing.T) {
 	hub := programs.NewHub(t)
 	url := startSetup(t, hub)
 
-	// Each holds its body back until the first is being read, so that all have come before the port closes.
+	// Each holds its body back until the first is being read, so that they overlap.
 	statuses, pages := make([]int, 4), make([]string, 4)
 	var answered, sent sync.WaitGroup
 	sent.Add(len(statuses))
@@ -82,9 +82,6 @@ func TestOfManySubmissionsOnlyOneCounts(t *testing.T) {
 	}
 	for i, status := range statuses {
 		won := users[0].Name == fmt.Sprint("admin-", i)
-		if status == 0 && !won {
-			continue // the port closed first
-		}
 		if won != (status == http.StatusOK) || won == strings.Contains(pages[i], "changed nothing") || !strings.Contains(pages[i], pins.CA) {
 			t.Errorf("%s was added, and submission %d got %d:\n%s", users[0].Name, i, status, pages[i])
 		}

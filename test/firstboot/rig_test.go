@@ -95,9 +95,9 @@ func submission(t *testing.T, url string, form fields) *http.Request {
 	return request
 }
 
-// send returns the status 0 if there is no answer.
+// send follows a redirect. It returns the status 0 if there is no answer.
 func send(request *http.Request) (status int, page string) {
-	reply, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	reply, err := (&http.Client{Transport: &http.Transport{DisableKeepAlives: true}}).Do(request)
 	if err != nil {
 		return 0, err.Error()
 	}

@@ -93,7 +93,8 @@ func upload(j judge, certFile, keyFile string) (string, bool) {
 	reply, err := http.DefaultClient.Do(request)
 	rig.OK(j.t, err)
 	defer reply.Body.Close()
-	return html.UnescapeString(string(rig.Must(io.ReadAll(reply.Body)))), reply.StatusCode == http.StatusOK
+	shown := regexp.MustCompile(`<[^>]*>`).ReplaceAll(rig.Must(io.ReadAll(reply.Body)), nil)
+	return html.UnescapeString(string(shown)), reply.StatusCode == http.StatusOK
 }
 
 func wantTexts(t *testing.T, said string, texts ...string) {
