@@ -29,7 +29,7 @@ SIZES ?=
 # Debian keeps haproxy and nginx off an ordinary user's path.
 export PATH := $(PATH):/usr/sbin:/sbin
 
-.PHONY: build scout quick test compat faults bench lint demo man install dist clean
+.PHONY: build scout quick test compat faults bench lint demo demo-console man install dist clean
 
 build: scout
 	go build -ldflags '$(LDFLAGS)' -o bin/ ./cmd/scout-hub
@@ -78,6 +78,9 @@ $(LINT_DIR)/golangci-lint:
 
 demo: build
 	test/demo.sh
+
+demo-console: build
+	test/demo-console.sh
 
 man:
 	rm -rf dist/man

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 )
 
@@ -56,6 +57,8 @@ type Node struct {
 	// Serials are those of the certificates that it serves.
 	Serials      []pki.Serial `json:"serials"`
 	FeatureLevel FeatureLevel `json:"feature_level"`
+	// Warnings stood when it was last seen.
+	Warnings []message.Warning `json:"warnings,omitempty"`
 }
 
 // String names the Hub for an operator.

@@ -26,7 +26,7 @@ var layout = datadir.Layout{
 	Program: "scout-hub", Marker: markerFile,
 	Files: []string{
 		keysDir, databaseFile + "*", seedFile, secretFile, accessFile, overlayFile, attemptFile, markerFile,
-		rootKeyFile, clusterSecretFile, ".pin-rejected-*",
+		rootKeyFile, clusterSecretFile, loggedEventFile, ".pin-rejected-*",
 	},
 	Scratch: []string{keysDir, databaseFile, seedFile},
 }

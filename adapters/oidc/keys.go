@@ -134,20 +134,22 @@ func (v *Verifier) fetch(issuer join.Issuer) (keySet, error) {
 
 var errNotHTTPS = errors.New("it leads to a URL that is not https://")
 
+func onlyHTTPS(next *http.Request, via []*http.Request) error {
+	if next.URL.Scheme != "https" {
+		return errNotHTTPS
+	}
+	if len(via) > maxRedirects {
+		return http.ErrUseLastResponse
+	}
+	return nil
+}
+
 func (v *Verifier) get(ctx context.Context, url string) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil || request.URL.Scheme != "https" {
 		return nil, errNotHTTPS
 	}
-	client := http.Client{Transport: v.Transport, CheckRedirect: func(next *http.Request, via []*http.Request) error {
-		if next.URL.Scheme != "https" {
-			return errNotHTTPS
-		}
-		if len(via) > maxRedirects {
-			return http.ErrUseLastResponse
-		}
-		return nil
-	}}
+	client := http.Client{Transport: v.Transport, CheckRedirect: onlyHTTPS}
 	response, err := client.Do(request)
 	if err != nil {
 		return nil, err

@@ -1,4 +1,5 @@
-// Package oidc checks the signatures of OIDC tokens, with keys from a rule or from its issuer.
+// Package oidc checks the signatures of OIDC tokens, with keys from a rule or from its issuer, and gets an
+// operator's token from a provider.
 package oidc
 
 import (
@@ -75,6 +76,15 @@ func (v *Verifier) Verify(ctx context.Context, rule join.OIDC, token join.Token)
 func (*Verifier) CheckJWKS(jwks string) error {
 	if _, err := parseKeys([]byte(jwks)); err != nil {
 		return fault.Usage.Errorf("the JWKS cannot be used: %w", err).Code(fault.Malformed).Hint("save the document at the issuer's jwks_uri")
+	}
+	return nil
+}
+
+// CheckIssuer implements ports.IdentityProviders.
+func (v *Verifier) CheckIssuer(issuer join.Issuer) error {
+	if _, err := v.fetch(issuer); err != nil {
+		return fault.Usage.Errorf("the Hub cannot fetch the keys of %s: %w", issuer, err).Code(fault.Conflict).
+			Hint("give the issuer exactly as its tokens have it; the Hub must reach it, and trust its certificate")
 	}
 	return nil
 }

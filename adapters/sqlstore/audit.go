@@ -5,8 +5,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -22,24 +22,36 @@ const (
 	eventsPerInsert = 25
 )
 
-func insertEvent(e audit.Event) statement {
+func eventValues(e audit.Event) []any {
 	address, _ := e.Addr.MarshalText() // never fails
-	return do(`INSERT INTO events (`+eventColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7)`,
-		e.At.UnixMilli(), text(e.Action), text(e.Actor), text(string(address)), textOrNull(e.Agent), text(e.Detail), max(e.Count, 1))
+	return []any{e.At.UnixMilli(), text(e.Action), text(e.Actor), text(string(address)), textOrNull(e.Agent), text(e.Detail), max(e.Count, 1)}
 }
 
-// insertEvents saves round trips, during which every other writer waits. Its statements have one of two texts,
+func insertEvent(e audit.Event) statement { return insertRows(e) }
+
+// insertRows names actor_name only if it must, since a backup records its event in a schema of any age.
+func insertRows(events ...audit.Event) statement {
+	columns, named := eventColumns, slices.ContainsFunc(events, func(e audit.Event) bool { return e.ActorName != "" })
+	if named {
+		columns += ", actor_name"
+	}
+	var rows []string
+	var args []any
+	for _, event := range events {
+		first := len(args) + 1
+		if args = append(args, eventValues(event)...); named {
+			args = append(args, textOrNull(event.ActorName))
+		}
+		rows = append(rows, "("+placeholders(first, len(args))+")")
+	}
+	return do(`INSERT INTO events (`+columns+`) VALUES `+strings.Join(rows, ", "), args...)
+}
+
+// insertEvents saves round trips, during which every other writer waits. Its statements have one of two lengths,
 // since each text is prepared.
 func insertEvents(events ...audit.Event) (inserts []statement) {
 	for ; len(events) >= eventsPerInsert; events = events[eventsPerInsert:] {
-		var rows []string
-		var args []any
-		for _, event := range events[:eventsPerInsert] {
-			n := len(args)
-			rows = append(rows, fmt.Sprintf("($%d, $%d, $%d, $%d, $%d, $%d, $%d)", n+1, n+2, n+3, n+4, n+5, n+6, n+7))
-			args = append(args, insertEvent(event).args...)
-		}
-		inserts = append(inserts, do(`INSERT INTO events (`+eventColumns+`) VALUES `+strings.Join(rows, ", "), args...))
+		inserts = append(inserts, insertRows(events[:eventsPerInsert]...))
 	}
 	for _, event := range events {
 		inserts = append(inserts, insertEvent(event))
@@ -62,10 +74,10 @@ func (s *Store) Tally(ctx context.Context, events ...audit.Event) error {
 }
 
 func tally(event audit.Event) statement {
-	return do(`INSERT INTO events (`+eventColumns+`, tally) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+	return do(`INSERT INTO events (`+eventColumns+`, told, actor_name, tally) VALUES ($1, $2, $3, $4, $5, $6, $7, $7, $8, $9)
 		ON CONFLICT (tally) WHERE tally IS NOT NULL DO UPDATE SET count = events.count + excluded.count,
 		at = CASE WHEN excluded.at > events.at THEN excluded.at ELSE events.at END`,
-		append(insertEvent(event).args, tallyKey(event))...)
+		append(eventValues(event), textOrNull(event.ActorName), tallyKey(event))...)
 }
 
 func tallyKey(e audit.Event) string {
@@ -73,13 +85,21 @@ func tallyKey(e audit.Event) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-type eventRow struct {
-	audit.Event
-	seq int64
+func selectEventsWith(count string) string {
+	return `SELECT at, action, actor, address, agent_id, detail, ` + count + `, actor_name, COALESCE(first_seq, 0), seq FROM events`
 }
 
-func (r *eventRow) fields() []any {
-	return []any{asTime(&r.At), asText(&r.Action), asText(&r.Actor), asParsed(&r.Addr), asText(&r.Agent), &r.Detail, &r.Count, &r.seq}
+func eventFields(e *audit.Event) []any {
+	return []any{asTime(&e.At), asText(&e.Action), asText(&e.Actor), asParsed(&e.Addr), asText(&e.Agent), &e.Detail, &e.Count, asText(&e.ActorName), &e.FirstID, &e.ID}
+}
+
+// eventConditions leaves Since and Limit to the caller.
+func eventConditions(filter audit.Filter) (c conditions) {
+	c.addIf(filter.Agent != "", `agent_id = ?`, text(filter.Agent))
+	c.addIf(filter.Actor != "", `actor = ?`, text(filter.Actor))
+	c.addIf(filter.Action != "", `action = ?`, text(filter.Action))
+	c.addIf(!filter.Until.IsZero(), `at < ?`, filter.Until.UnixMilli())
+	return c
 }
 
 // laterAtSameTime has a query of its own, since for (at, seq) > (?, ?) SQLite seeks only by at, and a command to a
@@ -88,26 +108,22 @@ const laterAtSameTime = `at = ? AND seq > ?`
 
 // selectEvents selects the events that match the filter, and a condition on their place in the log if one is given.
 func selectEvents(filter audit.Filter, place string, args ...any) (string, []any) {
-	var c conditions
-	c.addIf(filter.Agent != "", `agent_id = ?`, text(filter.Agent))
-	c.addIf(filter.Actor != "", `actor = ?`, text(filter.Actor))
-	c.addIf(filter.Action != "", `action = ?`, text(filter.Action))
-	c.addIf(!filter.Until.IsZero(), `at < ?`, filter.Until.UnixMilli())
+	c := eventConditions(filter)
 	if place != "" {
 		c.add(place, args...)
 	} else {
 		c.addIf(!filter.Since.IsZero(), `at >= ?`, filter.Since.UnixMilli())
 	}
-	return `SELECT ` + eventColumns + `, seq FROM events` + c.where(), c.args
+	return selectEventsWith(`count`) + c.where(), c.args
 }
 
 // Events implements ports.Audit.
 func (s *Store) Events(ctx context.Context, filter audit.Filter) iter.Seq2[audit.Event, error] {
-	next := func(last eventRow) ([]eventRow, error) {
-		if last.seq == 0 && filter.Limit > 0 {
+	next := func(last audit.Event) ([]audit.Event, error) {
+		if last.ID == 0 && filter.Limit > 0 {
 			// Start after the newest event that the limit leaves out, if there is one.
 			query, args := selectEvents(filter, "")
-			before, err := scan(ctx, s, (*eventRow).fields, query+` ORDER BY at DESC, seq DESC LIMIT 1 OFFSET `+strconv.Itoa(filter.Limit), args...)
+			before, err := scan(ctx, s, eventFields, query+` ORDER BY at DESC, seq DESC LIMIT 1 OFFSET `+strconv.Itoa(filter.Limit), args...)
 			if err != nil {
 				return nil, err
 			}
@@ -115,14 +131,14 @@ func (s *Store) Events(ctx context.Context, filter audit.Filter) iter.Seq2[audit
 				last = before[0]
 			}
 		}
-		page := func(place string, args ...any) ([]eventRow, error) {
+		page := func(place string, args ...any) ([]audit.Event, error) {
 			query, args := selectEvents(filter, place, args...)
-			return scan(ctx, s, (*eventRow).fields, query+` ORDER BY at, seq`+onePage, args...)
+			return scan(ctx, s, eventFields, query+` ORDER BY at, seq`+onePage, args...)
 		}
-		if last.seq == 0 {
+		if last.ID == 0 {
 			return page("")
 		}
-		tied, err := page(laterAtSameTime, last.At.UnixMilli(), last.seq)
+		tied, err := page(laterAtSameTime, last.At.UnixMilli(), int64(last.ID))
 		if err != nil || len(tied) == pageSize {
 			return tied, err
 		}
@@ -132,7 +148,7 @@ func (s *Store) Events(ctx context.Context, filter audit.Filter) iter.Seq2[audit
 	return func(yield func(audit.Event, error) bool) {
 		count := 0
 		for row, err := range pages(next) {
-			if count++; !yield(row.Event, err) || count == filter.Limit {
+			if count++; !yield(row, err) || count == filter.Limit {
 				return
 			}
 		}

@@ -26,7 +26,7 @@ type (
 	}
 )
 
-// exported are the tables that a backup holds. It leaves out the live Hubs and the change counter.
+// exported are the tables that a backup holds. It leaves out the live Hubs, the change counter and the sessions.
 var exported = []string{"documents", "tokens", "agents", "certificates", "hub_certificates", "sightings", "reports", "events", "workload_certificates"}
 
 // exportedAt leaves out the tables that a schema does not have yet.
@@ -44,7 +44,7 @@ type columnType struct{ name, declared string }
 // slot returns a pointer that can hold one of the column's values, or NULL.
 func (c columnType) slot() any {
 	switch c.declared {
-	case "BIGINT", "INT8":
+	case "BIGINT", "INT8", "INTEGER":
 		return new(*int64)
 	case "BOOLEAN", "BOOL":
 		return new(*bool)
@@ -54,8 +54,8 @@ func (c columnType) slot() any {
 	return new(*string)
 }
 
-// columns leaves out seq, which only orders the rows.
-func (tx *transaction) columns(table string) (columns []columnType, order string, err error) {
+// columns leaves out seq where it only orders the rows.
+func (tx *transaction) columns(table string, schema int64) (columns []columnType, order string, err error) {
 	rows, err := tx.query("SELECT * FROM " + table + " LIMIT 0")
 	if err != nil {
 		return nil, "", err
@@ -68,7 +68,8 @@ func (tx *transaction) columns(table string) (columns []columnType, order string
 	for _, t := range types {
 		if t.Name() == "seq" {
 			order = " ORDER BY seq"
-		} else {
+		}
+		if t.Name() != "seq" || table == "events" && schema >= eventIDSchema {
 			columns = append(columns, columnType{t.Name(), t.DatabaseTypeName()})
 		}
 	}
@@ -107,15 +108,15 @@ func (tx *transaction) export(out *json.Encoder) error {
 		return err
 	}
 	for _, table := range exportedAt(schema) {
-		if err := tx.exportTable(out, table); err != nil {
+		if err := tx.exportTable(out, table, schema); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (tx *transaction) exportTable(out *json.Encoder, table string) error {
-	columns, order, err := tx.columns(table)
+func (tx *transaction) exportTable(out *json.Encoder, table string, schema int64) error {
+	columns, order, err := tx.columns(table, schema)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"cyphers.example/scout/domain/fault"
 )
@@ -24,7 +25,10 @@ func (s *Store) Import(ctx context.Context, r io.Reader) error {
 		if err := tx.load(json.NewDecoder(r)); err != nil {
 			return err
 		}
-		return tx.execAll(append([]statement{do(`UPDATE tokens SET revoked = TRUE`), countChange}, voidApprovals...)...)
+		if err := tx.skipEventIDs(time.Now()); err != nil {
+			return err
+		}
+		return tx.execAll(append([]statement{do(`UPDATE tokens SET revoked = TRUE`), do(`DELETE FROM sessions`), countChange}, voidApprovals...)...)
 	})
 }
 
@@ -75,7 +79,7 @@ func (tx *transaction) loadTable(in *json.Decoder, head tableHeader) error {
 	if !slices.Contains(exported, head.Table) {
 		return badBackup(fmt.Errorf("there is no table %q", head.Table))
 	}
-	known, _, err := tx.columns(head.Table)
+	known, _, err := tx.columns(head.Table, int64(len(migrations)))
 	if err != nil {
 		return err
 	}
@@ -87,7 +91,7 @@ func (tx *transaction) loadTable(in *json.Decoder, head tableHeader) error {
 		}
 		slots = append(slots, known[i].slot())
 	}
-	insert := fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s)", head.Table, strings.Join(head.Columns, ", "), placeholders(1, len(slots)))
+	insert := fmt.Sprintf("INSERT INTO %s (%s) %s VALUES (%s)", head.Table, strings.Join(head.Columns, ", "), withOwnSeq, placeholders(1, len(slots)))
 	for {
 		row := slices.Clone(slots) // JSON is decoded through the pointers that it holds
 		if err := in.Decode(&row); err != nil {

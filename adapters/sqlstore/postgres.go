@@ -22,6 +22,8 @@ var postgresDialect = strings.NewReplacer(
 	" INTEGER PRIMARY KEY", " BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
 	" TEXT", ` TEXT COLLATE "C"`, // by bytes, as SQLite and Go order text
 	" BLOB", " BYTEA",
+	nextEventSeq, "DEFAULT",
+	withOwnSeq, "OVERRIDING SYSTEM VALUE",
 	" json_each(", " json_array_elements(",
 	"unixepoch('subsec')", "extract(epoch FROM clock_timestamp())",
 )

@@ -52,6 +52,11 @@ func (s *Store) Members(ctx context.Context, filter ports.AgentFilter) iter.Seq2
 	}
 }
 
+// MembersAmong implements ports.ListedAgents.
+func (s *Store) MembersAmong(ctx context.Context, ids []identity.AgentID) ([]ports.RegistryEntry, error) {
+	return scan(ctx, s, entryFields, selectEntries+` WHERE a.id IN `+listed+` AND NOT a.pruned`, list(ids, text))
+}
+
 // Certificates implements ports.Registry.
 func (s *Store) Certificates(ctx context.Context, id identity.AgentID, limit int) ([]lineage.Certificate, error) {
 	return scan(ctx, s, certificateFields, `SELECT `+selectedCertificate+certificatesWithAgents+` WHERE NOT a.pruned

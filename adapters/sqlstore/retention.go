@@ -53,9 +53,20 @@ func (s *Store) AdvanceRetentionClock(ctx context.Context, from, to time.Time) e
 
 // DeleteEvents implements ports.Retention.
 func (s *Store) DeleteEvents(ctx context.Context, before time.Time, event audit.Event) error {
-	// If deleting its own events counted, each would cause the next for ever.
-	const oldest = `DELETE FROM events WHERE seq IN (SELECT seq FROM events WHERE at < $1 ORDER BY at LIMIT $2) RETURNING action <> $3`
-	return s.deleteInBatches(ctx, event, oldest, before.UnixMilli(), int64(forgetBatch), text(event.Action))
+	// The newest row stays, or SQLite would give its id out again. If deleting its own events counted, each would cause the next for ever.
+	const oldest = `DELETE FROM events WHERE seq IN (SELECT seq FROM events WHERE at < $1 AND seq < (` + newestEvent + `) ORDER BY at LIMIT $2)
+		RETURNING action <> $3`
+	if err := s.deleteInBatches(ctx, event, oldest, before.UnixMilli(), int64(forgetBatch), text(event.Action)); err != nil {
+		return err
+	}
+	return s.write(ctx, func(tx *transaction) error {
+		last, err := tx.number(`SELECT COALESCE(MAX(seq), 0) FROM events WHERE seq = (`+newestEvent+`) AND at < $1 AND action <> $2`, before.UnixMilli(), text(event.Action))
+		if last == 0 || err != nil {
+			return err
+		}
+		// The record of its deletion takes its place as the newest.
+		return tx.execAll(tally(event), do(retell, tallyKey(event)), do(`DELETE FROM events WHERE seq = $1`, last))
+	})
 }
 
 // DeleteHubCertificates implements ports.Retention.

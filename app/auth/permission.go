@@ -1,12 +1,10 @@
 package auth
 
 import (
-	"iter"
 	"slices"
 
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/audit"
-	"cyphers.example/scout/domain/lineage"
 )
 
 // Permission is a kind of request that a role may make.
@@ -18,6 +16,8 @@ const (
 	ReadFleet                        // agents, CAs, the policy, settings and the audit log
 	ReadEnrollment                   // one's own login, the list of tokens, and the Hub's URL and pins
 	ManageTokens                     // creating and revoking enrollment tokens
+	ManageOwnLogin                   // one's own sessions and password
+	Anyone                           // logging in, which needs no login
 )
 
 // Roles lists the roles that have the permission, besides admins.
@@ -26,25 +26,20 @@ func (p Permission) Roles() []account.Role {
 		ReadFleet:      {account.Viewer},
 		ReadEnrollment: {account.Enroller, account.Viewer},
 		ManageTokens:   {account.Enroller},
+		ManageOwnLogin: {account.Enroller, account.Viewer},
+		Anyone:         {account.Enroller, account.Viewer},
 	}[p]
+}
+
+// Allows reports whether a role has the permission.
+func (p Permission) Allows(role account.Role) bool {
+	return p == Anyone || role == account.Admin || slices.Contains(p.Roles(), role)
 }
 
 // Authorize refuses and audits a request, named by what, for which the role lacks the permission.
 func (s *Service) Authorize(by audit.Origin, role account.Role, need Permission, what string) error {
-	if role == account.Admin || slices.Contains(need.Roles(), role) {
+	if need.Allows(role) {
 		return nil
 	}
 	return s.Forbid(by, role, what)
-}
-
-// VisibleTokens hides recovery tokens from an enroller. A role may revoke only a token that it sees.
-func VisibleTokens(role account.Role, tokens iter.Seq2[lineage.TokenRecord, error]) iter.Seq2[lineage.TokenRecord, error] {
-	return func(yield func(lineage.TokenRecord, error) bool) {
-		for token, err := range tokens {
-			hidden := err == nil && token.Recovers != "" && role == account.Enroller
-			if !hidden && !yield(token, err) {
-				return
-			}
-		}
-	}
 }

@@ -1,19 +1,22 @@
-// Package auth keeps the users, checks their logins at a bounded cost, and decides what each role may do.
+// Package auth keeps the users and their sessions, checks logins at a bounded cost, and decides what each role may do.
 package auth
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"sync"
 	"time"
 
 	"cyphers.example/scout/app/auditlog"
+	"cyphers.example/scout/app/cluster"
 	"cyphers.example/scout/app/gate"
 	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/settings"
 	"cyphers.example/scout/ports"
 )
 
@@ -26,6 +29,12 @@ type Config struct {
 	NodeSecret []byte
 	// Builtin turns the built-in login on.
 	Builtin bool
+	// Settings, if set, has the life of a session.
+	Settings func() settings.Settings
+	// Hubs, if set, refuses what a live Hub lacks.
+	Hubs *cluster.Hubs
+	// Providers is needed for single sign-on.
+	Providers ports.IdentityProviders
 }
 
 // Service decides logins from its local copy of the users, so it works while the database is unavailable.
@@ -33,6 +42,8 @@ type Service struct {
 	config       Config
 	nodePassword string
 	users        *state.Document[usersDocument]
+	access       *state.Document[accessDocument]
+	store        operatorStore // nil if config.Store is none
 	throttle     throttle
 	hashing      *gate.Gate
 	ended        sync.Map // of account.LoginID; see End
@@ -45,6 +56,10 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 		return nil, err
 	}
 	s := &Service{config: config, users: users, hashing: newHashQueue()}
+	if s.access, err = state.Open(ctx, config.Store, "access", newAccessDocument); err != nil {
+		return nil, err
+	}
+	s.store, _ = config.Store.(operatorStore)
 	if len(config.NodeSecret) > 0 {
 		s.nodePassword = account.NodePassword(config.NodeSecret)
 	}
@@ -57,11 +72,11 @@ func (s *Service) Refresh(ctx context.Context) error {
 	if err == nil {
 		s.ended.Clear()
 	}
-	return err
+	return cmp.Or(err, s.access.Refresh(ctx))
 }
 
 func (s *Service) directory() account.Directory {
-	return account.Directory{NodePassword: s.nodePassword, Users: s.users.Get().Users, Builtin: s.config.Builtin}
+	return account.Directory{NodePassword: s.nodePassword, Users: s.users.Get().Users, Builtin: s.config.Builtin, SSORevision: s.access.Get().SSORevision}
 }
 
 // Login decides a password login. from is the connection's own source address.
@@ -104,7 +119,7 @@ func (s *Service) decideQueued(ctx context.Context, attempt account.Attempt) (ac
 	})
 }
 
-// Holds reports whether a login is still good: not after its user was removed or got a new password.
+// Holds reports whether a login is still good: not after its user was removed, or got a new password or role.
 func (s *Service) Holds(login account.Login) bool {
 	return s.directory().Holds(login) && !s.hasEnded(login)
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/app/state"
+	"cyphers.example/scout/domain/access"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
@@ -31,6 +32,8 @@ type NewUser struct {
 	Password string `json:"password"`
 	// Hash stands in for Password in a config file.
 	Hash string `json:"-"`
+	// Limits are for an enroller. SeedUsers takes none.
+	Limits *access.Limits `json:"limits,omitempty"`
 }
 
 func (u NewUser) record(now time.Time) (record account.Record, err error) {
@@ -54,7 +57,7 @@ func stamp(now time.Time) time.Time { return now.UTC().Truncate(time.Second) }
 func (r *usersDocument) add(by audit.Origin, record account.Record, now time.Time) (audit.Event, error) {
 	if _, taken := r.Users[record.Name]; taken {
 		return audit.Event{}, fault.Usage.Errorf("there is already a user %q", record.Name).Code(fault.Conflict).
-			Hint("`scout-hub user passwd` changes a password; for another role, remove the user and add it again")
+			Hint("`scout-hub user passwd` changes a password, and `scout-hub user set` a role")
 	}
 	r.Users[record.Name] = record
 	return by.Did("user.add", now, "%s, as %s", record.Name, record.Role), nil
@@ -87,6 +90,22 @@ func SeedUsers(ctx context.Context, store ports.Documents, by audit.Origin, user
 	return document.Seed(ctx, first, events...)
 }
 
+// UserDetails is a stored user with its limits.
+type UserDetails struct {
+	account.User
+	Limits access.Limits `json:"limits,omitzero"`
+}
+
+// UserDetails is Users with each one's limits.
+func (s *Service) UserDetails(ctx context.Context) ([]UserDetails, error) {
+	users, err := s.Users(ctx)
+	details := make([]UserDetails, len(users))
+	for i, user := range users {
+		details[i] = UserDetails{user, s.access.Get().limitsOf(user.Name, user.Role)}
+	}
+	return details, err
+}
+
 // Users lists the stored users by name.
 func (s *Service) Users(ctx context.Context) ([]account.User, error) {
 	if err := s.Refresh(ctx); err != nil {
@@ -98,50 +117,4 @@ func (s *Service) Users(ctx context.Context) ([]account.User, error) {
 	}
 	slices.SortFunc(users, func(a, b account.User) int { return cmp.Compare(a.Name, b.Name) })
 	return users, nil
-}
-
-// AddUser stores a user whose name is free.
-func (s *Service) AddUser(ctx context.Context, by audit.Origin, user NewUser) (account.User, error) {
-	record, err := queued(ctx, s.hashing, func() (account.Record, error) { return user.record(s.config.Now()) })
-	if err != nil {
-		return account.User{}, err
-	}
-	return record.User, s.users.Update(ctx, func(r *usersDocument) ([]audit.Event, error) {
-		event, err := r.add(by, record, s.config.Now())
-		return []audit.Event{event}, err
-	})
-}
-
-// SetPassword gives a user a new password, which ends the logins made with the old one.
-func (s *Service) SetPassword(ctx context.Context, by audit.Origin, name, password string) (account.User, error) {
-	hash, err := queued(ctx, s.hashing, func() (account.Hash, error) { return account.HashPassword(password) })
-	if err != nil {
-		return account.User{}, err
-	}
-	return s.edit(ctx, by, "user.passwd", name, func(users account.Users, record *account.Record) {
-		record.Hash, record.PasswordSetAt = hash, stamp(s.config.Now())
-		users[record.Name] = *record
-	})
-}
-
-// RemoveUser deletes a user, which ends its logins.
-func (s *Service) RemoveUser(ctx context.Context, by audit.Origin, name string) (account.User, error) {
-	return s.edit(ctx, by, "user.remove", name, func(users account.Users, record *account.Record) { delete(users, record.Name) })
-}
-
-func (s *Service) edit(ctx context.Context, by audit.Origin, action audit.Action, typed string, change func(account.Users, *account.Record)) (user account.User, err error) {
-	name, err := account.ParseName(typed)
-	if err != nil {
-		return user, err
-	}
-	err = s.users.Update(ctx, func(r *usersDocument) ([]audit.Event, error) {
-		record, stored := r.Users[name]
-		if !stored {
-			return nil, fault.Usage.Errorf("there is no stored user %q", name).Code(fault.NotFound).Hint("see `scout-hub user list`")
-		}
-		change(r.Users, &record)
-		user = record.User
-		return []audit.Event{by.Did(action, s.config.Now(), "%s", name)}, nil
-	})
-	return user, err
 }

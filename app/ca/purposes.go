@@ -21,11 +21,24 @@ func (s *SigningKeys) cas() purpose[record, *caKey] {
 // RequestCA makes the next CA's key, and returns a PEM request for a root to sign.
 // With no store given, the key is made in the current CA's.
 func (s *SigningKeys) RequestCA(ctx context.Context, by audit.Origin, store ports.KeyStore) ([]byte, error) {
-	store, err := s.chooseStore(by, store, s.source.view().current.key)
+	return s.RequestNamedCA(ctx, by, store, ForCA, "")
+}
+
+// RequestNamedCA is RequestCA for either kind of CA, whose current key's store is the default.
+func (s *SigningKeys) RequestNamedCA(ctx context.Context, by audit.Origin, store ports.KeyStore, purpose Purpose, name string) ([]byte, error) {
+	if purpose != ForCA && purpose != ForWorkloadCA {
+		return nil, fault.Usage.Errorf("the purpose %.40q is no kind of CA", purpose).Code(fault.Malformed).Hint("give ca or workload-ca")
+	}
+	v := s.source.view()
+	replaced := v.current.key
+	if current := v.workloads.CAs.at(Current); purpose == ForWorkloadCA && current != nil {
+		replaced = &localKey{id: current.id()}
+	}
+	store, err := s.chooseStore(by, store, replaced)
 	if err != nil {
 		return nil, err
 	}
-	return Request(ctx, s.keys, s.ring, store, "")
+	return Request(ctx, s.keys, s.ring, store, name)
 }
 
 // PrepareCA tries out a CA and makes it the next, in place of any that was prepared before.

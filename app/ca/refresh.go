@@ -9,6 +9,7 @@ import (
 
 	"cyphers.example/scout/app/cluster"
 	"cyphers.example/scout/app/periodic"
+	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/ports"
 )
 
@@ -119,13 +120,21 @@ func (a *Authority) node() ports.Node {
 			node.Serials = append(node.Serials, own.serial())
 		}
 	}
+	node.Warnings = a.allWarnings()
 	return node
+}
+
+func (a *Authority) allWarnings() []message.Warning {
+	if a.config.OtherWarnings == nil {
+		return a.Warnings()
+	}
+	return append(a.Warnings(), a.config.OtherWarnings()...)
 }
 
 // announce writes this Hub's row, and reads the other Hubs' rows so that a dead Hub is noticed before anyone asks.
 func (a *Authority) announce(ctx context.Context) error {
 	node, last := a.node(), a.announced
-	if slices.Equal(node.Keys, last.Keys) && slices.Equal(node.Serials, last.Serials) && !elapsed(last.SeenAt, node.SeenAt, refreshInterval/2) {
+	if slices.Equal(node.Keys, last.Keys) && slices.Equal(node.Serials, last.Serials) && len(node.Warnings) == len(last.Warnings) && !elapsed(last.SeenAt, node.SeenAt, refreshInterval/2) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)

@@ -67,10 +67,7 @@ func (a *Authority) Status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	status := Status{Pins: v.pins(), Hubs: hubs, Warnings: a.Warnings()}
-	if a.config.OtherWarnings != nil {
-		status.Warnings = append(status.Warnings, a.config.OtherWarnings()...)
-	}
+	status := Status{Pins: v.pins(), Hubs: hubs, Warnings: a.allWarnings()}
 	for _, k := range v.Signers {
 		status.Signers = append(status.Signers, keyStatus(k, hubs))
 	}

@@ -16,7 +16,7 @@ import (
 
 // Level is the feature level of this build. Raise it only together with a migration, which
 // keeps the Hubs of lower levels from starting again.
-const Level ports.FeatureLevel = 5
+const Level ports.FeatureLevel = 6
 
 // A live Hub announces itself about once a minute, so it can miss two turns.
 const liveFor = 3 * time.Minute

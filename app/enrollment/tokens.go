@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"strings"
 	"time"
 
 	"cyphers.example/scout/app/cluster"
@@ -16,6 +17,7 @@ import (
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/policy"
 	"cyphers.example/scout/domain/span"
+	"cyphers.example/scout/domain/text"
 	"cyphers.example/scout/ports"
 )
 
@@ -157,4 +159,34 @@ func (s *Service) RevokeToken(ctx context.Context, by audit.Origin, id lineage.T
 
 func badRequest(format string, args ...any) *fault.Error {
 	return fault.Usage.Errorf(format, args...).Code(fault.Malformed)
+}
+
+// EnrollCommand is the shell command that enrolls a host with the token.
+func (t CreatedToken) EnrollCommand() string {
+	words := []string{
+		"scout", "enroll", "--hub-url", t.HubURL, "--token", string(t.Token),
+		"--ca-fingerprint", t.CA.String(), "--policy-signer-fp", t.Signer.String(),
+	}
+	if t.RequireTPM || t.PCRs != 0 {
+		words = append(words, "--key-store", t.tpmStore())
+	}
+	if t.Recovers != "" {
+		words = append(words, "--replace")
+	}
+	for i, word := range words {
+		words[i] = text.ShellWord(word)
+	}
+	return strings.Join(words, " ")
+}
+
+// tpmStore seals the key only where the chip cannot make it, and only if the token takes that.
+func (t CreatedToken) tpmStore() string {
+	var options []string
+	if t.AllowSealed || !t.RequireTPM {
+		options = append(options, "mode=auto")
+	}
+	if t.PCRs != 0 {
+		options = append(options, "pcrs="+t.PCRs.String())
+	}
+	return strings.TrimSuffix("tpm:?"+strings.Join(options, "&"), ":?")
 }

@@ -3,9 +3,9 @@ package fleet
 import (
 	"context"
 	"iter"
-	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"cyphers.example/scout/app/records"
 	"cyphers.example/scout/domain/audit"
@@ -22,21 +22,6 @@ const maxListedIDs = 20
 // cutTimeout is how long Revoke waits for the other Hubs to cut the agent.
 const cutTimeout = 2 * time.Second
 
-// Filter selects agents. A zero field matches all.
-type Filter struct {
-	Segment identity.Segment `json:"segment,omitempty"`
-	Labels  identity.Labels  `json:"labels,omitempty"`
-	Status  lineage.Status   `json:"status,omitempty"`
-}
-
-// Check refuses a filter that no agent could match.
-func (f Filter) Check() error {
-	if !slices.Contains([]lineage.Status{"", lineage.StatusActive, lineage.StatusExpired, lineage.StatusRevoked}, f.Status) {
-		return fault.Usage.Errorf("%.80q is not a status", f.Status).Code(fault.Malformed).Hint("use active, expired or revoked")
-	}
-	return identity.Profile{Segment: f.Segment, Labels: f.Labels}.Check()
-}
-
 func (s *Service) entries(ctx context.Context, filter Filter) iter.Seq2[ports.RegistryEntry, error] {
 	if err := filter.Check(); err != nil {
 		return func(yield func(ports.RegistryEntry, error) bool) { yield(ports.RegistryEntry{}, err) }
@@ -44,15 +29,16 @@ func (s *Service) entries(ctx context.Context, filter Filter) iter.Seq2[ports.Re
 	return s.Store.Members(ctx, ports.AgentFilter{Segment: filter.Segment, Labels: filter.Labels})
 }
 
-// List yields the agents that match, by id.
+// List yields the agents that match, by id. Index.List has the other orders.
 func (s *Service) List(ctx context.Context, filter Filter) iter.Seq2[Agent, error] {
 	return func(yield func(Agent, error) bool) {
+		matches := filter.matcher(s.Now())
 		for entry, err := range s.entries(ctx, filter) {
 			if err != nil {
 				yield(Agent{}, err)
 				return
 			}
-			if (filter.Status == "" || filter.Status == entry.Status(s.Now())) && !yield(s.describe(entry), nil) {
+			if agent := s.describe(entry); matches(new(rowOf(agent))) && !yield(agent, nil) {
 				return
 			}
 		}
@@ -111,7 +97,15 @@ func ambiguous(matches []ports.RegistryEntry, now time.Time) error {
 // Revoke revokes an agent and all its certificates, and returns the updated agent. It waits a moment for the
 // agent's connections to end, so Connected is true only if some Hub has yet to learn of it.
 func (s *Service) Revoke(ctx context.Context, by audit.Origin, idOrName string) (Agent, error) {
-	revoked, err := s.change(ctx, idOrName, func(record *lineage.AgentRecord) { record.Revoke(by, s.Now()) })
+	return s.RevokeFor(ctx, by, idOrName, "")
+}
+
+// RevokeFor is Revoke with a reason, which the audit log keeps.
+func (s *Service) RevokeFor(ctx context.Context, by audit.Origin, idOrName, reason string) (Agent, error) {
+	if utf8.RuneCountInString(reason) > maxSentence {
+		return Agent{}, fault.Usage.Errorf("the reason has more than %d characters", maxSentence).Code(fault.Malformed).Hint("shorten it")
+	}
+	revoked, err := s.change(ctx, idOrName, func(record *lineage.AgentRecord) { record.RevokeFor(strings.TrimSpace(reason), by, s.Now()) })
 	if err != nil {
 		return revoked, err
 	}

@@ -52,6 +52,10 @@ type Agent struct {
 	NotAfter  time.Time       `json:"not_after"`
 	CA        pki.Fingerprint `json:"ca_fingerprint"`
 
+	// Attention has the gravest concern first. Stranded says why the host cannot come back unaided, if it cannot.
+	Attention []Concern `json:"attention"`
+	Stranded  string    `json:"stranded,omitempty"`
+
 	EnrolledAt time.Time `json:"enrolled_at"`
 	LastSeen   time.Time `json:"last_seen"`
 	RevokedAt  time.Time `json:"revoked_at,omitzero"`
@@ -98,6 +102,7 @@ func (s *Service) describe(entry ports.RegistryEntry) Agent {
 		KeyStore: beat.KeyStore, Evidence: Reported, Chip: entry.Chip, PCRs: entry.PCRSelection(),
 		Version: beat.Version, PolicyVersion: beat.PolicyVersion, Warnings: append([]message.Warning{}, beat.Warnings...),
 	}
+	agent.Attention, agent.Stranded = s.concerns(entry, s.Now())
 	agent.Assigned, agent.Joined = entry.Bound, entry.Joined
 	agent.Location = cmp.Or(entry.Assignment.Location, entry.Location) // the first release stores the reported one
 	agent.Labels = identity.Labels{}                                   // never null in JSON

@@ -52,7 +52,7 @@ func (s *Service) countAgents(ctx context.Context) ports.AgentCounts {
 	ctx, cancel := context.WithTimeout(ctx, countsTimeout)
 	defer cancel()
 	now := s.Now()
-	if counts, err := s.Store.Census(ctx, now, now.Add(-silentBeats*s.Settings().HeartbeatInterval.Duration())); err == nil {
+	if counts, err := s.Store.Census(ctx, now, s.silentSince(now)); err == nil {
 		s.counts.last = counts
 	}
 	s.counts.tried = time.Now()

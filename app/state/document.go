@@ -3,6 +3,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -93,6 +94,39 @@ func (d *Document[T]) update(ctx context.Context, edit func(*versioned[T]) ([]au
 		if err == nil {
 			next.version++
 			d.setLocal(next, before)
+		}
+		if !errors.Is(err, ports.ErrConflict) {
+			return err
+		}
+	}
+}
+
+// UpdateBoth is Update for two documents that change as one.
+func UpdateBoth[A, B any](ctx context.Context, store ports.DocumentSets, a *Document[A], b *Document[B], edit func(*A, *B) ([]audit.Event, error)) error {
+	for {
+		beforeA, beforeB := a.local.Load(), b.local.Load()
+		nextA, errA := a.read(ctx)
+		nextB, errB := b.read(ctx)
+		if err := cmp.Or(errA, errB); err != nil {
+			return err
+		}
+		events, err := edit(&nextA.value, &nextB.value)
+		if err != nil {
+			return err
+		}
+		bodyA, errA := jsondoc.Rewrite(nextA.read, nextA.value)
+		bodyB, errB := jsondoc.Rewrite(nextB.read, nextB.value)
+		if err := cmp.Or(errA, errB); err != nil {
+			return err
+		}
+		err = store.PutDocuments(ctx, map[ports.DocumentName]ports.Document{
+			a.name: {Version: nextA.version, Body: bodyA}, b.name: {Version: nextB.version, Body: bodyB},
+		}, events...)
+		if err == nil {
+			nextA.version++
+			nextB.version++
+			a.setLocal(nextA, beforeA)
+			b.setLocal(nextB, beforeB)
 		}
 		if !errors.Is(err, ports.ErrConflict) {
 			return err

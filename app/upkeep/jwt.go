@@ -6,7 +6,6 @@ import (
 
 	"cyphers.example/scout/app/cluster"
 	"cyphers.example/scout/domain/audit"
-	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/settings"
 	"cyphers.example/scout/domain/span"
@@ -54,20 +53,13 @@ func (s *Service) setJWT(to *jwtSettings, by audit.Origin, changes JWTChanges) (
 	return events
 }
 
-// seedJWT is seedLimits for these settings.
 func (s *Service) seedJWT(ctx context.Context) error {
-	if s.config.GivenJWT == (JWTChanges{}) || s.jwt.Version() > 0 {
+	given := s.config.GivenJWT
+	if given == (JWTChanges{}) {
 		return nil
 	}
-	if err := s.checkJWT(ctx, s.config.GivenJWT); fault.CodeOf(err) == fault.Conflict {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	first := defaultJWT()
-	events := s.setJWT(&first, hub, s.config.GivenJWT)
-	_, err := s.jwt.Seed(ctx, first, events...)
-	return err
+	return seedLater(ctx, s.jwt, func() error { return s.checkJWT(ctx, given) },
+		func(first *jwtSettings) []audit.Event { return s.setJWT(first, hub, given) })
 }
 
 func (s *Service) jwtWarnings() (warnings []message.Warning) {

@@ -9,7 +9,6 @@ import (
 	"cyphers.example/scout/app/cluster"
 	"cyphers.example/scout/app/state"
 	"cyphers.example/scout/domain/audit"
-	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/settings"
 	"cyphers.example/scout/domain/span"
 )
@@ -29,6 +28,8 @@ type Changes struct {
 	// MaxCertificates is 0 to leave it as it is.
 	MaxCertificates int
 	JWT             JWTChanges
+	// SessionTTL is nil to leave it as it is.
+	SessionTTL *span.Span
 }
 
 // MarshalJSON implements json.Marshaler.
@@ -42,6 +43,9 @@ func (c Changes) MarshalJSON() ([]byte, error) {
 	}
 	if c.JWT.Lifetime != nil {
 		byName[settings.JWTLifetime().Name] = fmt.Appendf(nil, "%q", *c.JWT.Lifetime)
+	}
+	if c.SessionTTL != nil {
+		byName[settings.SessionTTL().Name] = fmt.Appendf(nil, "%q", *c.SessionTTL)
 	}
 	if c.JWT.Issuer != nil {
 		byName[settings.JWTIssuer], _ = json.Marshal(c.JWT.Issuer) // a string always encodes
@@ -64,6 +68,8 @@ func (c *Changes) UnmarshalJSON(data []byte) (err error) {
 			err = json.Unmarshal(value, &c.JWT.Issuer)
 		case settings.JWTLifetime().Name:
 			err = json.Unmarshal(value, &c.JWT.Lifetime)
+		case settings.SessionTTL().Name:
+			err = json.Unmarshal(value, &c.SessionTTL)
 		default:
 			var length span.Span
 			err = json.Unmarshal(value, &length)
@@ -85,7 +91,15 @@ func (s *Service) Change(ctx context.Context, by audit.Origin, changes Changes) 
 	if err == nil {
 		err = s.checkJWT(ctx, changes.JWT)
 	}
+	if err == nil && changes.SessionTTL != nil {
+		err = s.checkSessionTTL(ctx, *changes.SessionTTL)
+	}
 	before := s.Settings()
+	if err == nil && changes.SessionTTL != nil {
+		err = s.sessions.Update(ctx, func(stored *sessionSettings) ([]audit.Event, error) {
+			return s.setSessionTTL(stored, by, *changes.SessionTTL), nil
+		})
+	}
 	if err == nil && changes.MaxCertificates != 0 {
 		err = s.limits.Update(ctx, func(stored *limits) ([]audit.Event, error) {
 			return s.setLimit(stored, by, changes.MaxCertificates), nil
@@ -118,22 +132,13 @@ func (s *Service) setLimit(to *limits, by audit.Origin, value int) []audit.Event
 	return []audit.Event{by.Did("settings.set", s.config.Now(), "%s from %d to %d", settings.MaxCertificates().Name, was, value)}
 }
 
-// seedLimits stores the given limit, unless one was ever written. While a Hub that lacks the setting is live it
-// does nothing, so that an upgrade can go on.
 func (s *Service) seedLimits(ctx context.Context) error {
 	given := s.config.GivenMaxCertificates
-	if given == 0 || s.limits.Version() > 0 {
+	if given == 0 {
 		return nil
 	}
-	if err := s.checkLimit(ctx, given); fault.CodeOf(err) == fault.Conflict {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	first := defaultLimits()
-	events := s.setLimit(&first, hub, given)
-	_, err := s.limits.Seed(ctx, first, events...)
-	return err
+	return seedLater(ctx, s.limits, func() error { return s.checkLimit(ctx, given) },
+		func(first *limits) []audit.Event { return s.setLimit(first, hub, given) })
 }
 
 func openLimits(ctx context.Context, store Store) (*state.Document[limits], error) {

@@ -2,6 +2,7 @@
 package upkeep
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -36,6 +37,7 @@ type Config struct {
 	Given                Values
 	GivenMaxCertificates int
 	GivenJWT             JWTChanges
+	GivenSessionTTL      span.Span
 	// Hubs, if set, refuses a setting that a live Hub lacks.
 	Hubs *cluster.Hubs
 	// DatabaseClock, if set, is a second clock that deletion by age never overtakes.
@@ -48,6 +50,7 @@ type Service struct {
 	settings  *state.Document[times]
 	limits    *state.Document[limits]
 	jwt       *state.Document[jwtSettings]
+	sessions  *state.Document[sessionSettings]
 	retention ports.Retention
 	clock     *retentionClock
 }
@@ -71,13 +74,13 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 	if s.limits, err = openLimits(ctx, config.Store); err != nil {
 		return nil, err
 	}
-	if err := s.seedLimits(ctx); err != nil {
-		return nil, err
-	}
 	if s.jwt, err = state.Open(ctx, config.Store, "jwt", defaultJWT); err != nil {
 		return nil, err
 	}
-	if err := s.seedJWT(ctx); err != nil {
+	if s.sessions, err = state.Open(ctx, config.Store, "session_settings", defaultSessions); err != nil {
+		return nil, err
+	}
+	if err := s.seedLaterSettings(ctx); err != nil {
 		return nil, err
 	}
 	if s.retention, _ = config.Store.(ports.Retention); s.retention != nil {
@@ -89,12 +92,16 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 	return s, nil
 }
 
+func (s *Service) seedLaterSettings(ctx context.Context) error {
+	return cmp.Or(s.seedLimits(ctx), s.seedJWT(ctx), s.seedSessions(ctx))
+}
+
 // Settings returns the local copy.
 func (s *Service) Settings() settings.Settings {
 	current := s.settings.Get().settings()
 	current.MaxCertificates = s.limits.Get().MaxCertificates
 	jwt := s.jwt.Get()
-	current.JWTIssuer, current.JWTLifetime = jwt.Issuer, jwt.Lifetime
+	current.JWTIssuer, current.JWTLifetime, current.SessionTTL = jwt.Issuer, jwt.Lifetime, s.sessions.Get().TTL
 	return current
 }
 
@@ -104,6 +111,9 @@ func (s *Service) Refresh(ctx context.Context) error {
 		return err
 	}
 	if err := s.jwt.Refresh(ctx); err != nil {
+		return err
+	}
+	if err := s.sessions.Refresh(ctx); err != nil {
 		return err
 	}
 	return s.limits.Refresh(ctx)
@@ -155,6 +165,9 @@ func (s *Service) Warnings() (warnings []message.Warning) {
 			warning.Hint = "upgrade or stop that Hub; `scout-hub ca status` shows each Hub's feature level"
 		}
 		warnings = append(warnings, warning)
+	}
+	if is, want := stored.SessionTTL, s.config.GivenSessionTTL; want != 0 && is != want {
+		warnings = append(warnings, overruled(settings.SessionTTL().Name, is.String(), want.String()))
 	}
 	return append(warnings, s.jwtWarnings()...)
 }

@@ -40,8 +40,7 @@ func (s *Service) Run(ctx context.Context) {
 			})
 		})
 	}
-	every(sweepInterval, "store max_certificates", func() error { return s.seedLimits(ctx) })
-	every(sweepInterval, "store jwt_issuer and jwt_lifetime", func() error { return s.seedJWT(ctx) })
+	every(sweepInterval, "store the settings that flags give", func() error { return s.seedLaterSettings(ctx) })
 
 	var last, restUntil time.Time
 	var swept span.Span

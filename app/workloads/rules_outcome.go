@@ -6,6 +6,7 @@ import (
 	"iter"
 	"slices"
 
+	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/workload"
@@ -32,6 +33,8 @@ type Outcome struct {
 	RevokedEarlier int `json:"revoked_earlier,omitempty"`
 	// First is set for a deployment's first rules.
 	First bool `json:"first,omitempty"`
+	// OpenEnrollers can put a host in any segment, and so give it the identities that this edit adds.
+	OpenEnrollers []account.Name `json:"open_enrollers,omitempty"`
 }
 
 // Host names an agent for an operator.

@@ -19,6 +19,17 @@ type Details struct {
 	Rule        workload.Rule `json:"rule"`
 	Hosts       []Holder      `json:"hosts"`
 	NearMatches []NearMatch   `json:"near_matches"`
+	// These count all, also after First.
+	HostCount      int `json:"host_count"`
+	NearMatchCount int `json:"near_match_count"`
+}
+
+// First keeps only so many hosts of each list. A limit of 0 keeps all.
+func (d Details) First(limit int) Details {
+	if limit > 0 {
+		d.Hosts, d.NearMatches = d.Hosts[:min(len(d.Hosts), limit)], d.NearMatches[:min(len(d.NearMatches), limit)]
+	}
+	return d
 }
 
 // NearMatch is a host that looks as if a rule picked it, and gets no identity from it.
@@ -67,7 +78,20 @@ func (r *Rules) Show(ctx context.Context, name workload.Name) (Details, error) {
 			details.NearMatches = append(details.NearMatches, NearMatch{Host{agent.ID, agent.Name}, reason})
 		}
 	}
+	details.HostCount, details.NearMatchCount = len(details.Hosts), len(details.NearMatches)
 	return details, nil
+}
+
+// Of lists the identities that the rules give an agent.
+func (r *Rules) Of(ctx context.Context, agent lineage.Agent) ([]Holder, error) {
+	held := []Holder{}
+	if err := r.CatchUp(ctx); err != nil || agent.IsRevoked() {
+		return held, err
+	}
+	for _, id := range withinLimit(r.Current().Index().All(FactsOf(agent), r.Deployment())) {
+		held = append(held, holder(agent, id))
+	}
+	return held, nil
 }
 
 // whyNotPicked is empty unless the host would be picked if its reports counted, or if its key were attested.

@@ -8,10 +8,12 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"cyphers.example/scout/adapters/adminapi/client"
 	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/adapters/hubdir"
+	"cyphers.example/scout/adapters/profile"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/fault"
@@ -57,47 +59,88 @@ type admin struct {
 	url, caFile, user string
 	pin               pki.Fingerprint
 	password          cli.Secret
+	profile           profile.Name
+
+	// These are set once it has connected.
+	typedPassword        string
+	bySession, announced bool
+	// impatient does not wait for a local Hub that may be starting.
+	impatient bool
 }
 
 func adminFlags(cmd *cobra.Command) *admin {
+	a := remoteAdminFlags(cmd)
+	a.dataDir = dataDirFlag(cmd.Flags())
+	return a
+}
+
+func remoteAdminFlags(cmd *cobra.Command) *admin {
 	flags := cmd.Flags()
-	a := &admin{dataDir: dataDirFlag(flags), password: cli.SecretFlags(flags, "password", "the password of --user")}
-	flags.StringVar(&a.url, "admin-url", "", "`URL` of a Hub's admin API (default: the Hub that serves --data-dir)")
+	a := &admin{password: cli.SecretFlags(flags, "password", "the password of --user")}
+	a.addressFlags(flags)
 	flags.Var(cli.Value(&a.pin, pki.ParseFingerprint), "ca-fingerprint", "`pin` of the CA or the certificate at --admin-url")
 	flags.StringVar(&a.caFile, "ca-file", "", "PEM `file` of the CAs to trust at --admin-url, instead of a pin")
 	flags.StringVar(&a.user, "user", "", "`name` to log in as")
 	return a
 }
 
+func (a *admin) addressFlags(flags *pflag.FlagSet) {
+	a.profile = profile.Default
+	flags.StringVar(&a.url, "admin-url", "", "`URL` of a Hub's admin API (default: the Hub on this host, or else the profile's)")
+	flags.Var(cli.Value(&a.profile, profile.ParseName), "profile", "`name` of the profile that \"scout-hub login\" keeps")
+}
+
+func (a *admin) trusts() bool { return !a.pin.IsZero() || a.caFile != "" }
+
 func (a *admin) runs(cmd *cobra.Command, run func(*cobra.Command, []string, *client.Client) error) *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		hub, err := a.connect(cmd)
-		if err != nil {
-			return err
-		}
-		defer hub.Close()
-		return run(cmd, args, hub)
+		return a.with(cmd, func(hub *client.Client) error { return run(cmd, args, hub) })
 	}
 	return cmd
 }
 
+func (a *admin) with(cmd *cobra.Command, work func(*client.Client) error) error {
+	hub, err := a.connect(cmd)
+	if err != nil {
+		return err
+	}
+	defer hub.Close()
+	return a.explainEnded(work(hub))
+}
+
+// connect may be called again after a failure. It asks for a password only once.
 func (a *admin) connect(cmd *cobra.Command) (*client.Client, error) {
-	config, err := a.target(cmd)
+	config, err := a.resolve(cmd)
 	if err != nil {
 		return nil, err
-	}
-	if a.user != "" {
-		config.User = a.user
-		if config.Password, err = a.password.ReadOrAsk(cmd, "Password for "+a.user); err != nil {
-			return nil, err
-		}
 	}
 	return client.New(config)
 }
 
+func (a *admin) resolve(cmd *cobra.Command) (config client.Config, _ error) {
+	saved, err := a.chooseProfile(cmd)
+	if saved != nil {
+		config, err = a.profileTarget(cmd, *saved)
+	} else if err == nil {
+		config, err = a.target(cmd)
+	}
+	if err != nil || a.user == "" || config.Session != "" {
+		return config, err
+	}
+	return a.withPassword(cmd, config)
+}
+
+func (a *admin) withPassword(cmd *cobra.Command, config client.Config) (_ client.Config, err error) {
+	if a.typedPassword == "" {
+		a.typedPassword, err = a.password.ReadOrAsk(cmd, "Password for "+a.user)
+	}
+	config.User, config.Password = a.user, a.typedPassword
+	return config, err
+}
+
 // target picks the local or a remote Hub. The local password is never sent to a typed address.
 func (a *admin) target(cmd *cobra.Command) (client.Config, error) {
-	trusts := !a.pin.IsZero() || a.caFile != ""
+	trusts := a.trusts()
 	config := client.Config{URL: a.url, Pin: a.pin}
 	switch {
 	case a.url == "" && trusts:
@@ -107,7 +150,7 @@ func (a *admin) target(cmd *cobra.Command) (client.Config, error) {
 		return a.awaitLocal(cmd)
 	case !trusts || a.user == "":
 		return config, fault.Usage.Errorf("a remote Hub needs %s", remoteFlags).
-			Hint("on the Hub's host, `scout-hub fingerprint` prints the pin and `scout-hub user add` makes a user")
+			Hint("`scout-hub login` keeps them; on the Hub's host, `scout-hub fingerprint` prints the pin and `scout-hub user add` makes a user")
 	}
 	_, err := client.ParseURL(a.url) // before a password is asked for
 	if err != nil || a.caFile == "" {
@@ -121,7 +164,7 @@ func (a *admin) awaitLocal(cmd *cobra.Command) (client.Config, error) {
 	note := time.After(startupNote)
 	for deadline := time.Now().Add(startupWait); ; {
 		config, starting, err := a.tryLocal(cmd.Context())
-		if !starting || time.Now().After(deadline) {
+		if !starting || a.impatient || time.Now().After(deadline) {
 			return config, err
 		}
 		select {
@@ -136,7 +179,7 @@ func (a *admin) awaitLocal(cmd *cobra.Command) (client.Config, error) {
 
 // tryLocal also reports whether the failure may be that of a Hub that is starting.
 func (a *admin) tryLocal(ctx context.Context) (config client.Config, starting bool, err error) {
-	const elsewhere = "for a Hub elsewhere, give " + remoteFlags
+	const elsewhere = "for a Hub elsewhere, run `scout-hub login`, or give " + remoteFlags
 	dir, err := hubdir.Open(*a.dataDir)
 	if err != nil {
 		return config, false, err

@@ -2,9 +2,7 @@ package main
 
 import (
 	"fmt"
-	"iter"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -15,7 +13,6 @@ import (
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
-	"cyphers.example/scout/domain/lineage"
 )
 
 const agentArgHelp = "AGENT is an agent's id or, if no other has the same, its name."
@@ -38,52 +35,6 @@ func agentFilterFlags(flags *pflag.FlagSet, segment *identity.Segment, labels *i
 	cli.PerInvocation(flags, "segment", "label")
 }
 
-func agentList() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "list",
-		Short: "List the agents",
-		Example: `  scout-hub agent list
-  scout-hub agent list --segment web --label site=berlin --status active --json`,
-	}
-	var filter fleet.Filter
-	agentFilterFlags(cmd.Flags(), &filter.Segment, &filter.Labels)
-	cmd.Flags().Var(cli.Choice(&filter.Status, lineage.StatusActive, lineage.StatusExpired, lineage.StatusRevoked),
-		"status", "only agents with this `status`: active, expired or revoked")
-	quiet := cmd.Flags().BoolP("quiet", "q", false, "print only their ids")
-	cli.PerInvocation(cmd.Flags(), "status", "quiet")
-	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		if *quiet {
-			return printAgentIDs(cmd, hub, filter)
-		}
-		count, err := printAgents(cmd, client.Stream(cmd.Context(), hub, wire.ListAgents, filter))
-		switch {
-		case err != nil || count > 0:
-			return err
-		case filter.Segment != "" || len(filter.Labels) > 0 || filter.Status != "":
-			return cli.Say(cmd, cli.Line("No agent matches."))
-		}
-		return cli.Say(cmd, cli.Line("No agents yet. `scout-hub token create` prints the line that enrolls one."))
-	})
-}
-
-func printAgents(cmd *cobra.Command, agents iter.Seq2[fleet.Agent, error]) (int, error) {
-	heading := []string{"ID", "NAME", "SEGMENT", "STATUS", "CONNECTED", "LAST SEEN", "EXPIRES", "ATTENTION"}
-	return cli.PrintPages(cmd, agents, heading, func(agent fleet.Agent) []string {
-		var attention []string
-		for _, flag := range agent.Flags {
-			attention = append(attention, string(flag))
-		}
-		if len(agent.Warnings) > 0 {
-			attention = append(attention, counted(len(agent.Warnings), "warning"))
-		}
-		now := time.Now()
-		return []string{
-			string(agent.ID), agent.Name, string(agent.Segment), string(agent.Status), yesOrNo(agent.Connected),
-			cli.Relative(agent.LastSeen, now), cli.Relative(agent.NotAfter, now), strings.Join(attention, ", "),
-		}
-	})
-}
-
 func yesOrNo(truth bool) string {
 	if truth {
 		return "yes"
@@ -99,19 +50,22 @@ func counted(count int, noun string) string {
 }
 
 func agentRevoke() *cobra.Command {
-	return adminCommand(&cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "revoke AGENT...",
 		Short: "End an agent's identity, permanently",
 		Long: `End an agent's identity, permanently. Its connections are cut, its certificates show
 in the CRL and OCSP, and its recovery tokens are void.
 
 ` + manyAgentsHelp,
-		Example: `  scout-hub agent revoke web-01
+		Example: `  scout-hub agent revoke web-01 --reason "stolen laptop"
   scout-hub agent list -q --label site=berlin | scout-hub agent revoke -`,
 		Args: cobra.MinimumNArgs(1),
-	}, func(cmd *cobra.Command, args []string, hub *client.Client) error {
+	}
+	reason := cmd.Flags().String("reason", "", "`text` for the audit log, which says why")
+	onlyOnCommandLine(cmd)
+	return adminCommand(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
 		return forAgents(cmd, args, func(agent string) (fleet.Agent, error) {
-			return client.Call(cmd.Context(), hub, wire.RevokeAgent, wire.AgentName{Agent: agent})
+			return client.Call(cmd.Context(), hub, wire.RevokeAgentFor, wire.Revocation{AgentName: wire.AgentName{Agent: agent}, Reason: *reason})
 		}, describeChanged("%s (%q) is revoked. To come back, the host needs a new token and `scout enroll --replace`."))
 	})
 }
@@ -158,7 +112,7 @@ is never pruned. A pruned host that comes back needs a new token.`,
 	cmd.Flags().BoolVar(&pruning.DryRun, "dry-run", false, "only list them")
 	cli.PerInvocation(cmd.Flags(), "unseen")
 	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		count, err := printAgents(cmd, client.Stream(cmd.Context(), hub, wire.PruneAgents, pruning))
+		count, err := printAgents(cmd, client.Stream(cmd.Context(), hub, wire.PruneAgents, pruning), false)
 		switch {
 		case err != nil:
 			return err

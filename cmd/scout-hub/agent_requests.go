@@ -16,6 +16,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/span"
 )
 
 type requestList struct {
@@ -65,7 +66,7 @@ func (l requestList) describe(now time.Time) (parts []fmt.Stringer) {
 		var table cli.Table
 		table.Row("ID", "NAME", "WHY", "ASKED", "APPROVED", "KEY")
 		for _, agent := range agents {
-			table.Row(string(agent.ID), agent.Name, string(agent.Reason), cli.Relative(agent.AskedAt, now), yesOrNo(agent.Approved), agent.Key.String())
+			table.Row(string(agent.ID), agent.Name, string(agent.Reason), span.Relative(agent.AskedAt, now), yesOrNo(agent.Approved), agent.Key.String())
 		}
 		parts = append(parts, values, table)
 	}

@@ -132,5 +132,5 @@ func describeAssigned(assigned lineage.Binding) string {
 	if assigned.IsEmpty() {
 		return "nothing: the name, the segment and the labels are only reported"
 	}
-	return commaList(slices.Concat(named("name", assigned.Name), named("segment", string(assigned.Segment)), labelPairs(assigned.Labels)))
+	return commaList(slices.Concat(named("name", assigned.Name), named("segment", string(assigned.Segment)), assigned.Labels.Pairs()))
 }

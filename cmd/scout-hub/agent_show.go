@@ -11,6 +11,7 @@ import (
 	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/span"
 )
 
 // reportPreview is how many characters of a report fit beside its kind.
@@ -48,11 +49,11 @@ func describeAgent(details fleet.AgentDetails, now time.Time) []fmt.Stringer {
 		if utf8.RuneCountInString(content) > reportPreview {
 			content = fmt.Sprintf("%.*s… (%d bytes)", reportPreview, content, len(content))
 		}
-		reports.Row(string(report.Kind), cli.Relative(report.At, now), content)
+		reports.Row(string(report.Kind), span.Relative(report.At, now), content)
 	}
 	certs := cli.Table{{"CERTIFICATE", "STATE", "ISSUED", "EXPIRES"}}
 	for _, cert := range details.Certificates {
-		certs.Row(cert.Serial.String(), string(cert.State), cli.Relative(cert.IssuedAt, now), cli.Relative(cert.NotAfter, now))
+		certs.Row(cert.Serial.String(), string(cert.State), span.Relative(cert.IssuedAt, now), span.Relative(cert.NotAfter, now))
 	}
 	parts := []fmt.Stringer{agentFields(details.Agent, now)}
 	for _, table := range []cli.Table{warnings, reports, certs} {
@@ -66,7 +67,10 @@ func describeAgent(details fleet.AgentDetails, now time.Time) []fmt.Stringer {
 func agentFields(agent fleet.Agent, now time.Time) cli.Fields {
 	fields := cli.Fields{
 		{"agent", string(agent.ID)}, {"name", agent.Name}, {"SPIFFE ID", agent.SPIFFEID},
-		{"status", string(agent.Status)}, {"connected", yesOrNo(agent.Connected)},
+		{"status", shownStatus(agent)}, {"connected", yesOrNo(agent.Connected)}, {"attention", describeAttention(agent)},
+	}
+	if agent.Stranded != "" {
+		fields.Add("", fmt.Sprintf("it needs a recovery token: `scout-hub token create --recover %s`", agent.ID))
 	}
 	for _, flag := range agent.Flags {
 		fields.Add("flag", string(flag)+": see `scout-hub agent unflag --help`")
@@ -81,7 +85,7 @@ func agentFields(agent fleet.Agent, now time.Time) cli.Fields {
 	fields.Add("host name", agent.Hostname)
 	fields.Add("segment", string(agent.Segment))
 	fields.Add("location", agent.Location)
-	fields.Add("labels", commaList(labelPairs(agent.Labels)))
+	fields.Add("labels", commaList(agent.Labels.Pairs()))
 	fields.Add("assigned", describeAssigned(agent.Assigned))
 	fields.Add("join rule", string(agent.Joined.Rule))
 	fields.Add("instance", string(agent.Joined.Instance))

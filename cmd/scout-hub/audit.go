@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -27,10 +28,14 @@ func auditCommand() *cobra.Command {
 
 A time is a span back from now (24h, 7d), a date in UTC (2027-01-31, which takes in
 the whole day), or RFC 3339. On the Hub's host, --user picks that user's events.
-With --admin-url it is the login, as everywhere, and --actor picks the events.`,
+With --admin-url it is the login, as everywhere, and --actor picks the events.
+
+--follow and --after give each event once, in the order of the ids, and with --json as one line each.
+A follower waits out a Hub that is away, and goes on where it was.`,
 		Example: `  scout-hub audit --since 24h
   scout-hub audit --agent web-01
-  scout-hub audit --user alice --action token.create --until 2027-01-31`,
+  scout-hub audit --user alice --action token.create --until 2027-01-31
+  scout-hub audit --follow --after 1234 --json`,
 	}
 	var filter wire.EventFilter
 	flags := cmd.Flags()
@@ -40,7 +45,9 @@ With --admin-url it is the login, as everywhere, and --actor picks the events.`,
 	flags.Var(timeFlag(&filter.Since, 0), "since", "only events from this `time` on")
 	flags.Var(timeFlag(&filter.Until, span.Day), "until", "only events up to this `time`")
 	flags.IntVar(&filter.Limit, "limit", 0, fmt.Sprintf("only the newest `N`; 0 is all (default: %d, or all with --json)", tableEvents))
-	cli.PerInvocation(flags, "agent", "actor", "action", "since", "until", "limit")
+	flags.Var(cli.Value(&filter.After, parseEventID), "after", "only events after the one with this `id`; 0 is all")
+	follow := flags.BoolP("follow", "f", false, "go on printing events as they happen")
+	onlyOnCommandLine(cmd)
 	login := adminFlags(cmd)
 	flags.Lookup("user").Usage = "only what the user of this `name` did; with --admin-url, the name to log in as"
 
@@ -50,7 +57,15 @@ With --admin-url it is the login, as everywhere, and --actor picks the events.`,
 		}
 	}
 	return login.runs(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
-		if !cli.JSON(cmd) && !cli.Given(cmd, "limit") {
+		switch newestOnly := !cli.JSON(cmd) && !cli.Given(cmd, "limit") && filter.After == nil; {
+		case *follow && !filter.Until.IsZero():
+			return fault.Usage.Errorf("--follow has no end").Hint("leave out --until")
+		case *follow || filter.After != nil:
+			if newestOnly {
+				filter.Limit = tableEvents
+			}
+			return printEventLines(cmd, login, hub, filter, *follow)
+		case newestOnly:
 			return printNewestEvents(cmd, hub, filter)
 		}
 		count, err := cli.PrintEach(cmd, client.Stream(cmd.Context(), hub, wire.ListEvents, filter), eventHeading, eventRow)
@@ -74,7 +89,7 @@ func printNewestEvents(cmd *cobra.Command, hub *client.Client, filter wire.Event
 	return cli.Say(cmd, eventTable(events))
 }
 
-var eventHeading = []string{"TIME (UTC)", "ACTION", "ACTOR", "FROM", "AGENT", "DETAIL"}
+var eventHeading = []string{"ID", "TIME (UTC)", "ACTION", "ACTOR", "FROM", "AGENT", "DETAIL"}
 
 func eventTable(events []audit.Event) fmt.Stringer {
 	if len(events) == 0 {
@@ -93,7 +108,22 @@ func eventRow(event audit.Event) []string {
 	if event.Count > 1 {
 		detail = fmt.Sprintf("(%d times) %s", event.Count, detail)
 	}
-	return []string{event.At.UTC().Format(time.DateTime), string(event.Action), string(event.Actor), string(from), string(event.Agent), detail}
+	actor, id := string(event.Actor), ""
+	if event.ActorName != "" {
+		actor += " (" + event.ActorName + ")"
+	}
+	if event.ID != 0 { // an older Hub gives none
+		id = fmt.Sprint(event.ID)
+	}
+	return []string{id, event.At.UTC().Format(time.DateTime), string(event.Action), actor, string(from), string(event.Agent), detail}
+}
+
+func parseEventID(text string) (*audit.ID, error) {
+	id, err := strconv.ParseUint(strings.TrimSpace(text), 10, 63)
+	if err != nil {
+		return nil, fault.Usage.Errorf("%.80q is not an event's id", text).Hint("give the id of the last event that you have, or 0 for all")
+	}
+	return new(audit.ID(id)), nil
 }
 
 // timeFlag is a flag for a point in time. It adds intoDay to a date that has no time.

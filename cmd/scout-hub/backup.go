@@ -40,21 +40,18 @@ func backupCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if s := admin.offlineStorage(*database); s != nil {
+		if s := admin.offlineStorage(cmd, *database); s != nil {
 			defer s.close()
 			return backUpOffline(cmd, target, s)
 		}
-		hub, err := admin.connect(cmd)
-		if err != nil {
-			return err
-		}
-		defer hub.Close()
-		return backUp(cmd, target,
-			func(w io.Writer) error { return client.Download(cmd.Context(), hub, wire.TakeBackup, wire.None{}, w) },
-			func(keys []pki.Fingerprint) error {
-				_, err := client.Call(cmd.Context(), hub, wire.BackupStored, wire.BackupKeys{Keys: keys})
-				return err
-			})
+		return admin.with(cmd, func(hub *client.Client) error {
+			return backUp(cmd, target,
+				func(w io.Writer) error { return client.Download(cmd.Context(), hub, wire.TakeBackup, wire.None{}, w) },
+				func(keys []pki.Fingerprint) error {
+					_, err := client.Call(cmd.Context(), hub, wire.BackupStored, wire.BackupKeys{Keys: keys})
+					return err
+				})
+		})
 	}
 	return cmd
 }

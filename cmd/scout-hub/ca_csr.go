@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"cyphers.example/scout/adapters/adminapi/client"
+	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/fault"
@@ -20,11 +22,14 @@ func caCSRCommand() *cobra.Command {
 		Use:   "csr",
 		Short: "Make a CA's key, and print a request for your own PKI to sign",
 		Long: "Make an issuing CA's key in its store, and print a certificate request. Give the signed certificate and its " +
-			"chain to `init` or `ca prepare` as --ca-cert, with the same --data-dir and no --ca-key. The Hub need not be running.",
+			"chain to `init` or `ca prepare` as --ca-cert, with no --ca-key.\n\n" +
+			"The key is made in the data directory if that is given or holds a deployment, and the Hub need not be running. " +
+			"Otherwise the Hub at --admin-url, or the profile's, makes and keeps it.",
 		Example: "  scout-hub ca csr > issuing.csr",
 	}
 	var store ports.KeyStore
-	location := addStorageFlags(cmd.Flags())
+	login := adminFlags(cmd)
+	location := storageFlags{login.dataDir, databaseFlag(cmd.Flags())}
 	keyStoreFlag(cmd.Flags(), &store, "ca-key-store", "")
 	cmd.Flags().Lookup("ca-key-store").Usage = "the `store` in which to make the key: file, tpm or a pkcs11: URI (default: that of the current key, or file)"
 	name := cmd.Flags().String("name", "Scout Issuing CA", "the CA's common `name`")
@@ -34,7 +39,18 @@ func caCSRCommand() *cobra.Command {
 		if *purpose != string(ca.ForCA) && *purpose != string(ca.ForWorkloadCA) {
 			return fault.Usage.Errorf("--purpose %.40q is no kind of CA", *purpose).Hint("give ca or workload-ca")
 		}
-		return location.run(func(s *storage) (err error) {
+		return login.withHubOrStorage(cmd, location, func(hub *client.Client) error {
+			request := wire.CARequest{Purpose: ca.Purpose(*purpose), Name: *name}
+			if cli.OnCommandLine(cmd, "ca-key-store") {
+				request.Store = store
+			}
+			csr, err := client.Call(cmd.Context(), hub, wire.RequestNamedCA, request)
+			if err != nil {
+				return err
+			}
+			fmt.Fprint(cmd.ErrOrStderr(), cli.Line("note: the Hub at %s keeps the key, so send the certificate to the same Hub", hub.URL()))
+			return printCSR(cmd, csr.PEM)
+		}, func(s *storage) (err error) {
 			if err := s.prepare(); err != nil { // no lock, since a Hub may be running
 				return err
 			}
@@ -54,10 +70,14 @@ func caCSRCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return cli.Print(cmd, map[string]string{"csr_pem": string(request)}, cli.Line("%s", strings.TrimSpace(string(request))))
+			return printCSR(cmd, string(request))
 		})
 	}
 	return cmd
+}
+
+func printCSR(cmd *cobra.Command, pem string) error {
+	return cli.Print(cmd, wire.CSR{PEM: pem}, cli.Line("%s", strings.TrimSpace(pem)))
 }
 
 // hardwareStore returns the store of a purpose's current key. It is empty for a file, and before there is a deployment.

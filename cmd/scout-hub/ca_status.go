@@ -12,6 +12,7 @@ import (
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/span"
 )
 
 func caStatus() *cobra.Command {
@@ -37,7 +38,7 @@ func describeAuthority(status ca.Status, now time.Time) cli.Parts {
 	cas, signers := cli.Table{{"CA", "STAGE", "AGENTS", "EXPIRES"}}, cli.Table{{"POLICY SIGNER", "STAGE"}}
 	var notes []fmt.Stringer
 	for _, key := range status.CAs {
-		cas.Row(key.Pin.String(), string(key.Stage), strconv.Itoa(key.Agents), cli.Relative(key.NotAfter, now))
+		cas.Row(key.Pin.String(), string(key.Stage), strconv.Itoa(key.Agents), span.Relative(key.NotAfter, now))
 		notes = append(notes, readiness("CA", key.KeyStatus))
 		if key.Stage == ca.Prepared && key.LackingBundle > 0 {
 			notes = append(notes, cli.Line("Connected hosts whose bundle.pem does not have it yet: %d.", key.LackingBundle))
@@ -54,7 +55,7 @@ func describeAuthority(status ca.Status, now time.Time) cli.Parts {
 		for _, serial := range hub.Serials {
 			serials = append(serials, serial.String())
 		}
-		hubs.Row(hub.Name, cli.Relative(hub.SeenAt, now), strconv.Itoa(int(hub.FeatureLevel)), strings.Join(serials, " "))
+		hubs.Row(hub.Name, span.Relative(hub.SeenAt, now), strconv.Itoa(int(hub.FeatureLevel)), strings.Join(serials, " "))
 	}
 	for _, warning := range status.Warnings {
 		notes = append(notes, cli.Fields{{"warning", warning.Message}, {"hint", warning.Hint}})
@@ -80,7 +81,7 @@ func stragglers(key ca.IssuerStatus, now time.Time) []fmt.Stringer {
 	}
 	table := cli.Table{{"AGENT", "NAME", "LAST SEEN"}}
 	for _, agent := range key.Stragglers {
-		table.Row(string(agent.ID), agent.Name, cli.Relative(agent.LastSeen, now))
+		table.Row(string(agent.ID), agent.Name, span.Relative(agent.LastSeen, now))
 	}
 	parts := []fmt.Stringer{cli.Line("On the %s CA %s:", key.Stage, key.Pin), table}
 	if more := key.Agents - len(key.Stragglers); more > 0 {

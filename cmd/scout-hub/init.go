@@ -5,6 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"cyphers.example/scout/adapters/adminapi/client"
+	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/adapters/hubdir"
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/setup"
@@ -62,20 +64,28 @@ func (s *storage) bootstrap(cmd *cobra.Command, choice setup.Choice) (setup.Outc
 
 func fingerprintCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "fingerprint",
-		Short:   "Print the two fingerprints that hosts pin",
-		Long:    "Print the fingerprints of the current CA and policy signer. The Hub need not be running.",
+		Use:   "fingerprint",
+		Short: "Print the two fingerprints that hosts pin",
+		Long: "Print the fingerprints of the current CA and policy signer. They are read from the data directory if that is given or holds a " +
+			"deployment, and the Hub need not be running. Otherwise the Hub at --admin-url, or the profile's, is asked.",
 		Example: "  scout-hub fingerprint",
 	}
-	location := addStorageFlags(cmd.Flags())
+	login := adminFlags(cmd)
+	location := storageFlags{login.dataDir, databaseFlag(cmd.Flags())}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return location.run(func(s *storage) error {
-			pins, err := s.inspect(cmd)
-			if err != nil {
-				return err
-			}
-			return cli.Print(cmd, pins, pinFields(pins))
+		var pins policy.Pins
+		err := login.withHubOrStorage(cmd, location, func(hub *client.Client) error {
+			info, err := client.Call(cmd.Context(), hub, wire.ShowEnrollInfo, wire.None{})
+			pins = info.Pins
+			return err
+		}, func(s *storage) (err error) {
+			pins, err = s.inspect(cmd)
+			return err
 		})
+		if err != nil {
+			return err
+		}
+		return cli.Print(cmd, pins, pinFields(pins))
 	}
 	return cmd
 }

@@ -63,17 +63,16 @@ The URL and the pins come from the running Hub. With --hub-url, a Hub on this ho
 }
 
 func findEnrollInfo(cmd *cobra.Command, a *admin, hubURL string) (wire.EnrollInfo, error) {
-	if s := a.offlineStorage(""); s != nil && hubURL != "" {
+	if s := a.offlineStorage(cmd, ""); s != nil && hubURL != "" {
 		defer s.close()
 		pins, err := s.inspect(cmd)
 		return wire.EnrollInfo{HubURL: hubURL, Pins: pins}, err
 	}
-	hub, err := a.connect(cmd)
-	if err != nil {
-		return wire.EnrollInfo{}, err
-	}
-	defer hub.Close()
-	info, err := client.Call(cmd.Context(), hub, wire.ShowEnrollInfo, wire.None{})
+	var info wire.EnrollInfo
+	err := a.with(cmd, func(hub *client.Client) (err error) {
+		info, err = client.Call(cmd.Context(), hub, wire.ShowEnrollInfo, wire.None{})
+		return err
+	})
 	if hubURL != "" {
 		info.HubURL = hubURL
 	}

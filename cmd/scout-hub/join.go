@@ -72,7 +72,7 @@ func joinShow() *cobra.Command {
 		}
 		chips := cli.Table{{"EK HASH", "NAME", "LABELS"}}
 		for _, chip := range details.Chips {
-			chips.Row(chip.Chip.String(), chip.Name, commaList(labelPairs(chip.Labels)))
+			chips.Row(chip.Chip.String(), chip.Name, commaList(chip.Labels.Pairs()))
 		}
 		return cli.Parts{fields, chips}
 	})
@@ -106,7 +106,7 @@ func joinBars() *cobra.Command {
 		}
 		table := cli.Table{{"AGENT", "NAME", "RULE", "REVOKED", "INSTANCE"}}
 		for _, bar := range bars {
-			table.Row(string(bar.Agent), bar.Name, string(bar.Rule), cli.Relative(bar.RevokedAt, time.Now()), string(bar.Instance))
+			table.Row(string(bar.Agent), bar.Name, string(bar.Rule), span.Relative(bar.RevokedAt, time.Now()), string(bar.Instance))
 		}
 		return table
 	})

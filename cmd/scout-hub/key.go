@@ -14,6 +14,7 @@ import (
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/domain/span"
 )
 
 var workloadPurposes = []string{string(ca.ForWorkloadCA), string(ca.ForTokens)}
@@ -119,7 +120,7 @@ func keysThen(next string) func([]ca.ListedKey) fmt.Stringer {
 		for _, key := range keys {
 			expires := "never"
 			if !key.NotAfter.IsZero() {
-				expires = cli.Relative(key.NotAfter, time.Now())
+				expires = span.Relative(key.NotAfter, time.Now())
 			}
 			table.Row(string(key.Purpose), key.Pin.String(), string(key.Stage), cmp.Or(string(key.Store), "-"), expires,
 				yesOrNo(key.BackedUp), cmp.Or(strings.Join(key.Holders, ", "), "-"))

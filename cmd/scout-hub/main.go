@@ -34,6 +34,7 @@ func program() (*cobra.Command, []cli.Option) {
 
 	root.AddCommand(initCommand(), serveCommand(users), fingerprintCommand(), backupCommand(), restoreCommand())
 	root.AddCommand(tokenCommand(), joinCommand(), installerCommand(), agentCommand(), workloadCommand())
+	root.AddCommand(loginCommand(), whoamiCommand(), logoutCommand(), consoleCommand(), ssoCommand())
 	root.AddCommand(userCommand(), settingsCommand(), auditCommand())
 	root.AddCommand(caCommand(), signerCommand(), policyCommand(), certCommand(), keyCommand(), bundleCommand())
 

@@ -81,6 +81,7 @@ func (h *hub) serve(ctx context.Context) error {
 
 	for _, loop := range []func(context.Context){
 		h.watch.Run, h.refusals.Run, h.Authority.Run, h.Authority.HostTrust.Run, h.Fleet.Run, h.Upkeep.Run, h.issuance.Run, h.Joining.Run, h.repeatWarnings,
+		h.Index.Run, h.AuditLog.Run, h.logEvents,
 		func(ctx context.Context) { h.health.Run(ctx, h.watch.Unreachable) },
 		func(ctx context.Context) { systemd.Run(ctx, h.watch.Polling) },
 	} {

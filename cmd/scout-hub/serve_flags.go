@@ -28,6 +28,7 @@ type serveOptions struct {
 
 	adminCert, adminKey string
 	builtinUser         bool
+	auditLog            bool
 	tpmRoots            []string
 
 	clusterAddr   string
@@ -37,6 +38,7 @@ type serveOptions struct {
 	given                upkeep.Values
 	givenMaxCertificates int
 	givenJWT             upkeep.JWTChanges
+	givenSessionTTL      span.Span
 }
 
 func serveFlags(cmd *cobra.Command) *serveOptions {
@@ -59,6 +61,7 @@ func serveFlags(cmd *cobra.Command) *serveOptions {
 	flags.StringVar(&o.adminCert, "admin-cert", "", "PEM `file` of a certificate and its chain, for the admin API to serve instead of the Hub's own")
 	flags.StringVar(&o.adminKey, "admin-key", "", "PEM `file` of the key of --admin-cert, if that file lacks it")
 	flags.BoolVar(&o.builtinUser, "builtin-user", true, "let scout/scout log in from loopback, as a viewer")
+	flags.BoolVar(&o.auditLog, "audit-log", false, "also write every audit event of the deployment to this Hub's log")
 	flags.StringArrayVar(&o.tpmRoots, "tpm-roots", nil, "PEM `file` of the TPM manufacturers' CAs that attestation trusts; repeatable")
 
 	flags.Var(cli.Value(&o.clusterAddr, cli.OptionalAddr), "cluster-addr", "`address` for the other Hubs of a cluster (default: off)")
@@ -90,6 +93,11 @@ func serveFlags(cmd *cobra.Command) *serveOptions {
 		o.givenJWT.Issuer = &text
 		return text, settings.CheckIssuer(text)
 	}), "jwt-issuer", "`URL` that JWT-SVIDs name as their issuer; it seeds the stored setting once")
+	session := settings.SessionTTL()
+	flags.Var(cli.Value(new(span.Span(session.Default)), func(text string) (_ span.Span, err error) {
+		o.givenSessionTTL, err = span.Parse(text)
+		return o.givenSessionTTL, cmp.Or(err, session.Check(o.givenSessionTTL))
+	}), "session-ttl", session.Meaning+": a `time` that seeds the stored setting once")
 	return o
 }
 

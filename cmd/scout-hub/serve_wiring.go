@@ -147,6 +147,7 @@ func (h *hub) openServices(ctx context.Context, nodeSecret string) error {
 	h.refusals = auditlog.NewRefusals(store)
 	h.Auth, err = auth.Open(ctx, auth.Config{
 		Store: store, Refusals: h.refusals, NodeSecret: []byte(nodeSecret), Builtin: h.options.builtinUser, Now: h.now,
+		Settings: func() settings.Settings { return h.Upkeep.Settings() }, Hubs: h.Authority.Cluster, Providers: &h.oidc,
 	})
 	if err != nil {
 		return err
@@ -166,13 +167,14 @@ func (h *hub) openServices(ctx context.Context, nodeSecret string) error {
 		Addresses: h.Authority.Addresses, HostTrust: h.Authority.HostTrust,
 		Store: store, Bus: h.broker, Authority: h.Authority, Scouts: h.Enrollment, Users: h.Auth, Settings: h.Upkeep.Settings, Now: h.now,
 	})
+	h.Index, h.AuditLog = fleet.NewIndex(h.Fleet, store), auditlog.Log{Store: store}
 	return nil
 }
 
 func (h *hub) upkeepConfig() upkeep.Config {
 	config := upkeep.Config{
 		Store: h.storage.store, Given: h.options.given, GivenMaxCertificates: h.options.givenMaxCertificates, Hubs: h.Authority.Cluster, Now: h.now,
-		GivenJWT: h.options.givenJWT,
+		GivenJWT: h.options.givenJWT, GivenSessionTTL: h.options.givenSessionTTL,
 	}
 	if strings.HasPrefix(h.storage.database, "postgres") { // SQLite's clock is the Hub's own
 		config.DatabaseClock = h.storage.store

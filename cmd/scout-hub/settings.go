@@ -50,7 +50,8 @@ func settingsSet() *cobra.Command {
 		cmd.ValidArgs = append(cmd.ValidArgs, string(setting.Name)+"\t"+setting.Meaning)
 	}
 	cmd.ValidArgs = append(cmd.ValidArgs, string(settings.MaxCertificates().Name)+"\t"+settings.MaxCertificates().Meaning,
-		string(settings.JWTLifetime().Name)+"\t"+settings.JWTLifetime().Meaning, string(settings.JWTIssuer)+"\t"+settings.JWTIssuerMeaning)
+		string(settings.JWTLifetime().Name)+"\t"+settings.JWTLifetime().Meaning, string(settings.JWTIssuer)+"\t"+settings.JWTIssuerMeaning,
+		string(settings.SessionTTL().Name)+"\t"+settings.SessionTTL().Meaning)
 	return adminCommand(cmd, func(cmd *cobra.Command, _ []string, hub *client.Client) error {
 		return callAndPrint(cmd, hub, wire.ChangeSettings, values, settingsTable)
 	})
@@ -81,6 +82,9 @@ func parseAssignments(args []string) (changes upkeep.Changes, err error) {
 		case settings.JWTLifetime().Name:
 			changes.JWT.Lifetime = new(span.Span)
 			*changes.JWT.Lifetime, err = span.Parse(text)
+		case settings.SessionTTL().Name:
+			changes.SessionTTL = new(span.Span)
+			*changes.SessionTTL, err = span.Parse(text)
 		default:
 			changes.Times[name], err = span.Parse(text)
 		}
@@ -102,6 +106,9 @@ func settingsTable(current settings.Settings) fmt.Stringer {
 	if life := settings.JWTLifetime(); current.JWTLifetime != 0 {
 		table.Row(string(life.Name), current.JWTLifetime.String(), span.Span(life.Default).String(), life.Meaning)
 		table.Row(string(settings.JWTIssuer), cmp.Or(current.JWTIssuer, "none"), "none", settings.JWTIssuerMeaning)
+	}
+	if life := settings.SessionTTL(); current.SessionTTL != 0 {
+		table.Row(string(life.Name), current.SessionTTL.String(), span.Span(life.Default).String(), life.Meaning)
 	}
 	return table
 }

@@ -139,9 +139,12 @@ func (f storageFlags) run(work func(*storage) error) error {
 
 // offlineStorage returns this host's storage if no Hub serves it and no login was given, or else nil.
 // It releases the lock at once, since a Hub may start while the database is being read.
-func (a *admin) offlineStorage(database string) *storage {
+func (a *admin) offlineStorage(cmd *cobra.Command, database string) *storage {
 	s, err := storageFlags{a.dataDir, &database}.find()
 	if err != nil || a.url != "" || a.user != "" {
+		return nil
+	}
+	if saved, err := a.chooseProfile(cmd); saved != nil && database == "" || err != nil {
 		return nil
 	}
 	unlock, err := s.dir.Lock()

@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +12,7 @@ import (
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/lineage"
+	"cyphers.example/scout/domain/span"
 )
 
 func tokenCommand() *cobra.Command {
@@ -31,7 +30,7 @@ func tokenList() *cobra.Command {
 		count, err := cli.PrintEach(cmd, client.Stream(cmd.Context(), hub, wire.ListTokens, wire.None{}), heading, func(record lineage.TokenRecord) []string {
 			return []string{
 				string(record.ID), tokenState(record, now), fmt.Sprintf("%d/%d", record.Used, record.Uses),
-				cli.Relative(record.ExpiresAt, now), string(record.CreatedBy), tokenBindings(record),
+				span.Relative(record.ExpiresAt, now), string(record.CreatedBy), record.Describe(),
 			}
 		})
 		if err != nil || count > 0 {
@@ -46,33 +45,6 @@ func tokenState(record lineage.TokenRecord, now time.Time) string {
 		return strings.TrimPrefix(string(fault.CodeOf(err)), "token_")
 	}
 	return "valid"
-}
-
-// tokenBindings lists what a token binds its agents to.
-func tokenBindings(record lineage.TokenRecord) string {
-	var bindings []string
-	add := func(what, value string) {
-		if value != "" {
-			bindings = append(bindings, what+" "+value)
-		}
-	}
-	add("recovers", string(record.Recovers))
-	add("name", record.Name)
-	add("segment", string(record.Segment))
-	for _, key := range slices.Sorted(maps.Keys(record.Labels)) {
-		add("label", key+"="+record.Labels[key])
-	}
-	add("TPM", record.Chip.String())
-	if record.RequireTPM && record.Chip.IsZero() {
-		add("TPM", "required")
-	}
-	if record.NoEKCert {
-		add("EK certificate", "not needed")
-	}
-	if record.AllowSealed {
-		add("sealed key", "allowed")
-	}
-	return strings.Join(bindings, ", ")
 }
 
 func tokenRevoke() *cobra.Command {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -13,7 +12,6 @@ import (
 	"cyphers.example/scout/domain/attest"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/identity"
-	"cyphers.example/scout/domain/text"
 )
 
 func tokenCreate() *cobra.Command {
@@ -64,7 +62,7 @@ shown only this once. --name, --segment and --label bind whoever uses it.`,
 		if !cli.JSON(cmd) {
 			fmt.Fprintln(cmd.ErrOrStderr(), describeToken(created))
 		}
-		return cli.Print(cmd, created, cli.Line("%s", enrollLine(created)))
+		return cli.Print(cmd, created, cli.Line("%s", created.EnrollCommand()))
 	})
 }
 
@@ -88,35 +86,6 @@ func describeToken(created enrollment.CreatedToken) fmt.Stringer {
 	fields.Add("Token id", string(created.ID))
 	fields.Add("Uses", fmt.Sprint(created.Uses))
 	fields.Add("Expires", cli.Moment(created.ExpiresAt, created.CreatedAt))
-	fields.Add("Binds", tokenBindings(created.Grant))
+	fields.Add("Binds", created.Describe())
 	return cli.Line("%s\nRun this on the host. The token is shown only this once.", fields)
-}
-
-func enrollLine(created enrollment.CreatedToken) string {
-	words := []string{
-		"scout", "enroll", "--hub-url", created.HubURL, "--token", string(created.Token),
-		"--ca-fingerprint", created.CA.String(), "--policy-signer-fp", created.Signer.String(),
-	}
-	if created.RequireTPM || created.PCRs != 0 {
-		words = append(words, "--key-store", tpmStore(created))
-	}
-	if created.Recovers != "" {
-		words = append(words, "--replace")
-	}
-	for i, word := range words {
-		words[i] = text.ShellWord(word)
-	}
-	return strings.Join(words, " ")
-}
-
-// tpmStore seals the key only where the chip cannot make it, and only if the token takes that.
-func tpmStore(created enrollment.CreatedToken) string {
-	var options []string
-	if created.AllowSealed || !created.RequireTPM {
-		options = append(options, "mode=auto")
-	}
-	if created.PCRs != 0 {
-		options = append(options, "pcrs="+created.PCRs.String())
-	}
-	return strings.TrimSuffix("tpm:?"+strings.Join(options, "&"), ":?")
 }

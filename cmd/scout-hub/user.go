@@ -14,18 +14,17 @@ import (
 	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/cmd/internal/cli"
+	"cyphers.example/scout/domain/access"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/domain/text"
 	"cyphers.example/scout/ports"
 )
 
-const newPasswordHelp = `The new password is asked for on a terminal, or read from --new-password-file.
-When no --user is logging in, --password-file gives it too.`
-
 func userCommand() *cobra.Command {
-	return group("user", "Manage the operators who can log in", userAdd(), userPasswd(), userRemove(), userList())
+	return group("user", "Manage the operators who can log in", userAdd(), userSet(), userPasswd(), userRemove(), userList())
 }
 
 func userAdd() *cobra.Command {
@@ -35,64 +34,42 @@ func userAdd() *cobra.Command {
 		Long: `Add a user. An admin can do everything, an enroller can only manage enrollment
 tokens, and a viewer can only read.
 
-` + newPasswordHelp,
+` + limitsHelp + "\n\n" + newPasswordHelp,
 		Example: `  scout-hub user add alice --role admin
-  scout-hub user add ci --role enroller --password-file ci.password`,
+  scout-hub user add ci --role enroller --segment web --max-ttl 1h --password-file ci.password`,
 		Args: cobra.ExactArgs(1),
 	}
 	role := account.Viewer
 	cmd.Flags().Var(cli.Value(&role, account.ParseRole), "role", "the user's `role`: admin, enroller or viewer")
-	cli.PerInvocation(cmd.Flags(), "role")
-	return withNewPassword(cmd, func(cmd *cobra.Command, hub *client.Client, name, password string) error {
-		return callAndPrint(cmd, hub, wire.AddUser, auth.NewUser{Name: name, Role: string(role), Password: password}, func(user account.User) fmt.Stringer {
-			return cli.Line("Added %s, with the role %s.", user.Name, user.Role)
-		})
-	})
-}
-
-func userPasswd() *cobra.Command {
-	return withNewPassword(&cobra.Command{
-		Use:     "passwd NAME",
-		Short:   "Give a user a new password",
-		Long:    "Give a user a new password, and end the connections made with the old one.\n\n" + newPasswordHelp,
-		Example: "  scout-hub user passwd alice",
-		Args:    cobra.ExactArgs(1),
-	}, func(cmd *cobra.Command, hub *client.Client, name, password string) error {
-		return callAndPrint(cmd, hub, wire.SetPassword, wire.NewPassword{Name: name, Password: password}, func(user account.User) fmt.Stringer {
-			return cli.Line("%s has a new password, and the old one no longer works.", user.Name)
-		})
-	})
-}
-
-// withNewPassword is adminCommand for a command that takes a user's name and a new password.
-func withNewPassword(cmd *cobra.Command, run func(cmd *cobra.Command, hub *client.Client, name, password string) error) *cobra.Command {
-	login := adminFlags(cmd)
-	source := cli.SecretFlags(cmd.Flags(), "new-password", "the new password")
-	cli.PerInvocation(cmd.Flags(), "new-password", "new-password-file")
-	return login.runs(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
+	var limits access.Limits
+	limitFlags(cmd.Flags(), &limits)
+	onlyOnCommandLine(cmd)
+	p := newPasswordFlags(cmd)
+	return p.runs(cmd, func(cmd *cobra.Command, args []string, hub *client.Client) error {
 		name, err := account.ParseName(args[0])
 		if err != nil {
 			return err
 		}
-		if !source.Given() && login.user == "" {
-			source = login.password
-		}
-		password, err := source.ReadOrAskTwice(cmd, "New password for "+string(name))
-		if err != nil {
+		user := auth.NewUser{Name: string(name), Role: string(role)}
+		if user.Password, err = p.read(cmd, name); err != nil {
 			return err
 		}
-		// JSON would quietly replace bytes that are not UTF-8.
-		if err := account.CheckPassword(password); err != nil {
-			return err
+		if !limits.IsZero() {
+			user.Limits = &limits
 		}
-		return run(cmd, hub, string(name), password)
+		return callAndPrint(cmd, hub, wire.AddUser, user, func(user account.User) fmt.Stringer {
+			if user.Role == account.Enroller {
+				return cli.Line("Added %s, with the role enroller. Limits: %s.", user.Name, limits)
+			}
+			return cli.Line("Added %s, with the role %s.", user.Name, user.Role)
+		})
 	})
 }
 
 func userRemove() *cobra.Command {
 	return callCommand(&cobra.Command{
 		Use:     "remove NAME",
-		Short:   "Remove a user, and end its connections",
+		Short:   "Remove a user, and end its sessions and connections",
 		Example: "  scout-hub user remove alice",
 		Args:    cobra.ExactArgs(1),
 	}, wire.RemoveUser, func(args []string) wire.UserName { return wire.UserName{Name: args[0]} }, func(user account.User) fmt.Stringer {
@@ -105,16 +82,20 @@ func userList() *cobra.Command {
 		Use:     "list",
 		Short:   "List the stored users",
 		Example: "  scout-hub user list --json",
-	}, wire.ListUsers, noInput, userTable)
+	}, wire.ListUserDetails, noInput, userTable)
 }
 
-func userTable(users []account.User) fmt.Stringer {
+func userTable(users []auth.UserDetails) fmt.Stringer {
 	if len(users) == 0 {
 		return cli.Line("No users yet. `scout-hub user add NAME` makes one.")
 	}
-	table := cli.Table{{"NAME", "ROLE", "PASSWORD SET"}}
+	table := cli.Table{{"NAME", "ROLE", "PASSWORD SET", "LIMITS"}}
 	for _, user := range users {
-		table.Row(string(user.Name), string(user.Role), cli.Relative(user.PasswordSetAt, time.Now()))
+		limits := ""
+		if user.Role == account.Enroller {
+			limits = user.Limits.String()
+		}
+		table.Row(string(user.Name), string(user.Role), span.Relative(user.PasswordSetAt, time.Now()), limits)
 	}
 	return table
 }

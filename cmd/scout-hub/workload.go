@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -12,7 +10,6 @@ import (
 	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/app/workloads"
 	"cyphers.example/scout/cmd/internal/cli"
-	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/workload"
 )
 
@@ -34,7 +31,7 @@ func workloadList() *cobra.Command {
 		}
 		table := cli.Table{{"NAME", "HOSTS", "CALLERS", "PATH", "LIFE", "DNS"}}
 		for _, rule := range rules.Rules {
-			table.Row(string(rule.Name), describeHosts(rule.Hosts), describeCallers(rule.Callers), string(rule.Path), rule.Life.String(), commaList(rule.DNS))
+			table.Row(string(rule.Name), rule.Hosts.Describe(), rule.Callers.Describe(), string(rule.Path), rule.Life.String(), commaList(rule.DNS))
 		}
 		return cli.Print(cmd, rules.Rules, table)
 	})
@@ -52,7 +49,7 @@ func workloadShow() *cobra.Command {
 func describeWorkload(details workloads.Details) fmt.Stringer {
 	rule := details.Rule
 	parts := cli.Parts{cli.Fields{
-		{"workload", string(rule.Name)}, {"hosts", describeHosts(rule.Hosts)}, {"callers", describeCallers(rule.Callers)},
+		{"workload", string(rule.Name)}, {"hosts", rule.Hosts.Describe()}, {"callers", rule.Callers.Describe()},
 		{"path", string(rule.Path)}, {"DNS", commaList(rule.DNS)}, {"life", rule.Life.String()}, {"key type", string(rule.KeyType)},
 	}, cli.Line("No host has this identity. `scout-hub agent list` shows the hosts, and `scout-hub agent show` what is assigned to one.")}
 	if len(details.Hosts) > 0 {
@@ -84,37 +81,12 @@ func workloadExport() *cobra.Command {
 	})
 }
 
-func describeHosts(hosts workload.Hosts) string {
-	if hosts.All {
-		return "all"
-	}
-	words := slices.Concat(named("segment", string(hosts.Segment)), labelPairs(hosts.Labels), named("agent", string(hosts.Agent)))
-	if hosts.Attested {
-		words = append(words, "attested")
-	}
-	return commaList(words)
-}
-
-func describeCallers(callers workload.Callers) string {
-	if callers.Any {
-		return "any"
-	}
-	return commaList(slices.Concat(named("user", callers.User), named("group", callers.Group), named("unit", callers.Unit)))
-}
-
 // named is nothing for an empty value.
 func named(what, value string) []string {
 	if value == "" {
 		return nil
 	}
 	return []string{what + " " + value}
-}
-
-func labelPairs(labels identity.Labels) (pairs []string) {
-	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		pairs = append(pairs, key+"="+labels[key])
-	}
-	return pairs
 }
 
 func commaList[T ~string](items []T) string {

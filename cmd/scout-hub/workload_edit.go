@@ -101,12 +101,19 @@ one flag each; all that are given must hold. The first rule makes the workload C
 			rule.Hosts.Agent = found.ID
 		}
 		return callAndPrint(cmd, hub, wire.AddWorkload, request, func(outcome workloads.Outcome) fmt.Stringer {
-			if outcome.DryRun {
+			if warnOfOpenEnrollers(cmd, outcome); outcome.DryRun {
 				return describeOutcome(outcome, request.Revoke)
 			}
 			return cli.Parts{describeOutcome(outcome, request.Revoke), cli.Line("`scout-hub workload show %s` lists its hosts, and says why others are left out.", rule.Name)}
 		})
 	})
+}
+
+func warnOfOpenEnrollers(cmd *cobra.Command, outcome workloads.Outcome) {
+	if len(outcome.OpenEnrollers) > 0 {
+		fmt.Fprint(cmd.ErrOrStderr(), cli.Line("warning: these enrollers have no limit on segments, so their tokens may lead to this identity: %s\n"+
+			"hint: limit each with `scout-hub user set NAME --segment SEGMENT`, or `scout-hub sso set`", commaList(outcome.OpenEnrollers)))
+	}
 }
 
 // parseLife refuses 0, which the Hub would take for the default.
@@ -156,6 +163,7 @@ func workloadApply() *cobra.Command {
 			return fault.Usage.Errorf("cannot read the rules in %s: %w", args[0], err).Hint("give JSON as `scout-hub workload export` prints it")
 		}
 		return callAndPrint(cmd, hub, wire.ApplyWorkloads, request, func(outcome workloads.Outcome) fmt.Stringer {
+			warnOfOpenEnrollers(cmd, outcome)
 			return describeOutcome(outcome, request.Revoke)
 		})
 	})

@@ -14,6 +14,7 @@ import (
 	"cyphers.example/scout/app/agent"
 	"cyphers.example/scout/cmd/internal/cli"
 	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/span"
 )
 
 func statusCommand(h *host) *cobra.Command {
@@ -86,7 +87,7 @@ func identityFields(status agent.Status) (fields cli.Fields) {
 		fields.Add("hub in use", status.HubURLInUse)
 	}
 	if !status.PolicyExpiresAt.IsZero() {
-		fields.Add("policy", fmt.Sprintf("version %d, expires %s", status.PolicyVersion, cli.Relative(status.PolicyExpiresAt, now)))
+		fields.Add("policy", fmt.Sprintf("version %d, expires %s", status.PolicyVersion, span.Relative(status.PolicyExpiresAt, now)))
 	}
 	return fields
 }
@@ -96,9 +97,9 @@ func workloadFields(status agent.Status) (fields cli.Fields) {
 	for _, w := range status.Workloads {
 		state := "has no certificate"
 		if now.Before(w.NotAfter) {
-			state = fmt.Sprintf("expires %s, renews %s", cli.Relative(w.NotAfter, now), cli.Relative(w.RenewAfter, now))
+			state = fmt.Sprintf("expires %s, renews %s", span.Relative(w.NotAfter, now), span.Relative(w.RenewAfter, now))
 		} else if !w.NotAfter.IsZero() {
-			state = "expired " + cli.Relative(w.NotAfter, now)
+			state = "expired " + span.Relative(w.NotAfter, now)
 		}
 		fields.Add("workload", fmt.Sprintf("%s, %s, %s", w.Name, w.ID, state))
 	}

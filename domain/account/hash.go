@@ -63,6 +63,9 @@ func CheckPassword(password string) error {
 	return nil
 }
 
+// MinAdvisedPassword is the length in characters below which a password earns a warning.
+const MinAdvisedPassword = 12
+
 // HashPassword checks a new password, and hashes it with a fresh salt.
 func HashPassword(password string) (Hash, error) {
 	if err := CheckPassword(password); err != nil {

@@ -64,10 +64,13 @@ func (l Login) ID() LoginID {
 	return LoginID(fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%x %s %s", l.stamp, l.Role, l.Name))))
 }
 
+// LoginID changes with the user's password and role.
+func (r Record) LoginID() LoginID { return r.login().ID() }
+
 // LoginIDs returns the ID of each user's login, sorted.
 func (u Users) LoginIDs() (ids []LoginID) {
 	for _, record := range u {
-		ids = append(ids, record.login().ID())
+		ids = append(ids, record.LoginID())
 	}
 	slices.Sort(ids)
 	return ids
@@ -80,6 +83,8 @@ type Directory struct {
 	Users        Users
 	// Builtin turns the built-in login on.
 	Builtin bool
+	// SSORevision counts the changes to the settings of single sign-on.
+	SSORevision int64
 }
 
 // Decide checks a login: Node first, then a stored user, then the built-in login.
@@ -106,10 +111,13 @@ func (d Directory) IsNode(attempt Attempt) bool {
 	return d.NodePassword != "" && attempt.name() == Node && hmac.Equal([]byte(attempt.Password), []byte(d.NodePassword))
 }
 
-// Holds reports whether a login is still good: not after its user was removed or got a new password.
+// Holds reports whether a login is still good: not after its user was removed, or got a new password or role.
 func (d Directory) Holds(login Login) bool {
 	if record, stored := d.Users[login.Name]; stored {
 		return login == record.login()
+	}
+	if login.Name.IsSSO() {
+		return login == ssoLogin(login.Name, login.Role, d.SSORevision)
 	}
 	return login == nodeLogin || login == builtinLogin && d.Builtin
 }

@@ -23,12 +23,22 @@ const (
 
 // Origin is who made a request, and from where.
 type Origin struct {
-	Actor Actor      `json:"actor"`
-	Addr  netip.Addr `json:"address,omitzero"`
+	Actor Actor `json:"actor"`
+	// ActorName is what an identity provider calls the actor.
+	ActorName string     `json:"actor_name,omitempty"`
+	Addr      netip.Addr `json:"address,omitzero"`
 }
+
+// ID numbers an event. It only rises, and may skip.
+type ID int64
 
 // Event is one line of the audit log. It never holds a secret.
 type Event struct {
+	// ID is set once the event is stored.
+	ID ID `json:"id,omitzero"`
+	// FirstID is set for an event that was given a new id because its count grew.
+	FirstID ID `json:"first_id,omitzero"`
+
 	At     time.Time `json:"time"`
 	Action Action    `json:"action"`
 	Origin

@@ -2,6 +2,8 @@ package identity
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -77,4 +79,12 @@ func checkText(what, text string, limit int) error {
 
 func malformed(format string, args ...any) *fault.Error {
 	return fault.Usage.Errorf(format, args...).Code(fault.Malformed)
+}
+
+// Pairs lists the labels as key=value, by key.
+func (l Labels) Pairs() (pairs []string) {
+	for _, key := range slices.Sorted(maps.Keys(l)) {
+		pairs = append(pairs, key+"="+l[key])
+	}
+	return pairs
 }

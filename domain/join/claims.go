@@ -101,3 +101,18 @@ func checkTemplate(template string) error {
 	}
 	return nil
 }
+
+// ClaimAs decodes a claim, and reports whether it is there and of that type.
+func ClaimAs[T any](c Claims, claim Claim) (value T, ok bool) {
+	var found *T
+	if json.Unmarshal(c.find(claim), &found) != nil || found == nil {
+		return value, false
+	}
+	return *found, true
+}
+
+// Digest is the same for every encoding and signature of one payload.
+func (c Claims) Digest() string {
+	encoded, _ := json.Marshal(c.object) // it was decoded from JSON
+	return hash(string(encoded))
+}

@@ -94,11 +94,19 @@ func (r Rule) Check() error {
 	return r.OIDC.check()
 }
 
-func (o OIDC) check() error {
-	issuer, err := url.Parse(string(o.Issuer))
-	switch {
-	case err != nil || !strings.HasPrefix(string(o.Issuer), "https://") || issuer.Hostname() == "" || issuer.User != nil || strings.ContainsAny(string(o.Issuer), "?# "):
+// Check refuses what cannot be an issuer.
+func (i Issuer) Check() error {
+	issuer, err := url.Parse(string(i))
+	if err != nil || !strings.HasPrefix(string(i), "https://") || issuer.Hostname() == "" || issuer.User != nil || strings.ContainsAny(string(i), "?# ") {
 		return malformed("the issuer is not an https:// URL with no user, query or fragment").Hint("give it exactly as the tokens' iss has it")
+	}
+	return nil
+}
+
+func (o OIDC) check() error {
+	switch err := o.Issuer.Check(); {
+	case err != nil:
+		return err
 	case len(o.Claims) == 0:
 		return malformed("a rule with no claim would admit every customer of %s", o.Issuer).
 			Hint("add a --claim that only your machines have, such as the project or the account")

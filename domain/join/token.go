@@ -59,7 +59,8 @@ func (c Claims) CheckAudience(wanted Audience) error {
 	return nil
 }
 
-func (c Claims) checkDates(now time.Time) error {
+// CheckDates fails unless the token is valid now.
+func (c Claims) CheckDates(now time.Time) error {
 	var expires, starts float64
 	switch notBefore := c.find("nbf"); {
 	case json.Unmarshal(c.find("exp"), &expires) != nil:
@@ -79,7 +80,7 @@ func (r Rule) GrantByToken(claims Claims, now time.Time) (none lineage.JoinGrant
 	if err := claims.CheckIssuer(o.Issuer); err != nil {
 		return none, err
 	}
-	if err := claims.checkDates(now); err != nil {
+	if err := claims.CheckDates(now); err != nil {
 		return none, err
 	}
 	for _, claim := range slices.Sorted(maps.Keys(o.Claims)) {

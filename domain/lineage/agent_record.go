@@ -35,13 +35,19 @@ func (r *AgentRecord) Stored() AgentRecord {
 }
 
 // Revoke revokes the agent and all its certificates, permanently.
-func (r *AgentRecord) Revoke(by audit.Origin, now time.Time) {
+func (r *AgentRecord) Revoke(by audit.Origin, now time.Time) { r.RevokeFor("", by, now) }
+
+// RevokeFor is Revoke with an operator's reason, if there is one.
+func (r *AgentRecord) RevokeFor(reason string, by audit.Origin, now time.Time) {
 	if r.Agent.IsRevoked() {
 		return
 	}
 	r.Agent.RevokedAt, r.change.VoidRecovery = now, true
 	r.revokeCertificates(now)
-	r.audit(by.Did("agent.revoke", now, "revoked with all its certificates"))
+	if reason != "" {
+		reason = ": " + reason
+	}
+	r.audit(by.Did("agent.revoke", now, "revoked with all its certificates%s", reason))
 }
 
 func (r *AgentRecord) checkNotRevoked() error {

@@ -3,6 +3,7 @@ package lineage
 import (
 	"cmp"
 	"maps"
+	"strings"
 	"time"
 
 	"cyphers.example/scout/domain/attest"
@@ -85,6 +86,33 @@ func (t TokenRecord) Check(now time.Time) error {
 
 func (t TokenRecord) spent() error {
 	return fault.Denied.Errorf("the token %s is spent", t.ID).Code(fault.TokenSpent).Hint(newTokenHint)
+}
+
+// Describe lists what the token binds its agents to.
+func (t TokenRecord) Describe() string {
+	var bindings []string
+	add := func(what, value string) {
+		if value != "" {
+			bindings = append(bindings, what+" "+value)
+		}
+	}
+	add("recovers", string(t.Recovers))
+	add("name", t.Name)
+	add("segment", string(t.Segment))
+	for _, pair := range t.Labels.Pairs() {
+		add("label", pair)
+	}
+	add("TPM", t.Chip.String())
+	if t.RequireTPM && t.Chip.IsZero() {
+		add("TPM", "required")
+	}
+	if t.NoEKCert {
+		add("EK certificate", "not needed")
+	}
+	if t.AllowSealed {
+		add("sealed key", "allowed")
+	}
+	return strings.Join(bindings, ", ")
 }
 
 // UnknownToken is the refusal of a token that the Hub never made.

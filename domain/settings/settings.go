@@ -22,6 +22,8 @@ type Settings struct {
 	// JWTLifetime is 0 on a Hub that lacks the setting.
 	JWTLifetime span.Span `json:"jwt_lifetime,omitzero"`
 	JWTIssuer   string    `json:"jwt_issuer,omitempty"`
+	// SessionTTL is 0 on a Hub that lacks the setting.
+	SessionTTL span.Span `json:"session_ttl,omitzero"`
 }
 
 // Name is a setting's name in JSON and in a config file.
@@ -51,9 +53,15 @@ func All() []Setting {
 	}
 }
 
+// SessionTTL describes Settings.SessionTTL. All leaves it out, since the first release lacks it.
+func SessionTTL() Setting {
+	return Setting{"session_ttl", "life of an operator's session, from the next login", 12 * time.Hour, time.Second, 30 * span.Day,
+		func(s *Settings) *span.Span { return &s.SessionTTL }}
+}
+
 // Defaults are the settings of a Hub that was given none.
 func Defaults() Settings {
-	defaults := Settings{MaxCertificates: MaxCertificates().Default, JWTLifetime: span.Span(JWTLifetime().Default)}
+	defaults := Settings{MaxCertificates: MaxCertificates().Default, JWTLifetime: span.Span(JWTLifetime().Default), SessionTTL: span.Span(SessionTTL().Default)}
 	for _, setting := range All() {
 		*setting.field(&defaults) = span.Span(setting.Default)
 	}
@@ -87,5 +95,5 @@ func (s *Settings) Set(name Name, value span.Span) error {
 		return nil
 	}
 	return fault.Usage.Errorf("there is no setting %.80q", name).Code(fault.Malformed).
-		Hint("the settings are %s, %s, %s, %s", strings.Join(names, ", "), MaxCertificates().Name, JWTLifetime().Name, JWTIssuer)
+		Hint("the settings are %s, %s, %s, %s, %s", strings.Join(names, ", "), MaxCertificates().Name, JWTLifetime().Name, JWTIssuer, SessionTTL().Name)
 }

@@ -31,3 +31,12 @@ func Printable(s string) string {
 	}
 	return safe.String()
 }
+
+// PrintableLines is Printable, but keeps line breaks.
+func PrintableLines(s string) string {
+	lines := strings.Split(s, "\n")
+	for i, line := range lines {
+		lines[i] = Printable(line)
+	}
+	return strings.Join(lines, "\n")
+}

@@ -132,12 +132,12 @@ func (b tab) wantResult(hub *programs.Hub) {
 	}
 }
 
-// logIn checks that the result's login line has the URL, and that its URL, pin and user are accepted.
+// logIn checks that the result's login line has the URL, and runs it.
 func (b tab) logIn(url string) {
 	b.T.Helper()
 	args, found := strings.CutPrefix(b.Text("#login"), "scout-hub login ")
 	if !found || !strings.HasPrefix(args, url+" ") {
 		b.T.Fatalf("the line is %q, want one for %s", b.Text("#login"), url)
 	}
-	programs.Command{Args: []string{"sh", "-c", "scout-hub user list --admin-url " + args}, Env: []string{"SCOUT_HUB_PASSWORD=" + password}}.Run(b.T).OK()
+	programs.Command{Args: []string{"sh", "-c", "scout-hub login " + args + " && scout-hub user list"}, Env: append(programs.NewLaptop(b.T).Env, "SCOUT_HUB_PASSWORD="+password)}.Run(b.T).OK()
 }

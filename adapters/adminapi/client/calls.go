@@ -8,6 +8,7 @@ import (
 	"io"
 	"iter"
 	"net/http"
+	"time"
 
 	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/adapters/internal/dial"
@@ -29,15 +30,30 @@ func Call[In, Out any](ctx context.Context, c *Client, route wire.Call[In, Out],
 
 // Stream yields a reply's items as they come. An error is the last thing that it yields.
 func Stream[In, Item any](ctx context.Context, c *Client, route wire.Stream[In, Item], in In) iter.Seq2[Item, error] {
+	return stream(ctx, c, route, in, 0)
+}
+
+// Follow is Stream for a reply with no end. It fails if the Hub sends nothing, not even an empty line, for some time.
+func Follow[In, Item any](ctx context.Context, c *Client, route wire.Stream[In, Item], in In) iter.Seq2[Item, error] {
+	return stream(ctx, c, route, in, 3*wire.FollowKeepAlive)
+}
+
+func stream[In, Item any](ctx context.Context, c *Client, route wire.Stream[In, Item], in In, patience time.Duration) iter.Seq2[Item, error] {
 	return func(yield func(Item, error) bool) {
 		var none Item
+		ctx, cancel := context.WithCancelCause(ctx)
+		defer cancel(nil)
 		resp, err := send(ctx, c, wire.Endpoint(route), in)
 		if err != nil {
 			yield(none, err)
 			return
 		}
 		defer resp.Body.Close()
-		for lines := json.NewDecoder(checkedBody{resp.Body}); ; {
+		body := io.Reader(resp.Body)
+		if patience > 0 {
+			body = impatientBody{body, patience, func() { cancel(errSilent) }}
+		}
+		for lines := json.NewDecoder(checkedBody{body}); ; {
 			var item Item
 			err := lines.Decode(&item)
 			if _, known := errors.AsType[*fault.Error](err); known {
@@ -92,7 +108,11 @@ func send[In any](ctx context.Context, c *Client, to wire.Endpoint, in In) (resp
 	if err != nil {
 		return nil, err
 	}
-	req.SetBasicAuth(c.user, c.password)
+	if c.session != "" {
+		req.Header.Set("Authorization", "Bearer "+string(c.session))
+	} else if c.user != "" {
+		req.SetBasicAuth(c.user, c.password)
+	}
 	if body != nil {
 		req.Header.Set("Content-Type", "application/json")
 	}
@@ -116,4 +136,18 @@ func (w checkedBody) Read(p []byte) (int, error) {
 			Hint("try again; if the Hub failed midway, its log has the cause")
 	}
 	return n, err
+}
+
+var errSilent = errors.New("the Hub has gone silent")
+
+// impatientBody gives up on a read that takes too long. The time between reads is the caller's, and does not count.
+type impatientBody struct {
+	body     io.Reader
+	patience time.Duration
+	giveUp   func()
+}
+
+func (b impatientBody) Read(p []byte) (int, error) {
+	defer time.AfterFunc(b.patience, b.giveUp).Stop()
+	return b.body.Read(p)
 }

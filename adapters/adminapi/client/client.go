@@ -1,4 +1,4 @@
-// Package client calls the admin API. It sends a password only to a server that matches a pin
+// Package client calls the admin API. It sends a password or a session only to a server that matches a pin
 // or a given CA, and never trusts the system's roots.
 package client
 
@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/adapters/internal/dial"
+	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/endpoint"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/pki"
@@ -23,7 +24,9 @@ type Config struct {
 	Pin pki.Fingerprint
 	CAs []*x509.Certificate
 
+	// Either a user or a session is set, or neither for a route that needs no login.
 	User, Password string
+	Session        account.SessionToken
 	// Direct ignores HTTPS_PROXY.
 	Direct bool
 }
@@ -33,6 +36,7 @@ type Client struct {
 	http           *http.Client
 	base           url.URL
 	user, password string
+	session        account.SessionToken
 }
 
 // New checks the config. It makes no connection.
@@ -48,10 +52,13 @@ func New(config Config) (*Client, error) {
 	if config.Direct {
 		connect = dial.Direct
 	}
-	c := &Client{http: connect(config.trust(base.Hostname())), base: *base, user: config.User, password: config.Password}
+	c := &Client{http: connect(config.trust(base.Hostname())), base: *base, user: config.User, password: config.Password, session: config.Session}
 	c.http.Timeout = 0 // a stream has no time limit, but the wait for its status has
 	return c, nil
 }
+
+// URL is the Hub's address.
+func (c *Client) URL() string { return c.base.String() }
 
 // Close ends the connections that are kept for further calls.
 func (c *Client) Close() { c.http.CloseIdleConnections() }

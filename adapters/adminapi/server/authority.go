@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"io"
 
@@ -22,8 +23,8 @@ func (s Services) authorityRoutes(t *table) {
 	call(t, wire.ShowAuthority, func(ctx context.Context, _ caller, _ wire.None) (ca.Status, error) {
 		return s.Authority.Status(ctx)
 	})
-	call(t, wire.RequestCA, func(ctx context.Context, who caller, in wire.NewKey) (wire.CSR, error) {
-		request, err := s.Authority.RequestCA(ctx, who.Origin, in.Store)
+	call(t, wire.RequestNamedCA, func(ctx context.Context, who caller, in wire.CARequest) (wire.CSR, error) {
+		request, err := s.Authority.RequestNamedCA(ctx, who.Origin, in.Store, cmp.Or(in.Purpose, ca.ForCA), in.Name)
 		return wire.CSR{PEM: string(request)}, exposeToAdmin(err)
 	})
 	call(t, wire.PrepareCA, func(ctx context.Context, who caller, in wire.NextCA) (ca.Status, error) {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/adapters/internal/listen"
+	"cyphers.example/scout/app/auditlog"
 	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/enrollment"
@@ -39,12 +40,16 @@ type Services struct {
 	Rules       *workloads.Rules
 	Assignments *workloads.Assignments
 	Joining     *joining.Service
+	Index       *fleet.Index
+	AuditLog    auditlog.Log
 }
 
 // routes fills the table. Each area adds its routes from its own file.
 func (s Services) routes() *table {
 	t := newTable(s.Auth)
+	s.sessionRoutes(t)
 	s.userRoutes(t)
+	s.auditRoutes(t)
 	s.agentRoutes(t)
 	s.returnRoutes(t)
 	s.workloadRoutes(t)
@@ -62,7 +67,9 @@ type Certificates func(named pki.Fingerprint) (*tls.Certificate, error)
 
 // Serve serves the admin API over TLS 1.3 until ctx ends, and closes the listener.
 func Serve(ctx context.Context, listener net.Listener, services Services, certificates Certificates) error {
-	return listen.Server{Handler: services.routes(), MaxBody: maxBody, ReadsOwnBody: hasLargeBody}.ServeTLS(ctx, listener, &tls.Config{
+	routes := services.routes()
+	routes.serving = ctx
+	return listen.Server{Handler: routes, MaxBody: maxBody, ReadsOwnBody: hasLargeBody}.ServeTLS(ctx, listener, &tls.Config{
 		MinVersion: tls.VersionTLS13,
 		NextProtos: []string{"http/1.1"},
 		// A resumed session would skip a renewed certificate.

@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/app/periodic"
+	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/fault"
 )
 
@@ -21,15 +23,17 @@ const (
 	maxStatusDelay = 20 * time.Second
 	// writeTimeout is how long a client may leave the reply unread.
 	writeTimeout = time.Minute
-)
+	// sessionInterval is how often a long reply asks the database whether its session has ended.
+	sessionInterval = 500 * time.Millisecond
 
-var errLoggedOut = fault.Denied.Errorf("the user was removed or has a new password").Code(fault.Unauthenticated).Hint("log in again")
+	ndjson = "application/x-ndjson"
+)
 
 // stream adds a route that answers with a sequence. An error before its first item is an
 // ordinary refusal, and a later one cuts the reply off.
 func stream[In, Item any](t *table, at wire.Stream[In, Item], handle func(context.Context, caller, In) iter.Seq2[Item, error]) {
 	add(t, wire.Endpoint(at), func(w http.ResponseWriter, r *http.Request, who caller, in In) error {
-		return t.streamReply(w, r, who, "application/x-ndjson", func(ctx context.Context, out io.Writer) error {
+		return t.streamReply(w, r, who, ndjson, func(ctx context.Context, out io.Writer) error {
 			lines := json.NewEncoder(out)
 			for item, err := range handle(ctx, who, in) {
 				if err == nil {
@@ -69,10 +73,22 @@ func (t *table) streamReply(w http.ResponseWriter, r *http.Request, who caller, 
 	flusher.Go(func() {
 		periodic.Every(ctx, flushInterval, func() {
 			if !t.auth.Holds(who.Login) {
-				stop(errLoggedOut)
+				stop(auth.ErrLoginEnded)
 			}
 			out.flush()
 		})
+	})
+	flusher.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(sessionInterval):
+			}
+			if t.auth.SessionEnded(ctx, who) {
+				stop(account.ErrSessionEnded)
+			}
+		}
 	})
 	err := func() error {
 		defer flusher.Wait()

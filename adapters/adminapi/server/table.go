@@ -5,6 +5,7 @@ import (
 	"mime"
 	"net/http"
 	"net/netip"
+	"strings"
 
 	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/adapters/internal/listen"
@@ -15,11 +16,7 @@ import (
 	"cyphers.example/scout/domain/fault"
 )
 
-// caller is who made a request.
-type caller struct {
-	Origin audit.Origin
-	account.Login
-}
+type caller = auth.Caller
 
 type route struct {
 	wire.Endpoint
@@ -30,9 +27,13 @@ type table struct {
 	auth   *auth.Service
 	routes map[string]route
 	origin http.CrossOriginProtection
+	// serving ends when the Hub stops.
+	serving context.Context
 }
 
-func newTable(auth *auth.Service) *table { return &table{auth: auth, routes: map[string]route{}} }
+func newTable(auth *auth.Service) *table {
+	return &table{auth: auth, routes: map[string]route{}, serving: context.Background()}
+}
 
 // call adds a route that answers with one value.
 func call[In, Out any](t *table, at wire.Call[In, Out], handle func(context.Context, caller, In) (Out, error)) {
@@ -87,11 +88,11 @@ func (t *table) dispatch(w http.ResponseWriter, r *http.Request) error {
 	if err := t.origin.Check(r); err != nil {
 		return fault.Denied.Errorf("a page from another site cannot use the admin API").Hint("use `scout-hub` or curl")
 	}
-	who, err := t.logIn(r)
+	route, known := t.routes[r.Method+" "+r.URL.Path]
+	who, err := t.logIn(r, route.Permission)
 	if err != nil {
 		return err
 	}
-	route, known := t.routes[r.Method+" "+r.URL.Path]
 	if !known {
 		return fault.Usage.Errorf("the admin API has no route %.10s %.80q", r.Method, r.URL.Path).Code(fault.NotFound).
 			Hint("check the method and the path; a newer client needs a newer Hub")
@@ -103,14 +104,19 @@ func (t *table) dispatch(w http.ResponseWriter, r *http.Request) error {
 }
 
 // logIn uses the connection's address, never an HTTP forwarding header.
-func (t *table) logIn(r *http.Request) (caller, error) {
+func (t *table) logIn(r *http.Request, need auth.Permission) (caller, error) {
+	peer, _ := netip.ParseAddrPort(r.RemoteAddr) // the zero address is not loopback
+	from := peer.Addr().Unmap()
+	if need == auth.Anyone {
+		return caller{Origin: audit.Origin{Addr: from}}, nil
+	}
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		return t.auth.BySession(r.Context(), account.SessionToken(strings.TrimSpace(token)), from)
+	}
 	name, password, given := r.BasicAuth()
 	if !given {
 		return caller{}, fault.Denied.Errorf("the admin API needs a login").Code(fault.Unauthenticated).
-			Hint("send a user name and password by HTTP Basic; `scout-hub user add` on the Hub's host makes a user")
+			Hint("send a user name and password by HTTP Basic, or a session as a bearer token; `scout-hub user add` on the Hub's host makes a user")
 	}
-	peer, _ := netip.ParseAddrPort(r.RemoteAddr) // the zero address is not loopback
-	from := peer.Addr().Unmap()
-	login, err := t.auth.Login(auth.WithProxied(r.Context(), listen.ProxiedRequest(r)), name, password, from)
-	return caller{Origin: audit.Origin{Actor: audit.Actor(login.Name), Addr: from}, Login: login}, err
+	return t.auth.ByPassword(auth.WithProxied(r.Context(), listen.ProxiedRequest(r)), name, password, from)
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"net/netip"
 	"os"
 	"regexp"
 	"runtime"
@@ -13,9 +15,12 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"cyphers.example/scout/adapters/adminapi/client"
 	"cyphers.example/scout/adapters/adminapi/wire"
+	"cyphers.example/scout/app/auth"
+	"cyphers.example/scout/domain/access"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
@@ -23,44 +28,107 @@ import (
 	"cyphers.example/scout/test/rig"
 )
 
-// wanted states what the roles mean, without looking at what a route declares.
+// These state what the roles mean, without looking at what a route declares.
+var (
+	public   = []string{"GET /v1/login", "POST /v1/sessions/sso"}
+	ownLogin = []string{"GET /v1/whoami", "POST /v1/sessions", "POST /v1/sessions/end", "POST /v1/password"}
+)
+
 func wanted(role account.Role, route wire.Endpoint) bool {
-	switch role {
-	case account.Enroller:
-		return slices.Contains([]string{"GET /v1/whoami", "GET /v1/directions", "GET /v1/tokens", "POST /v1/tokens", "POST /v1/tokens/revoke"}, route.String())
-	case account.Viewer:
-		return route.Method == http.MethodGet && !slices.Contains([]string{"/v1/users", "/v1/backup", "/v1/join", "/v1/join/show", "/v1/join/bars"}, route.Path)
+	switch {
+	case role == account.Admin || slices.Contains(slices.Concat(public, ownLogin), route.String()):
+		return true
+	case role == account.Enroller:
+		return slices.Contains([]string{"GET /v1/directions", "GET /v1/tokens", "POST /v1/tokens", "POST /v1/tokens/revoke"}, route.String())
 	}
-	return true
+	return route.Method == http.MethodGet && !slices.Contains([]string{"/v1/users", "/v1/sso", "/v1/backup", "/v1/join", "/v1/join/show", "/v1/join/bars"}, route.Path)
+}
+
+func (h *testHub) sessionOf(user string) account.SessionToken {
+	return rig.Must(h.Auth.StartSession(h.t.Context(), rig.Must(h.Auth.ByPassword(h.t.Context(), user, password, netip.IPv6Loopback())))).Token
+}
+
+func bearing(session account.SessionToken) func(*http.Request) {
+	return func(r *http.Request) { r.Header.Set("Authorization", "Bearer "+string(session)) }
 }
 
 func TestEveryRouteAdmitsOnlyItsRoles(t *testing.T) {
 	hub := newTestHub(t)
+	limited := auth.NewUser{Name: "limited", Role: string(account.Enroller), Hash: cheapHash, Limits: &access.Limits{MaxUses: 1}}
+	rig.Must(hub.Auth.AddUser(t.Context(), audit.Origin{Actor: audit.Hub}, limited))
+	users, sessions := map[string]account.Role{"limited": account.Enroller}, map[string]account.SessionToken{}
+	for _, role := range roles {
+		users[string(role)] = role
+	}
+	for user := range users {
+		sessions[user] = hub.sessionOf(user)
+	}
 	source := 0
 	for name, route := range hub.routes().routes {
 		// Input is read after the checks, so an admitted request ends there, with nothing done.
-		status := func(user, password string) int {
+		status := func(user, password string, edits ...func(*http.Request)) int {
 			source++
-			return hub.answer(route.Method, route.Path+"?no_such_parameter=1", user, password, "{}", func(r *http.Request) {
+			return hub.answer(route.Method, route.Path+"?no_such_parameter=1", user, password, "{}", append(edits, func(r *http.Request) {
 				r.RemoteAddr = fmt.Sprintf("[2001:db8:%x::1]:50000", source)
-			}).Code
+			})...).Code
 		}
-		for _, role := range roles {
+		for user, role := range users {
 			want := http.StatusForbidden
 			if wanted(role, route.Endpoint) {
 				want = http.StatusBadRequest
 			}
-			if got := status(string(role), password); got != want {
-				t.Errorf("%s as %s: %d, want %d", name, role, got, want)
+			if byPassword, bySession := status(user, password), status("", "", bearing(sessions[user])); byPassword != want || bySession != want {
+				t.Errorf("%s as %s: %d by password and %d by session, want %d", name, user, byPassword, bySession, want)
 			}
 		}
-		if none, wrong := status("", ""), status("admin", "wrong"); none != http.StatusUnauthorized || wrong != http.StatusUnauthorized {
-			t.Errorf("%s: %d with no login, %d with a wrong password", name, none, wrong)
+		want := http.StatusUnauthorized
+		if slices.Contains(public, name) {
+			want = http.StatusBadRequest
+		}
+		digest := account.SessionToken(sessions["admin"].Digest())
+		if got := []int{status("", ""), status("admin", "wrong"), status("", "", bearing(digest))}; !slices.Equal(got, []int{want, want, want}) {
+			t.Errorf("%s: %d with no login, a wrong password and a session's digest, want %d", name, got, want)
 		}
 	}
 	if source == 0 {
 		t.Fatal("the table is empty")
 	}
+}
+
+func TestASessionStartsNoOtherAndAnEndedOneLocksNobodyOut(t *testing.T) {
+	hub := newTestHub(t)
+	session := bearing(hub.sessionOf("admin"))
+	if reply := hub.answer("POST", "/v1/sessions", "", "", "{}", session); reply.Code != http.StatusForbidden {
+		t.Errorf("a second session: %d %s", reply.Code, reply.Body)
+	}
+	hub.answer("POST", "/v1/sessions/end", "", "", "{}", session)
+	for range 20 {
+		if reply := hub.answer("GET", "/v1/whoami", "", "", "", session); reply.Code != http.StatusUnauthorized {
+			t.Fatalf("after the logout: %d %s", reply.Code, reply.Body)
+		}
+	}
+	if reply := hub.answer("POST", "/v1/sessions", "admin", password, "{}"); reply.Code != http.StatusOK {
+		t.Errorf("a new login: %d %s", reply.Code, reply.Body)
+	}
+}
+
+// The second Hub has loaded nothing since its start, as if its watch were stuck.
+func TestAHubThatIsBehindGoesByTheDatabase(t *testing.T) {
+	hub, ctx := newTestHub(t), t.Context()
+	behind := *hub
+	behind.Auth = rig.Must(auth.Open(ctx, auth.Config{Store: hub.store, Refusals: hub.refusals, Now: time.Now}))
+	by, want := audit.Origin{Actor: audit.Hub}, func(what string, reply *httptest.ResponseRecorder, status int) {
+		t.Helper()
+		if reply.Code != status {
+			t.Errorf("%s: %d %s", what, reply.Code, reply.Body)
+		}
+	}
+	rig.Must(hub.Auth.SetUser(ctx, by, auth.UserChange{Name: "enroller", Limits: access.Limits{MaxUses: 1}}))
+	want("a new limit", behind.answer("POST", "/v1/tokens", "enroller", password, "{}"), http.StatusForbidden)
+	rig.Must(hub.Auth.RemoveUser(ctx, by, "enroller"))
+	want("limits that went with their user", behind.answer("POST", "/v1/tokens", "enroller", password, "{}"), http.StatusUnauthorized)
+	rig.Must(hub.Auth.AddUser(ctx, by, auth.NewUser{Name: "new", Hash: cheapHash}))
+	want("a new user's session", behind.answer("GET", "/v1/whoami", "", "", "", bearing(hub.sessionOf("new"))), http.StatusOK)
 }
 
 func TestTheManualListsEveryRouteWithItsRoles(t *testing.T) {
@@ -75,6 +143,9 @@ func TestTheManualListsEveryRouteWithItsRoles(t *testing.T) {
 			if role == account.Admin || slices.Contains(route.Roles, role) {
 				allowed = append(allowed, string(role))
 			}
+		}
+		if slices.Contains(public, name) {
+			allowed = []string{"anyone"}
 		}
 		if want := strings.Join(allowed, ", "); listed[name] != want {
 			t.Errorf("docs/admin-api.md needs the row: | `%s` | %s | INPUT | REPLY |", name, want)

@@ -1,11 +1,16 @@
 package wire
 
 import (
+	"bytes"
+	"strings"
+
 	"cyphers.example/scout/app/auth"
 	"cyphers.example/scout/app/enrollment"
 	"cyphers.example/scout/app/fleet"
+	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/policy"
+	"cyphers.example/scout/ports"
 )
 
 // The routes for agents.
@@ -16,7 +21,49 @@ var (
 	UnflagAgent   = Call[AgentName, fleet.Agent](post("/v1/agents/unflag", auth.Administer))
 	PruneAgents   = Stream[fleet.PruneRequest, fleet.Agent](post("/v1/agents/prune", auth.Administer))
 	CommandAgents = Stream[fleet.CommandRequest, fleet.Outcome](post("/v1/agents/command", auth.Administer))
+
+	PageAgents   = Call[fleet.PageRequest, fleet.Page](get("/v1/agents/page", auth.ReadFleet))
+	FindAgents   = Call[AgentIDs, []fleet.Agent](get("/v1/agents/find", auth.ReadFleet))
+	ShowOverview = Call[None, Overview](get("/v1/overview", auth.ReadFleet))
+	// RevokeAgentFor is RevokeAgent with all of its input.
+	RevokeAgentFor = Call[Revocation, fleet.Agent](RevokeAgent)
 )
+
+// AgentIDs picks agents by their ids alone.
+type AgentIDs struct {
+	IDs IDList `json:"ids"`
+}
+
+// IDList has commas between its ids as text.
+type IDList []identity.AgentID
+
+// MarshalText implements encoding.TextMarshaler.
+func (l IDList) MarshalText() (text []byte, _ error) {
+	for _, id := range l {
+		text = append(append(text, id...), ',')
+	}
+	return bytes.TrimSuffix(text, []byte(",")), nil
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (l *IDList) UnmarshalText(text []byte) error {
+	for id := range strings.SplitSeq(string(text), ",") {
+		*l = append(*l, identity.AgentID(id))
+	}
+	return nil
+}
+
+// Revocation picks an agent, and may say why it is revoked.
+type Revocation struct {
+	AgentName
+	Reason string `json:"reason,omitempty"`
+}
+
+// Overview is the fleet in numbers, and the live Hubs. The first of them gave the answer.
+type Overview struct {
+	fleet.Overview
+	Hubs []ports.Node `json:"hubs"`
+}
 
 // AgentName picks an agent by its id or its name.
 type AgentName struct {

@@ -12,9 +12,11 @@ import (
 var (
 	ShowAuthority = Call[None, ca.Status](get("/v1/ca", auth.ReadFleet))
 	RequestCA     = Call[NewKey, CSR](post("/v1/ca/request", auth.Administer))
-	PrepareCA     = Call[NextCA, ca.Status](post("/v1/ca/prepare", auth.Administer))
-	SwitchCA      = Call[None, ca.Status](post("/v1/ca/switch", auth.Administer))
-	RetireCA      = Call[Retirement, ca.Status](post("/v1/ca/retire", auth.Administer))
+	// RequestNamedCA is RequestCA with all of its input.
+	RequestNamedCA = Call[CARequest, CSR](RequestCA)
+	PrepareCA      = Call[NextCA, ca.Status](post("/v1/ca/prepare", auth.Administer))
+	SwitchCA       = Call[None, ca.Status](post("/v1/ca/switch", auth.Administer))
+	RetireCA       = Call[Retirement, ca.Status](post("/v1/ca/retire", auth.Administer))
 
 	PrepareSigner = Call[NextSigner, ca.Status](post("/v1/signer/prepare", auth.Administer))
 	SwitchSigner  = Call[None, ca.Status](post("/v1/signer/switch", auth.Administer))
@@ -28,6 +30,13 @@ var (
 // NewKey says where to make a key. The default is the store of the key that it will replace.
 type NewKey struct {
 	Store ports.KeyStore `json:"key_store,omitempty"`
+}
+
+// CARequest asks for the key of a CA. The default purpose is the hosts' CA.
+type CARequest struct {
+	NewKey
+	Purpose ca.Purpose `json:"purpose,omitempty"`
+	Name    string     `json:"name,omitempty"`
 }
 
 // CSR is a certificate request for a key that the Hub has made.

@@ -14,7 +14,7 @@ import (
 )
 
 // EncodeQuery writes a GET's input under its fields' JSON names, leaving out what is zero.
-// A field is a string, a whole number, a bool, a type with a text form, or a map of
+// A field is a string, a whole number or a pointer to one, a bool, a type with a text form, or a map of
 // strings, which becomes a repeated key=value.
 func EncodeQuery[In any](in In) (string, error) {
 	query := url.Values{}
@@ -32,7 +32,7 @@ func EncodeQuery[In any](in In) (string, error) {
 				query.Add(name, key.String()+"="+value.String())
 			}
 		default:
-			query.Set(name, fmt.Sprint(field))
+			query.Set(name, fmt.Sprint(reflect.Indirect(field)))
 		}
 	}
 	return query.Encode(), nil
@@ -80,6 +80,9 @@ func set(field reflect.Value, text string) error {
 		return unmarshaler.UnmarshalText([]byte(text))
 	}
 	switch field.Kind() {
+	case reflect.Pointer:
+		field.Set(reflect.New(field.Type().Elem()))
+		return set(field.Elem(), text)
 	case reflect.String:
 		field.SetString(text)
 	case reflect.Bool:

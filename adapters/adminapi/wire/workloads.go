@@ -16,6 +16,8 @@ var (
 	RemoveWorkload = Call[workloads.RemoveRequest, workloads.Outcome](post("/v1/workloads/remove", auth.Administer))
 	ApplyWorkloads = Call[workloads.ApplyRequest, workloads.Outcome](post("/v1/workloads/apply", auth.Administer))
 	SetAgent       = Call[AgentEdit, fleet.Agent](post("/v1/agents/set", auth.Administer))
+
+	ListAgentWorkloads = Call[AgentName, []workloads.Holder](get("/v1/agents/workloads", auth.ReadFleet))
 )
 
 // MaxApply is the largest body of ApplyWorkloads, AllowChips and DisallowChips, in bytes.
@@ -24,6 +26,8 @@ const MaxApply = 32 << 20
 // WorkloadName picks a workload rule.
 type WorkloadName struct {
 	Name workload.Name `json:"name"`
+	// Limit, unless 0, is how many hosts each list of the reply may have.
+	Limit int `json:"limit,omitempty"`
 }
 
 // AgentEdit changes an agent, given by id or name.

@@ -1,9 +1,12 @@
 // Adds a button to each line to copy. The page works without it: a click selects a line.
-for (const line of navigator.clipboard ? document.querySelectorAll(".line pre") : []) {
-  const button = Object.assign(document.createElement("button"), { className: "copy", textContent: "Copy" });
-  button.setAttribute("aria-describedby", line.id);
-  button.setAttribute("aria-live", "polite");
-  button.onclick = () => navigator.clipboard.writeText(line.textContent).then(() => button.textContent = "Copied");
-  button.onblur = () => button.textContent = "Copy";
-  line.after(button);
+function addCopyButtons() {
+  for (const line of navigator.clipboard ? document.querySelectorAll(".line pre:last-child") : []) {
+    const button = Object.assign(document.createElement("button"), { type: "button", className: "copy", textContent: "Copy" });
+    button.setAttribute("aria-describedby", line.id);
+    button.setAttribute("aria-live", "polite");
+    button.onclick = () => navigator.clipboard.writeText(line.textContent).then(() => button.textContent = "Copied");
+    button.onblur = () => button.textContent = "Copy";
+    line.after(button);
+  }
 }
+addCopyButtons();

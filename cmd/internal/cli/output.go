@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/text"
 )
 
 // JSON reports whether --json was given.
@@ -88,7 +89,7 @@ func explainWrite(err error) error {
 // Line is a sentence for Print, formatted as by fmt.Sprintf. Control characters other
 // than line breaks are spelled out.
 func Line(format string, args ...any) fmt.Stringer {
-	return line(printableLines(fmt.Sprintf(format, args...)) + "\n")
+	return line(text.PrintableLines(fmt.Sprintf(format, args...)) + "\n")
 }
 
 type line string

@@ -44,7 +44,7 @@ func TestTimesReadAsPeopleSayThem(t *testing.T) {
 		0: "now", -90 * time.Second: "90 s ago", -3 * time.Minute: "3 min ago", 47 * time.Hour: "in 47 h",
 		47*span.Day - time.Second: "in 46 d", 5 * span.Year: "in 5 y",
 	} {
-		if got := Relative(now.Add(distance), now); got != want {
+		if got := span.Relative(now.Add(distance), now); got != want {
 			t.Errorf("%s: got %q, want %q", distance, got, want)
 		}
 	}

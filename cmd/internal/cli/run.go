@@ -11,7 +11,6 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -186,18 +185,10 @@ func usageLine(cmd *cobra.Command) string {
 }
 
 func report(w io.Writer, program string, err error) {
-	fmt.Fprintf(w, "%s: %s\n", program, printableLines(err.Error()))
+	fmt.Fprintf(w, "%s: %s\n", program, text.PrintableLines(err.Error()))
 	if hint := fault.HintOf(err); hint != "" {
-		fmt.Fprintf(w, "hint: %s\n", printableLines(hint))
+		fmt.Fprintf(w, "hint: %s\n", text.PrintableLines(hint))
 	}
-}
-
-func printableLines(message string) string {
-	lines := strings.Split(message, "\n")
-	for i, line := range lines {
-		lines[i] = text.Printable(line)
-	}
-	return strings.Join(lines, "\n")
 }
 
 // version is set by the Makefile, through the linker.

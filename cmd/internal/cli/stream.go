@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"encoding/json"
 	"fmt"
 	"iter"
 	"strings"
@@ -76,6 +77,16 @@ func printArray[T any](cmd *cobra.Command, items iter.Seq2[T, error]) (count int
 		return 0, write(cmd, "[]\n")
 	}
 	return count, write(cmd, "\n]\n")
+}
+
+// PrintLine is Print for one item of a list with no end. Under --json it is one line.
+func PrintLine[T any](cmd *cobra.Command, item T, line fmt.Stringer) error {
+	if !JSON(cmd) {
+		return write(cmd, line.String())
+	}
+	encoder := json.NewEncoder(cmd.OutOrStdout())
+	encoder.SetEscapeHTML(false)
+	return explainWrite(encoder.Encode(item))
 }
 
 // Say writes something for people. Under --json it writes nothing.

@@ -99,39 +99,12 @@ func columns(s string) (total int) {
 	return total
 }
 
-// Relative says how far t is from now: "in 46 d", "3 min ago". The zero time is "never".
-func Relative(t, now time.Time) string {
-	switch distance := t.Sub(now); {
-	case t.IsZero():
-		return "never"
-	case distance >= time.Second:
-		return "in " + roundDown(distance)
-	case distance <= -time.Second:
-		return roundDown(distance.Abs()) + " ago"
-	default:
-		return "now"
-	}
-}
-
 // Moment is the time in UTC together with Relative: "2027-01-31 09:30:00 UTC (in 46 d)".
 func Moment(t, now time.Time) string {
 	if t.IsZero() {
-		return Relative(t, now)
+		return span.Relative(t, now)
 	}
-	return fmt.Sprintf("%s UTC (%s)", t.UTC().Format(time.DateTime), Relative(t, now))
-}
-
-// roundDown uses the largest unit of which there are at least two.
-func roundDown(d time.Duration) string {
-	for _, unit := range []struct {
-		size time.Duration
-		name string
-	}{{span.Year, "y"}, {span.Day, "d"}, {time.Hour, "h"}, {time.Minute, "min"}} {
-		if d >= 2*unit.size {
-			return fmt.Sprintf("%d %s", d/unit.size, unit.name)
-		}
-	}
-	return fmt.Sprintf("%d s", d/time.Second)
+	return fmt.Sprintf("%s UTC (%s)", t.UTC().Format(time.DateTime), span.Relative(t, now))
 }
 
 // Findings shows the doctor's findings. It has a row for each, with further lines and the fix beneath it.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -57,9 +58,14 @@ func (s store) contents() contents {
 		Families: []lineage.AgentRecord{s.family("b", pki.Serial{}), s.family("pruned", pki.Serial{})},
 		History:  rig.Must(s.Certificates(ctx, "b", 9)), Tokens: all(s.Tokens(ctx)),
 		Documents: []ports.Document{rig.Must(s.Document(ctx, "users")), rig.Must(s.Document(ctx, "empty"))},
-		Revoked:   rig.Must(s.Revoked(ctx, ourCA, epoch)), Reports: rig.Must(s.Reports(ctx, "a")), Events: s.events(audit.Filter{}),
+		Revoked:   rig.Must(s.Revoked(ctx, ourCA, epoch)), Reports: rig.Must(s.Reports(ctx, "a")), Events: s.backedUpEvents(),
 		Census: rig.Must(s.Census(ctx, hours(99), hours(1))), Nodes: rig.Must(s.Nodes(ctx)),
 	}
+}
+
+// backedUpEvents have their ids. They leave out the event that an import adds.
+func (s store) backedUpEvents() []audit.Event {
+	return slices.DeleteFunc(all(s.Events(s.t.Context(), audit.Filter{})), func(e audit.Event) bool { return e.Action == "audit.skip" })
 }
 
 // restored is what an import of these contents shows.

@@ -43,6 +43,7 @@ var contract = []func(*testing.T, *database){
 	hubCertificatesAreRevokedOnce, aNodeIsListedAsItAnnouncedItself,
 	workloadCertificatesEndWithTheirAgentAndAreInBackups, aRevocationFindsOrPreventsEachWorkloadCertificate,
 	workloadCertificatesAreForgottenByTheRetentionClock, workloadCertificatesAreListedByRuleAndWarningsCounted,
+	eventsComeByIDWhateverTheirTimes, aGrownCountGetsANewIDOnce, noIDIsGivenOutTwice, sessionsAreBoundedAndAnIDTokenIsSpentOnce, documentsChangeAsOne,
 	hubsThatStartAtOnceMigrateOnce, aSchemaFromANewerReleaseIsRefused, lookingAtAnUnusedDatabaseCreatesNothing, aClosedStoreSaysTryAgain,
 	anImportThatFailsLeavesTheDatabaseEmpty, anImportNeedsAnEmptyDatabase, requestsToReturnAreListedAndEndWithARestore, anExportIsOfOneMomentAndHoldsUpNoWriter,
 }
@@ -169,8 +170,16 @@ func (s store) family(id identity.AgentID, presented pki.Serial) lineage.AgentRe
 	return rig.Must(s.Family(s.t.Context(), id, presented))
 }
 
-func (s store) events(filter audit.Filter) []audit.Event { return all(s.Events(s.t.Context(), filter)) }
-func (s store) changes() int64                           { return rig.Must(s.Changes(s.t.Context())) }
+// events are as they were written, without the ids that the store gave them.
+func (s store) events(filter audit.Filter) []audit.Event {
+	events := all(s.Events(s.t.Context(), filter))
+	for i := range events {
+		events[i].ID, events[i].FirstID = 0, 0
+	}
+	return events
+}
+
+func (s store) changes() int64 { return rig.Must(s.Changes(s.t.Context())) }
 
 // together runs n jobs at once, and counts those that succeed. The others may fail only with allowed.
 func together(t *testing.T, n int, allowed error, job func(i int) error) (succeeded int) {

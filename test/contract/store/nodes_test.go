@@ -27,9 +27,11 @@ func TestNodesAndTheFirstSchema(t *testing.T) {
 				DROP INDEX agents_by_chip; DROP INDEX agents_by_instance; ALTER TABLE agents DROP COLUMN instance; ALTER TABLE agents DROP COLUMN join_rule;
 				ALTER TABLE agents DROP COLUMN contact_at; ALTER TABLE changes DROP COLUMN running_since; ALTER TABLE changes DROP COLUMN running_at;
 				DROP INDEX agents_returning; ALTER TABLE agents DROP COLUMN return_request;
+				DROP TABLE sessions; DROP TABLE used_id_tokens; ALTER TABLE nodes DROP COLUMN warnings; DROP INDEX events_untold;
+				ALTER TABLE events DROP COLUMN told; ALTER TABLE events DROP COLUMN first_seq; ALTER TABLE events DROP COLUMN actor_name;
 				DELETE FROM migrations WHERE version > 1`))
 			export := old.export()
-			if !strings.HasPrefix(export, `{"schema":1,`) {
+			if !strings.HasPrefix(export, `{"schema":1,`) || strings.Contains(export, `"seq"`) { // the first release would refuse that column
 				t.Fatalf("the export begins %.20s", export)
 			}
 			restored := kind(t).open()

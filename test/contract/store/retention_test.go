@@ -98,7 +98,7 @@ func deletedEventsAreCountedInOneRow(t *testing.T, db *database) {
 	record.Count = 2101
 	same(t, "the log", s.events(audit.Filter{}), []audit.Event{record})
 	ok(t, s.DeleteEvents(ctx, hours(4), alice.Did("audit.expire", hours(5), "deleted")))
-	same(t, "the log, once the record is old", s.events(audit.Filter{}), nil)
+	same(t, "the log, whose newest record stays to keep its id", s.events(audit.Filter{}), []audit.Event{record})
 }
 
 // Each way to revoke rewrites only some thousand rows, and must cover the rest all the same.

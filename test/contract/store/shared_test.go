@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/domain/audit"
+	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/ports"
 	"cyphers.example/scout/test/rig"
@@ -101,6 +102,7 @@ func hubCertificatesAreRevokedOnce(t *testing.T, db *database) {
 func aNodeIsListedAsItAnnouncedItself(t *testing.T, db *database) {
 	s := db.open()
 	first := ports.Node{ID: "1", Name: "hub1", SeenAt: hours(1), Keys: []pki.Fingerprint{ourCA, newCA}, Serials: []pki.Serial{pki.NewSerial(0)}}
+	first.Warnings = []message.Warning{{Code: "key_missing"}}
 	second := ports.Node{ID: "2", Name: "hub2", SeenAt: epoch}
 	for _, node := range []ports.Node{second, {ID: "1", SeenAt: epoch}, first} {
 		ok(t, s.Announce(t.Context(), node))

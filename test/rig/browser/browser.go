@@ -3,6 +3,7 @@ package browser
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,6 +12,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/cdproto/log"
 	"github.com/chromedp/cdproto/network"
@@ -120,17 +123,27 @@ func (b Browser) AwaitFocus(id string) {
 	rig.Eventually(b.T, "the focus to be on "+id, func() bool { return Run(b, chromedp.Evaluate[string]("document.activeElement.id")) == id })
 }
 
-// Look saves screenshots at a phone's width and a desktop's, and checks that the page fits both.
+// Look checks that the page fits a phone's width and a desktop's. Under `go test -artifacts` it also saves
+// screenshots of both, light and dark.
 func (b Browser) Look(name string) {
 	b.T.Helper()
-	for _, width := range []int64{340, 1100} {
+	for _, width := range []int64{340, 1280} {
 		b.Do(chromedp.EmulateViewport(width, 800))
 		if over := Run(b, chromedp.Evaluate[int]("document.documentElement.scrollWidth - innerWidth")); over > 0 {
 			b.T.Errorf("%s is %d pixels too wide for %d", name, over, width)
 		}
-		path := filepath.Join(b.T.ArtifactDir(), fmt.Sprintf("%s-%d.png", name, width))
-		if err := os.WriteFile(path, Run(b, chromedp.FullScreenshot(100)), 0o644); err != nil {
-			b.T.Fatal(err)
+		if flag.Lookup("test.artifacts").Value.String() != "true" {
+			continue
+		}
+		for _, scheme := range []string{"dark", "light"} {
+			b.Do(func(ctx context.Context, target *chromedp.Target) (chromedp.Void, error) {
+				_, err := cdp.Call(ctx, target, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+					Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
+				})
+				return chromedp.Void{}, err
+			})
+			path := filepath.Join(b.T.ArtifactDir(), fmt.Sprintf("%s-%d-%s.png", name, width, scheme))
+			rig.OK(b.T, os.WriteFile(path, Run(b, chromedp.FullScreenshot(100)), 0o644))
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package programs
 
 import (
+	"encoding/json"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -147,4 +148,14 @@ func (h *Hub) Events(filters ...string) []audit.Event {
 func (h *Hub) AwaitConnected(id string, connected bool) {
 	h.t.Helper()
 	rig.Eventually(h.t, "the Hub to see the connection change", func() bool { return h.Agent(id).Connected == connected })
+}
+
+// EventLines reads what `audit --follow --json` has printed, but for a line that is not whole yet.
+func EventLines(output string) (events []audit.Event) {
+	for line := range strings.Lines(output[:strings.LastIndex(output, "\n")+1]) {
+		var event audit.Event
+		rig.Check(json.Unmarshal([]byte(line), &event))
+		events = append(events, event)
+	}
+	return events
 }

@@ -15,7 +15,7 @@ import (
 	"cyphers.example/scout/test/rig"
 )
 
-// Command is a command line. The programs are on its PATH, and the test's own SCOUT_ and proxy settings are not in its environment.
+// Command is a command line. The programs are on its PATH, and the test's own SCOUT_ settings, proxies and profiles are not in its environment.
 type Command struct {
 	Args  []string
 	Env   []string
@@ -48,7 +48,7 @@ func (c Command) Start(t testing.TB) *Process {
 		name, _, _ := strings.Cut(strings.ToUpper(entry), "=")
 		return strings.HasPrefix(name, "SCOUT_") || strings.HasSuffix(name, "_PROXY") || name == "GOGC"
 	})
-	p.cmd.Env = slices.Concat(inherited, []string{"PATH=" + bin + ":" + os.Getenv("PATH")}, c.Env)
+	p.cmd.Env = slices.Concat(inherited, []string{"PATH=" + bin + ":" + os.Getenv("PATH"), "XDG_CONFIG_HOME=" + filepath.Join(os.DevNull, "none")}, c.Env)
 	p.cmd.Dir, p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = c.Dir, strings.NewReader(c.Stdin), p.stdout.file, p.stderr.file
 	// Its own group, so that what a script leaves in the background ends with it.
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
