@@ -67,7 +67,9 @@ func TestSingleSignOn(t *testing.T) {
 	hub.Env = provider.Env
 	hub.Init().Serve()
 	provider.Expect(openid.Person{Subject: "1", Groups: []string{"web-team"}})
-	page.Step(reader(t, hub, map[string]string{"https://id.example.org": provider.URL}), "Setting it up", 1).OK()
+	local := reader(t, hub, nil)
+	local.Replace["https://id.example.org"] = provider.URL
+	page.Step(local, "Setting it up", 1).OK()
 	laptop := manual.Shell{T: t, Env: append(programs.NewLaptop(t).Env, provider.Env...), Replace: map[string]string{"hub.example.org": hub.AdminAddr, "sha256:…": hub.Pin()}}
 	wantText(t, page.Step(laptop, "Setting it up", 2).OK().Stdout, "with the role enroller")
 }

@@ -20,7 +20,7 @@ func TestConcurrentEditsToUsersAndSettingsAllLast(t *testing.T) {
 	h := startHub(t)
 	h.addUser("leaver", "viewer")
 	want := map[string]string{"cert_lifetime": "20d", "token_ttl": "15m", "heartbeat_interval": "7s", "expiry_grace": "3d", "audit_retention": "90d",
-		"jwt_lifetime": "7m", "max_certificates": "500"}
+		"jwt_lifetime": "7m", "session_ttl": "9h", "max_certificates": "500"}
 	edits, passwordFile := []*programs.Process{h.Command("user", "remove", "leaver").Start(t)}, fileHolding(t, []byte(password))
 	for name, value := range want {
 		edits = append(edits, h.Command("settings", "set", name, value).Start(t), h.Command("user", "add", name, "--password-file", passwordFile).Start(t))
