@@ -86,7 +86,7 @@ func ports(t *testing.T, hub *command) string {
 
 func settingsTable() string {
 	table := heading("Setting", "Default", "From", "To", "Is the")
-	for _, s := range append(settings.All(), settings.JWTLifetime()) {
+	for _, s := range append(settings.All(), settings.JWTLifetime(), settings.SessionTTL()) {
 		table += row("`"+string(s.Name)+"`", span.Span(s.Default).String(), span.Span(s.Min).String(), span.Span(s.Max).String(), s.Meaning)
 	}
 	c := settings.MaxCertificates()
