@@ -18,8 +18,12 @@ import (
 const agentArgHelp = "AGENT is an agent's id or, if no other has the same, its name."
 
 func agentCommand() *cobra.Command {
-	return group("agent", "See and manage the hosts that have enrolled",
-		agentList(), agentShow(), agentSet(), agentRunCommand(), agentRequests(), agentApprove(), agentRevoke(), agentUnflag(), agentPrune())
+	cmd := &cobra.Command{Use: "agent", Short: "See and manage the hosts that have enrolled"}
+	cli.AddGroup(cmd, "Find hosts", agentList(), agentShow())
+	cli.AddGroup(cmd, "Manage hosts", agentSet(), agentRunCommand(), agentUnflag())
+	cli.AddGroup(cmd, "Let hosts back after a firmware update", agentRequests(), agentApprove())
+	cli.AddGroup(cmd, "Remove hosts", agentRevoke(), agentPrune())
+	return withExamples(cmd)
 }
 
 // agentFilterFlags adds --segment and --label. It refuses an empty segment, so that an unset shell

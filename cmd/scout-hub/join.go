@@ -17,8 +17,11 @@ import (
 )
 
 func joinCommand() *cobra.Command {
-	return group("join", "Let hosts enroll with no secret, by an OIDC token or a listed TPM",
-		joinAdd(), joinList(), joinShow(), joinRemove(), joinAllow(), joinDisallow(), joinBars(), joinUnbar())
+	cmd := &cobra.Command{Use: "join", Short: "Let hosts enroll with no secret, by an OIDC token or a listed TPM"}
+	cli.AddGroup(cmd, "Manage join rules", joinAdd(), joinList(), joinShow(), joinRemove())
+	cli.AddGroup(cmd, "Choose the TPMs that may join", joinAllow(), joinDisallow())
+	cli.AddGroup(cmd, "Let revoked instances join again", joinBars(), joinUnbar())
+	return withExamples(cmd)
 }
 
 func joinRuleName(args []string) wire.JoinRuleName {

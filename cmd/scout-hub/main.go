@@ -32,11 +32,12 @@ func program() (*cobra.Command, []cli.Option) {
 	}
 	users := new(configUsers)
 
-	root.AddCommand(initCommand(), serveCommand(users), fingerprintCommand(), backupCommand(), restoreCommand())
-	root.AddCommand(tokenCommand(), joinCommand(), installerCommand(), agentCommand(), workloadCommand())
-	root.AddCommand(loginCommand(), whoamiCommand(), logoutCommand(), consoleCommand(), ssoCommand())
-	root.AddCommand(userCommand(), settingsCommand(), auditCommand())
-	root.AddCommand(caCommand(), signerCommand(), policyCommand(), certCommand(), keyCommand(), bundleCommand())
+	cli.AddGroup(root, "Run a Hub", initCommand(), serveCommand(users), settingsCommand(), backupCommand(), restoreCommand())
+	cli.AddGroup(root, "Enroll hosts", tokenCommand(), joinCommand(), installerCommand(), fingerprintCommand())
+	cli.AddGroup(root, "Manage the fleet", agentCommand(), consoleCommand(), auditCommand(), policyCommand())
+	cli.AddGroup(root, "Give services an identity", workloadCommand(), bundleCommand())
+	cli.AddGroup(root, "Replace keys and certificates", caCommand(), signerCommand(), keyCommand(), certCommand())
+	cli.AddGroup(root, "Log in and manage operators", loginCommand(), whoamiCommand(), logoutCommand(), userCommand(), ssoCommand())
 
 	return root, []cli.Option{cli.DefaultConfig(defaultConfig), cli.Section("users", users)}
 }
@@ -46,14 +47,24 @@ func dataDirFlag(flags *pflag.FlagSet) *string {
 	return flags.String("data-dir", defaultDataDir, "the Hub's data `directory`")
 }
 
-// group is a command that only holds others. It shows the first example of each.
+// group is a command that only holds others.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
-	var examples []string
-	for _, command := range commands {
-		first, _, _ := strings.Cut(command.Example, "\n")
-		examples = append(examples, first)
-	}
-	cmd := &cobra.Command{Use: name, Short: short, Example: strings.Join(examples, "\n")}
+	cmd := &cobra.Command{Use: name, Short: short}
 	cmd.AddCommand(commands...)
+	return withExamples(cmd)
+}
+
+// withExamples gives a command the first example of each command under it.
+func withExamples(cmd *cobra.Command) *cobra.Command {
+	var examples []string
+	for _, command := range cmd.Commands() {
+		for line := range strings.SplitSeq(command.Example, "\n") {
+			examples = append(examples, line)
+			if !strings.HasSuffix(line, `\`) {
+				break
+			}
+		}
+	}
+	cmd.Example = strings.Join(examples, "\n")
 	return cmd
 }

@@ -33,7 +33,9 @@ Settings come from flags, then the environment (SCOUT_DATA_DIR for --data-dir), 
 	h := &host{}
 	h.DataDir = defaultDataDir
 	root.PersistentFlags().Var(cli.Value(&h.DataDir, parseDataDir), "data-dir", "`directory` that holds the identity")
-	root.AddCommand(enrollCommand(h), runCommand(h), statusCommand(h), doctorCommand(h), rotateCommand(h), reportCommand(h), resetCommand(h), tpmInfoCommand(), workloadCommand())
+	cli.AddGroup(root, "Get and keep this host's identity", enrollCommand(h), runCommand(h), rotateCommand(h), resetCommand(h))
+	cli.AddGroup(root, "Check this host", statusCommand(h), doctorCommand(h), tpmInfoCommand())
+	cli.AddGroup(root, "Use from other programs", workloadCommand(), reportCommand(h))
 	return root
 }
 

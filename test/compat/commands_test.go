@@ -41,7 +41,6 @@ func TestNoCommandFlagOrConfigKeyIsGone(t *testing.T) {
 
 var (
 	flagLine    = regexp.MustCompile(`(?m)^ +(?:(-\w), )?(--[\w-]+)(?: \S+)?  `)
-	commandLine = regexp.MustCompile(`(?m)^  ([\w-]+) `)
 	sectionLine = regexp.MustCompile(`(?m)^\[+([a-z_]+)\]+$`)
 )
 
@@ -59,8 +58,8 @@ func (v version) usages(t *testing.T, path string) []string {
 			usages = append(usages, path+" "+flag)
 		}
 	}
-	for _, match := range commandLine.FindAllStringSubmatch(section("Available Commands"), -1) {
-		usages = append(usages, v.usages(t, path+" "+match[1])...)
+	for _, sub := range programs.Subcommands(help) {
+		usages = append(usages, v.usages(t, path+" "+sub.Name)...)
 	}
 	return usages
 }

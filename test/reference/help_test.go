@@ -14,15 +14,13 @@ import (
 type command struct {
 	path, usage, summary, examples string
 	flags                          []option
-	children                       []*command
+	children                       []*command // by name, without cobra's own
+	listed                         []programs.Subcommand
 }
 
 type option struct{ name, value, meaning string }
 
-var (
-	flagLine  = regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[\w-]+)(?: (\S+))? {2,}(.+)$`)
-	childLine = regexp.MustCompile(`(?m)^  ([\w-]+) +(.+)$`)
-)
+var flagLine = regexp.MustCompile(`(?m)^ +(?:-\w, )?(--[\w-]+)(?: (\S+))? {2,}(.+)$`)
 
 func section(help, title string) string {
 	_, rest, _ := strings.Cut(help, title+":\n")
@@ -39,11 +37,13 @@ func readHelp(t *testing.T, path, summary string) *command {
 			c.flags = append(c.flags, option{match[1], match[2], match[3]})
 		}
 	}
-	for _, match := range childLine.FindAllStringSubmatch(section(help, "Available Commands"), -1) {
-		if match[1] != "help" && match[1] != "completion" { // cobra's own
-			c.children = append(c.children, readHelp(t, path+" "+match[1], match[2]))
+	c.listed = programs.Subcommands(help)
+	for _, sub := range c.listed {
+		if sub.Name != "help" && sub.Name != "completion" {
+			c.children = append(c.children, readHelp(t, path+" "+sub.Name, sub.Summary))
 		}
 	}
+	slices.SortFunc(c.children, func(a, b *command) int { return strings.Compare(a.path, b.path) })
 	return c
 }
 
@@ -72,11 +72,26 @@ func both(t *testing.T) (scout, hub *command) {
 
 func TestEveryCommandsHelpHasAnExampleOfItself(t *testing.T) {
 	scout, hub := both(t)
-	for _, c := range append(scout.all(), hub.all()...) {
+	cobras := append(readHelp(t, "scout completion", "").all(), readHelp(t, "scout help", ""))
+	for _, c := range slices.Concat(scout.all(), hub.all(), cobras) {
 		if !strings.Contains(c.examples, c.path+" ") && !strings.Contains(c.examples+"\n", c.path+"\n") {
 			t.Errorf("`%s --help` has no example", c.path)
 		}
 		checkCommandLines(t, "the help of "+c.path, c.examples)
+	}
+}
+
+func TestEveryLongListOfCommandsIsGroupedByTask(t *testing.T) {
+	const longestPlainList = 6
+	scout, hub := both(t)
+	for _, c := range append(scout.all(), hub.all()...) {
+		needsGroups := len(c.listed) > longestPlainList ||
+			slices.ContainsFunc(c.listed, func(sub programs.Subcommand) bool { return sub.Group != "" })
+		for _, sub := range c.listed {
+			if needsGroups && sub.Group == "" {
+				t.Errorf("`%s %s` is in no group: add it with cli.AddGroup", c.path, sub.Name)
+			}
+		}
 	}
 }
 

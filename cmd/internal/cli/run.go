@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -79,11 +80,10 @@ func (p *program) configure() {
 	walk(root, p.prepare)
 
 	// These are added afterwards, so that they work with a broken config file.
-	root.AddCommand(versionCommand(root.Name()))
+	addCommonCommands(root)
 	for _, extra := range extraCommands {
 		root.AddCommand(extra())
 	}
-	root.InitDefaultCompletionCmd()
 	walk(root, refuseUnknownSubcommands)
 	walk(root, p.markStarted)
 }
@@ -152,7 +152,7 @@ func unknownCommand(group *cobra.Command, name string) error {
 	err := fault.Usage.Errorf("`%s` has no command %q", group.CommandPath(), name)
 	group.SuggestionsMinimumDistance = 2
 	if near := group.SuggestionsFor(name); len(near) > 0 {
-		return err.Hint("did you mean `%s %s`?", group.CommandPath(), near[0])
+		return err.Hint("did you mean `%s %s`?", group.CommandPath(), slices.Min(near))
 	}
 	return err
 }

@@ -144,7 +144,7 @@ func TestAWrongCommandLineIsAUsageErrorWithAHint(t *testing.T) {
 func TestHelpVersionAndCompletionNeedNoWorkingConfig(t *testing.T) {
 	broken := saved(t, "nonsense")
 	for line, words := range map[string]string{
-		"": "Available Commands", "agent": "show", "serve --help": "(default 1h)", "help serve": "--token-file",
+		"": "About this program", "agent": "show", "serve --help": "(default 1h)", "help serve": "--token-file",
 		"--version": Version(), "version --json": `"version": "` + Version(), "completion bash": "__start_scout-hub", "__complete se": "serve",
 	} {
 		t.Run(line, func(t *testing.T) { (&sample{defaultConfig: broken}).run(t, line).want(t, 0, words) })
