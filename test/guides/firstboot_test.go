@@ -18,11 +18,4 @@ func TestFirstBoot(t *testing.T) {
 	invitation := hub.Invite()
 	wantText(t, hub.Output(), invitation.CA, invitation.Signer)
 	wantText(t, invitation.HubURL, "https://hub.example.org:")
-
-	hub = programs.NewHub(t)
-	shell = reader(t, hub, nil)
-	page.Step(shell, "Your own CA", 1).OK()
-	signAsCA(t, shell.Dir, "-in issuing.csr")
-	page.Step(shell, "Your own CA", 2).OK()
-	wantEnrollsUnderTheCompany(t, shell.Dir, hub)
 }

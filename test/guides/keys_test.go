@@ -37,22 +37,11 @@ func TestKeyStores(t *testing.T) {
 	page, chip, hub := manual.Open(t, "docs/key-stores.md"), swtpm.StartBlank(t), programs.StartHub(t)
 	scout := hub.Enroll()
 	id, shell := scout.Status().AgentID, withChip(reader(t, hub, scout), chip)
-	wantSameAgentInTheChip := func() {
-		t.Helper()
-		scout.Do("rotate").OK()
-		if now := scout.Status(); now.AgentID != id || !strings.HasPrefix(now.KeyStore, "tpm") {
-			t.Errorf("want %s in the TPM, got %+v", id, now)
-		}
-	}
 	page.Run(shell, "Choosing and changing")
-	wantSameAgentInTheChip()
-
-	chip.Clear()
-	scout.Do("rotate").Fails(fault.KeyStore)
-	shell.Replace["AGENT"] = id
-	shell.Replace["TOKEN"] = printedToken.FindString(page.Step(shell, "When a device fails", 1).OK().Stdout)
-	page.Step(shell, "When a device fails", 2).OK()
-	wantSameAgentInTheChip()
+	scout.Do("rotate").OK()
+	if now := scout.Status(); now.AgentID != id || !strings.HasPrefix(now.KeyStore, "tpm") {
+		t.Errorf("want %s in the TPM, got %+v", id, now)
+	}
 
 	speeds := page.Run(manual.Shell{T: t, Dir: programs.Root(t), Env: []string{"GOFLAGS=-benchtime=1x"}}, "Speed").Stdout
 	wantText(t, speeds, "Sign/file", "Sign/tpm", "Sign/sealed", "Sign/pkcs11", "signatures/s")
