@@ -55,7 +55,7 @@ compat:
 SEED ?= 1
 faults:
 	@test/install-tools.sh
-	go test -count=1 -v -timeout 60m ./test/faults -full -seed $(SEED)
+	go test -count=1 -v -timeout 4h ./test/faults -full -seed $(SEED)
 	go test -count=1 -v ./test/cluster -run "Outlives|HoldsOnAll" -parallel 1 -scouts 500
 	go test -count=1 -v -timeout 60m ./test/cluster -run SickHubs -parallel 2 -full -scouts 500
 	go test -count=1 -v ./test/hardware -run AFleetComesBack -full

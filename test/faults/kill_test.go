@@ -1,187 +1,101 @@
 package faults
 
 import (
+	"cmp"
+	"flag"
+	"fmt"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
+	"sync"
 	"testing"
 	"time"
 
-	"cyphers.example/scout/domain/pki"
+	"golang.org/x/sync/errgroup"
+
 	"cyphers.example/scout/ports"
-	"cyphers.example/scout/test/rig"
-	"cyphers.example/scout/test/rig/programs"
-	"cyphers.example/scout/test/rig/relay"
-	"cyphers.example/scout/test/rig/softhsm"
-	"cyphers.example/scout/test/rig/swtpm"
 )
 
-func TestKillsAtRandomMomentsStrandNoHostAndLoseNoCertificate(t *testing.T) {
+var kills = flag.Int("kills", 0, "rounds of the kill campaign in all (default: 10,000 with -full)")
+
+const (
+	// roundsPerSeed is the sum of the scenarios' shares.
+	roundsPerSeed = 1000
+	// seedStep keeps the seeds of `-seed 2` apart from those of `-seed 1`.
+	seedStep = 1000
+	// campaignsAtOnce is above the number of cores, since a campaign often waits for a disk, a backoff or a renewal.
+	campaignsAtOnce = 4
+)
+
+// quota is the least number of rounds of each kind.
+type quota map[roundKind]int
+
+// scenario is what one campaign does, on one key store.
+type scenario struct {
+	name  string
+	store ports.KeyKind
+	// prepare sets the Hub up. The step that it returns takes one host through the operation.
+	prepare func(*campaign) (step func())
+	// share is its part of a seed's rounds, and short its part of the short form.
+	share, short quota
+}
+
+// The slowest come first, so that none is left to run alone at the end.
+var scenarios = []scenario{
+	{"renew", ports.FileKey, renewals, quota{renewal: 100}, quota{renewal: 2}},
+	{"renew", ports.TPMKey, renewals, quota{renewal: 50}, nil},
+	{"renew", ports.PKCS11Key, renewals, quota{renewal: 50}, nil},
+	{"return", ports.TPMKey, returns, quota{chipReturn: 75}, quota{chipReturn: 2}},
+	{"return", ports.SealedKey, returns, quota{chipReturn: 75}, nil},
+	{"chip", ports.TPMKey, chipJoins, quota{chipJoin: 75}, nil},
+	{"chip", ports.SealedKey, chipJoins, quota{chipJoin: 75}, quota{chipJoin: 2}},
+	{"token", ports.PKCS11Key, enrollments, quota{enrollment: 40, rotation: 60}, quota{enrollment: 1, rotation: 2}},
+	{"token", ports.SealedKey, enrollments, quota{enrollment: 40, rotation: 60}, quota{enrollment: 1, rotation: 2}},
+	{"token", ports.TPMKey, enrollments, quota{enrollment: 40, rotation: 60}, quota{enrollment: 1, rotation: 2}},
+	{"token", ports.FileKey, enrollments, quota{enrollment: 40, rotation: 60}, quota{enrollment: 1, rotation: 2}},
+	{"oidc", ports.FileKey, oidcJoins, quota{oidcJoin: 100}, quota{oidcJoin: 2}},
+}
+
+// quotaIn rounds up, so that the campaigns of a seed reach its rounds together.
+func (s scenario) quotaIn(rounds int) quota {
+	if rounds == 0 {
+		return s.short
+	}
+	scaled := quota{}
+	for kind, share := range s.share {
+		scaled[kind] = (share*rounds + roundsPerSeed - 1) / roundsPerSeed
+	}
+	return scaled
+}
+
+func TestKillsAtRandomMomentsStrandNoHostOrServiceAndLoseNoCertificate(t *testing.T) {
 	t.Parallel()
-	for i, name := range []string{"file", "tpm", "sealed", "pkcs11"} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			c := &campaign{t: t, rng: random(i), store: "file", restore: func() {}, acknowledged: map[string]bool{}, took: map[string]time.Duration{}}
-			switch name {
-			case "tpm":
-				c.store = swtpm.StartBlank(t).Store()
-			case "sealed":
-				c.store = swtpm.StartBlank(t).Store("mode=sealed")
-			case "pkcs11":
-				token := softhsm.New(t)
-				c.store, c.env, c.restore = token.Store(), []string{token.Env()}, token.SaveTokenFile()
+	rounds, began := cmp.Or(*kills, size(0, 10_000)), time.Now()
+	seeds := max(1, (rounds+roundsPerSeed-1)/roundsPerSeed)
+	var (
+		mu      sync.Mutex
+		total   tally
+		running errgroup.Group
+	)
+	running.SetLimit(campaignsAtOnce)
+	for n := range seeds {
+		seed := *seed + uint64(n)*seedStep
+		for stream, s := range scenarios {
+			wanted := s.quotaIn(min(rounds-n*roundsPerSeed, roundsPerSeed))
+			if wanted == nil || t.Failed() {
+				continue
 			}
-			c.run(size(8, 500))
-		})
-	}
-}
-
-// campaign takes host after host through enrollment and rotation, on one key store.
-type campaign struct {
-	t       *testing.T
-	rng     *rand.Rand
-	store   ports.KeyStore
-	env     []string
-	restore func()
-
-	hub     *programs.Hub
-	network *relay.Relay
-
-	// took is how long each command last ran undisturbed, which is the span that kills aim at.
-	took         map[string]time.Duration
-	acknowledged map[string]bool
-	kills        struct{ rounds, scout, hub, enrolling int }
-}
-
-func (c *campaign) run(rounds int) {
-	c.hub = programs.NewHub(c.t).Init()
-	c.network = relay.New(c.t, c.hub.EnrollAddr)
-	c.serve()
-	c.host(0) // to time the commands
-	hosts := 1
-	for ; c.kills.rounds < rounds; hosts++ {
-		c.host(5)
-	}
-	c.checkRecords(hosts)
-	c.t.Logf("seed %d: %d rounds (%d in enrollment) killed Scout %d times and the Hub %d times; of %d hosts none was stranded; of %d acknowledged certificates none is missing",
-		*seed, c.kills.rounds, c.kills.enrolling, c.kills.scout, c.kills.hub, hosts, len(c.acknowledged))
-}
-
-func (c *campaign) serve() { c.hub.Serve("--public-url", "https://"+c.network.Addr) }
-
-// host lets up to so many rounds pile up on each step of one host, which has one token for good.
-func (c *campaign) host(most int) {
-	rounds := func() int { return min(1+c.rng.IntN(most+1), most) }
-	scout := programs.NewScout(c.t)
-	scout.Env = c.env
-	enroll := slices.Concat([]string{"enroll", "--key-store", string(c.store)}, c.hub.Invite().Flags())
-	before := c.kills.rounds
-	for n := rounds(); n > 0 && !c.noteCertificate(scout); n-- {
-		c.round(scout, enroll)
-	}
-	c.kills.enrolling += c.kills.rounds - before
-	c.undisturbed(scout, enroll)
-	for range rounds() {
-		c.round(scout, []string{"rotate"})
-		c.noteCertificate(scout)
-	}
-
-	// Away from NATS at first. A login that the rotation overtook would be refused, and look like a copy's.
-	settled := func() bool { return len(must(filepath.Glob(scout.File(".pending-*")))(c.t)) == 0 }
-	if !settled() {
-		c.await(scout.Run("--nats-url", "tls://"+rig.FreeAddr(c.t)), "the host to finish its rotation unaided", settled)
-	}
-	c.await(scout.Run(), "the host to connect unaided", func() bool { return strings.Contains(scout.Log(), "msg=connected ") })
-	c.undisturbed(scout, []string{"rotate"})
-	scout.Do("reset", "--yes").OK() // or the token would fill up
-}
-
-// await kills a running Scout once it is done.
-func (c *campaign) await(scout *programs.Scout, what string, done func() bool) {
-	rig.Eventually(c.t, what, func() bool {
-		if scout.Exited() {
-			c.t.Fatalf("the host is stranded:\n%s", scout.Log())
-		}
-		return done()
-	})
-	c.noteCertificate(scout)
-	scout.Kill()
-	c.restore()
-}
-
-func (c *campaign) undisturbed(scout *programs.Scout, args []string) {
-	hasWork := args[0] == "rotate" || !c.noteCertificate(scout)
-	start := time.Now()
-	scout.Do(args...).OK()
-	if hasWork {
-		c.took[args[0]] = time.Since(start)
-	}
-	c.noteCertificate(scout)
-}
-
-// round starts a command on a bad network, and kills Scout, the Hub or both while it runs.
-// It does not count if the command was over by then.
-func (c *campaign) round(scout *programs.Scout, args []string) {
-	defer c.network.Heal()
-	span := c.took[args[0]] + time.Millisecond
-	switch c.rng.IntN(6) {
-	case 0:
-		c.network.DropReply(1 + c.rng.IntN(6))
-	case 1:
-		c.network.CutAtRandom(c.rng.Uint64(), 16<<10)
-	case 2:
-		delay := time.Duration(1+c.rng.IntN(10)) * time.Millisecond
-		c.network.Delay(delay)
-		span += 10 * delay
-	}
-	moment, victim := time.Duration(c.rng.Float64()*float64(span)), c.rng.IntN(4)
-	command := scout.Command(args...).Start(c.t)
-	time.Sleep(moment)
-	if command.Exited() {
-		return
-	}
-	c.kills.rounds++
-	if victim != 0 {
-		command.Kill()
-		c.restore()
-		c.kills.scout++
-	}
-	if victim <= 1 {
-		c.hub.Kill()
-		c.kills.hub++
-		c.serve()
-	}
-	command.Wait()
-}
-
-// noteCertificate reports whether the host has one.
-func (c *campaign) noteCertificate(scout *programs.Scout) bool {
-	content, err := os.ReadFile(scout.File("agent.crt"))
-	if err == nil {
-		c.acknowledged[pki.SerialOf(must(pki.ParseCertificates(content))(c.t)[0]).String()] = true
-	}
-	return err == nil
-}
-
-// checkRecords also looks for adoption, by which the Hub would heal a loss unseen.
-func (c *campaign) checkRecords(hosts int) {
-	issued := map[string]bool{}
-	for _, e := range events(c.hub) {
-		switch e.Action {
-		case "agent.enroll", "agent.rotate":
-			issued[strings.Fields(e.Detail)[1]] = true
-		case "agent.adopt", "agent.flag", "agent.refuse":
-			c.t.Errorf("the Hub took an honest host amiss: %+v", e)
+			running.Go(func() error {
+				t.Run(fmt.Sprintf("%s-%s/seed-%d", s.name, s.store, seed), func(t *testing.T) {
+					c := newCampaign(t, rand.New(rand.NewPCG(seed, uint64(stream))), s.store, wanted)
+					c.run(s.prepare(c))
+					t.Log(c.tally)
+					mu.Lock()
+					defer mu.Unlock()
+					total.add(c.tally)
+				})
+				return nil
+			})
 		}
 	}
-	for serial := range c.acknowledged {
-		if !issued[serial] {
-			c.t.Errorf("a host held the certificate %s, which the Hub lacks", serial)
-		}
-	}
-	if agents := c.hub.Agents(); len(agents) != hosts {
-		c.t.Errorf("%d hosts became %d agents", hosts, len(agents))
-	}
+	_ = running.Wait() // failures go to t
+	t.Logf("in all, over %d seeds and %s, with %d campaigns at once: %s", seeds, time.Since(began).Round(time.Second), campaignsAtOnce, total)
 }
