@@ -86,11 +86,13 @@ func TestKillsAtRandomMomentsStrandNoHostOrServiceAndLoseNoCertificate(t *testin
 			running.Go(func() error {
 				t.Run(fmt.Sprintf("%s-%s/seed-%d", s.name, s.store, seed), func(t *testing.T) {
 					c := newCampaign(t, rand.New(rand.NewPCG(seed, uint64(stream))), s.store, wanted)
+					defer func() { // a failure shows how far it got
+						t.Log(c.tally)
+						mu.Lock()
+						defer mu.Unlock()
+						total.add(c.tally)
+					}()
 					c.run(s.prepare(c))
-					t.Log(c.tally)
-					mu.Lock()
-					defer mu.Unlock()
-					total.add(c.tally)
 				})
 				return nil
 			})
