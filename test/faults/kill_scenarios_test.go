@@ -133,14 +133,14 @@ func returns(c *campaign) (step func()) {
 // renewals starts a Scout whose services' certificates are due. Hosts take turns, so that little time goes on waiting.
 func renewals(c *campaign) (step func()) {
 	c.serve()
-	c.addServices("--life", "15s") // due within 3.5 s, and valid for 9 s more
+	c.addServices("--life", "12s") // due within 2.8 s, and valid for 7 s more
 	device := c.newDevice()
 	renewing := func(h *victimHost) operation {
 		held := h.storedLeaves()
 		renewed := func() bool { return h.storesOtherThan(held) }
 		return operation{kind: renewal, args: h.runArgs(), stored: renewed, over: renewed, outage: func() { h.checkOutage(held) }}
 	}
-	hosts := make([]*victimHost, min(1+c.wanted[renewal]/5, 4))
+	hosts := make([]*victimHost, min(2+c.wanted[renewal], 4))
 	for i := range hosts {
 		h := c.newHost(device)
 		c.finish(h, h.enrolling(enrollment, c.hub.Invite().Flags()...))

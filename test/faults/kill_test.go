@@ -39,19 +39,20 @@ type scenario struct {
 }
 
 // The slowest come first, so that none is left to run alone at the end.
+// The short form has each kind of round and each key store, but not each pair of them.
 var scenarios = []scenario{
-	{"renew", ports.FileKey, renewals, quota{renewal: 100}, quota{renewal: 2}},
+	{"renew", ports.FileKey, renewals, quota{renewal: 100}, quota{renewal: 1}},
 	{"renew", ports.TPMKey, renewals, quota{renewal: 50}, nil},
 	{"renew", ports.PKCS11Key, renewals, quota{renewal: 50}, nil},
-	{"return", ports.TPMKey, returns, quota{chipReturn: 75}, quota{chipReturn: 2}},
+	{"return", ports.TPMKey, returns, quota{chipReturn: 75}, quota{chipReturn: 1}},
 	{"return", ports.SealedKey, returns, quota{chipReturn: 75}, nil},
 	{"chip", ports.TPMKey, chipJoins, quota{chipJoin: 75}, nil},
-	{"chip", ports.SealedKey, chipJoins, quota{chipJoin: 75}, quota{chipJoin: 2}},
-	{"token", ports.PKCS11Key, enrollments, quota{enrollment: 40, rotation: 60}, quota{enrollment: 1, rotation: 2}},
-	{"token", ports.SealedKey, enrollments, quota{enrollment: 40, rotation: 60}, quota{enrollment: 1, rotation: 2}},
-	{"token", ports.TPMKey, enrollments, quota{enrollment: 40, rotation: 60}, quota{enrollment: 1, rotation: 2}},
-	{"token", ports.FileKey, enrollments, quota{enrollment: 40, rotation: 60}, quota{enrollment: 1, rotation: 2}},
-	{"oidc", ports.FileKey, oidcJoins, quota{oidcJoin: 100}, quota{oidcJoin: 2}},
+	{"chip", ports.SealedKey, chipJoins, quota{chipJoin: 75}, quota{chipJoin: 1}},
+	{"token", ports.PKCS11Key, enrollments, quota{enrollment: 40, rotation: 60}, quota{enrollment: 1, rotation: 1}},
+	{"token", ports.SealedKey, enrollments, quota{enrollment: 40, rotation: 60}, nil},
+	{"token", ports.TPMKey, enrollments, quota{enrollment: 40, rotation: 60}, nil},
+	{"token", ports.FileKey, enrollments, quota{enrollment: 40, rotation: 60}, nil},
+	{"oidc", ports.FileKey, oidcJoins, quota{oidcJoin: 100}, quota{oidcJoin: 1}},
 }
 
 // quotaIn rounds up, so that the campaigns of a seed reach its rounds together.
