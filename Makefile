@@ -22,6 +22,10 @@ PACKAGE_VERSION = $(shell echo '$(VERSION)' | sed -E \
 # What `make test` runs, as arguments to `go test`.
 TESTS ?= ./...
 
+# The race detector slows these libraries tenfold, and they share no memory of ours between goroutines.
+UNWATCHED := $(foreach p,$(addprefix crypto/internal/fips140/,nistec/... bigmod edwards25519/... mlkem) math/big \
+	golang.org/x/crypto/argon2 compress/flate modernc.org/...,-gcflags=$p=-race=false)
+
 # Which benchmarks `make bench` runs, and the sizes that test/bench takes, as in SIZES='-scouts 1000'.
 BENCH ?= .
 SIZES ?=
@@ -44,7 +48,7 @@ quick:
 
 test:
 	@test/install-tools.sh
-	go run ./test/run -race -count=1 -tags man -timeout 30m $(TESTS)
+	go run ./test/run -race $(UNWATCHED) -count=1 -tags man -timeout 30m $(TESTS)
 
 # It needs the git history, from which it builds each commit in test/compat/releases.txt.
 compat:
