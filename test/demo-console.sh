@@ -46,7 +46,7 @@ echo "Starting a Hub and twelve hosts."
 	scout-hub settings set cert_lifetime 47d
 	scout-hub token create --uses 20 --ttl 1d --segment web --label site=berlin
 
-	start console.log scout-hub console --console-addr 127.0.0.1:0 --json
+	start console.log scout-hub console --json
 	await console_url cat console.log
 } >setup.log 2>&1
 

@@ -69,24 +69,23 @@ func Discover(ctx context.Context, provider access.Provider) (Login, error) {
 }
 
 // ByBrowser runs the code flow with PKCE. The provider sends the browser back to a loopback port, which is any if it is 0.
-func (l Login) ByBrowser(ctx context.Context, port uint16, open func(url string)) (_ join.Token, nonceSecret string, _ error) {
+func (l Login) ByBrowser(ctx context.Context, port uint16, nonce string, open func(url string)) (join.Token, error) {
 	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port)))
 	if err != nil {
-		return "", "", fault.LocalState.Errorf("cannot wait for the browser: %w", err).Hint("choose another --sso-port, or use --no-browser")
+		return "", fault.LocalState.Errorf("cannot wait for the browser: %w", err).Hint("choose another --sso-port, or use --no-browser")
 	}
-	config, state, verifier, nonceSecret := l.config, rand.Text(), oauth2.GenerateVerifier(), rand.Text()
+	config, state, verifier := l.config, rand.Text(), oauth2.GenerateVerifier()
 	config.RedirectURL = "http://" + listener.Addr().String() + "/callback"
-	open(config.AuthCodeURL(state, oauth2.S256ChallengeOption(verifier), gooidc.Nonce(access.NonceFor(nonceSecret))))
+	open(config.AuthCodeURL(state, oauth2.S256ChallengeOption(verifier), gooidc.Nonce(nonce)))
 
 	reply, err := awaitCallback(ctx, listener, state)
 	if err != nil {
-		return "", "", err
+		return "", err
 	}
 	if reply.Has("error") {
-		return "", "", refused(reply.Get("error"), reply.Get("error_description"))
+		return "", refused(reply.Get("error"), reply.Get("error_description"))
 	}
-	token, err := idToken(config.Exchange(withClient(ctx), reply.Get("code"), oauth2.VerifierOption(verifier)))
-	return token, nonceSecret, err
+	return idToken(config.Exchange(withClient(ctx), reply.Get("code"), oauth2.VerifierOption(verifier)))
 }
 
 // awaitCallback ignores a request without the state, which any local user or web page could send.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"cyphers.example/scout/adapters/internal/durable"
+	"cyphers.example/scout/domain/access"
 	"cyphers.example/scout/domain/account"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/policy"
@@ -39,6 +40,8 @@ type Profile struct {
 	Successions []policy.Succession `json:"successions,omitempty"`
 	// CAs, if set, is PEM to trust in place of the CA pin.
 	CAs string `json:"cas_pem,omitempty"`
+	// SSO is where the user last logged in by single sign-on.
+	SSO *access.Provider `json:"sso,omitempty"`
 
 	User account.Name `json:"user"`
 	// Session is empty after a logout.

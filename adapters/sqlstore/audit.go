@@ -73,9 +73,11 @@ func (s *Store) Tally(ctx context.Context, events ...audit.Event) error {
 	return s.writeAll(ctx, tallies...)
 }
 
+// tally sets told in a row that an older Hub began.
 func tally(event audit.Event) statement {
 	return do(`INSERT INTO events (`+eventColumns+`, told, actor_name, tally) VALUES ($1, $2, $3, $4, $5, $6, $7, $7, $8, $9)
 		ON CONFLICT (tally) WHERE tally IS NOT NULL DO UPDATE SET count = events.count + excluded.count,
+		told = COALESCE(events.told, events.count),
 		at = CASE WHEN excluded.at > events.at THEN excluded.at ELSE events.at END`,
 		append(eventValues(event), textOrNull(event.ActorName), tallyKey(event))...)
 }

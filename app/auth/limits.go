@@ -73,6 +73,11 @@ func newHashQueue() *gate.Gate {
 	return gate.New(gate.Capacity{Running: min(max(runtime.GOMAXPROCS(0)/2, 1), 2), Queued: maxQueue, Wait: maxWait})
 }
 
+// newLookupQueue limits the reads of the database that a stranger can ask for, so that enrollments get theirs.
+func newLookupQueue() *gate.Gate {
+	return gate.New(gate.Capacity{Running: 2, Queued: 256, Wait: maxWait})
+}
+
 // queued runs work once a slot is free, or refuses if the queue is full or too slow.
 func queued[T any](ctx context.Context, queue *gate.Gate, work func() (T, error)) (none T, err error) {
 	if !queue.TryEnter(ctx.Done()) {

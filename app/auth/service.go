@@ -46,6 +46,7 @@ type Service struct {
 	store        operatorStore // nil if config.Store is none
 	throttle     throttle
 	hashing      *gate.Gate
+	lookups      *gate.Gate
 	ended        sync.Map // of account.LoginID; see End
 }
 
@@ -55,7 +56,7 @@ func Open(ctx context.Context, config Config) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{config: config, users: users, hashing: newHashQueue()}
+	s := &Service{config: config, users: users, hashing: newHashQueue(), lookups: newLookupQueue()}
 	if s.access, err = state.Open(ctx, config.Store, "access", newAccessDocument); err != nil {
 		return nil, err
 	}

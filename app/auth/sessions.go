@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -70,7 +71,11 @@ func (s *Service) start(ctx context.Context, who Caller, spend ports.UsedIDToken
 // BySession decides a request that carries a session. A refusal does not count against the address: no token can be
 // guessed, and a program whose session has ended must not keep its owner from logging in.
 func (s *Service) BySession(ctx context.Context, token account.SessionToken, from netip.Addr) (Caller, error) {
+	if !s.lookups.TryEnter(ctx.Done()) {
+		return Caller{}, errBusy
+	}
 	session, login, err := s.resume(ctx, token.Digest())
+	s.lookups.Exit()
 	if errors.Is(err, account.ErrSessionEnded) {
 		origin := audit.Origin{Actor: audit.Actor(session.Name), ActorName: session.FullName, Addr: from}
 		if session.Name == "" {
@@ -79,7 +84,7 @@ func (s *Service) BySession(ctx context.Context, token account.SessionToken, fro
 		s.config.Refusals.Count(origin.Did("login.refuse", s.config.Now(), "%s", err))
 	}
 	if err != nil {
-		return Caller{}, err
+		return Caller{Origin: audit.Origin{Actor: audit.Actor(session.Name), Addr: from}, session: session.Digest}, err
 	}
 	return s.caller(login, session, from), nil
 }
@@ -121,4 +126,12 @@ func (s *Service) EndSession(ctx context.Context, who Caller) error {
 		return fault.Usage.Errorf("the request carries a password, and no session to end").Code(fault.Conflict).Hint("send the session")
 	}
 	return s.store.EndSession(ctx, who.session, who.Origin.Did("session.end", s.config.Now(), "logged out"))
+}
+
+// EndRefusedSession is for a logout that BySession refused. If a wrong clock was the cause, the session would work again.
+func (s *Service) EndRefusedSession(ctx context.Context, who Caller, refusal error) error {
+	if who.session == "" || !errors.Is(refusal, account.ErrSessionEnded) {
+		return refusal
+	}
+	return cmp.Or(s.EndSession(ctx, who), refusal)
 }

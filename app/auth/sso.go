@@ -3,6 +3,7 @@ package auth
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -68,9 +69,10 @@ func (s *Service) RemoveSSO(ctx context.Context, by audit.Origin) error {
 
 // SSORequest trades an ID token for a session.
 type SSORequest struct {
-	IDToken join.Token `json:"id_token"`
-	// NonceSecret is what the code flow's nonce was made from. See access.NonceFor.
-	NonceSecret string `json:"nonce_secret,omitempty"`
+	IDToken join.Token        `json:"id_token"`
+	Nonce   access.NonceParts `json:"nonce,omitzero"`
+	// Served is the chain that this Hub shows a client with the nonce's pin.
+	Served []*x509.Certificate `json:"-"`
 }
 
 // StartSSOSession needs no login. Its refusals count against the address, as wrong passwords do.
@@ -89,10 +91,13 @@ func (s *Service) StartSSOSession(ctx context.Context, request SSORequest, from 
 
 // admit fills in the caller as soon as the token has proven who it is.
 func (s *Service) admit(ctx context.Context, request SSORequest, who *Caller) (none StartedSession, _ error) {
-	if err := s.access.Refresh(ctx); err != nil {
+	stored, err := queued(ctx, s.lookups, func() (accessDocument, error) {
+		err := s.access.Refresh(ctx)
+		return s.access.Get(), err
+	})
+	if err != nil {
 		return none, err
 	}
-	stored := s.access.Get()
 	if stored.SSO.Issuer == "" {
 		return none, ErrNoSSO
 	}
@@ -102,11 +107,11 @@ func (s *Service) admit(ctx context.Context, request SSORequest, who *Caller) (n
 	} else if err != nil {
 		return none, err
 	}
-	person, err := stored.SSO.Admit(claims, request.NonceSecret, s.config.Now())
+	person, err := stored.SSO.Admit(claims, request.Nonce, s.config.Now())
 	if person.Subject != "" {
 		*who = s.caller(account.SSOLogin(person.Subject, person.Role, stored.SSORevision), account.Session{FullName: person.FullName}, who.Origin.Addr)
 	}
-	if err != nil {
+	if err := cmp.Or(err, request.Nonce.CheckServer(request.Served, s.config.Now())); err != nil {
 		return none, err
 	}
 	// A restore forgets which tokens were used. One that a wrong clock dated ahead must not lock everyone out.

@@ -63,17 +63,18 @@ type UserChange struct {
 	NoLimits bool `json:"no_limits,omitempty"`
 }
 
-// SetUser changes a user's role or limits. A new role ends its logins.
+// SetUser changes a user's role or limits. A new role ends its logins, and keeps the limits for its return.
 func (s *Service) SetUser(ctx context.Context, by audit.Origin, change UserChange) (UserDetails, error) {
 	return s.edit(ctx, change.Name, func(user *account.Record, limits *access.Limits) (event audit.Event, err error) {
 		if user.Role, err = account.ParseRole(cmp.Or(change.Role, string(user.Role))); err != nil {
 			return event, err
 		}
-		if change.NoLimits || user.Role != account.Enroller {
+		if change.NoLimits {
 			*limits = access.Limits{}
 		}
 		*limits = limits.With(change.Limits)
-		return by.Did("user.set", s.config.Now(), "%s, as %s, limits: %s", user.Name, user.Role, *limits), s.checkLimits(ctx, user.Role, *limits)
+		event = by.Did("user.set", s.config.Now(), "%s, as %s, limits: %s", user.Name, user.Role, *limits)
+		return event, cmp.Or(limits.Check(), s.checkLimits(ctx, user.Role, change.Limits))
 	})
 }
 
@@ -139,7 +140,7 @@ func (s *Service) edit(ctx context.Context, typed string, change func(*account.R
 		if !stored {
 			return nil, fault.Usage.Errorf("there is no stored user %q", name).Code(fault.NotFound).Hint("see `scout-hub user list`")
 		}
-		user, limits := before, a.limitsOf(name, before.Role)
+		user, limits := before, a.Limits[name]
 		event, err := change(&user, &limits)
 		// The sessions go first, or a return to an earlier role would bring them back.
 		if err == nil && s.store != nil && user.LoginID() != before.LoginID() {
@@ -149,7 +150,7 @@ func (s *Service) edit(ctx context.Context, typed string, change func(*account.R
 			delete(r.Users, name)
 		}
 		a.setLimits(name, limits)
-		details = UserDetails{user.User, limits}
+		details = UserDetails{user.User, a.limitsOf(name, user.Role)}
 		return []audit.Event{event}, err
 	})
 	return details, err

@@ -106,15 +106,22 @@ func (x *Index) use(ctx context.Context, work func(*table) error) error {
 		return err
 	}
 	if t := x.table; t == nil || len(t.rows) <= smallFleet || newest < t.seen { // a failover can set the log back
-		fresh, err := x.read(context.WithoutCancel(ctx)) // or a client that gives up would never get an answer
-		if err != nil {
-			return err
-		}
-		x.table = fresh
-	} else if err := x.catchUp(ctx, t, newest); err != nil {
+		err = x.replace(ctx)
+	} else {
+		err = x.catchUp(ctx, t, newest)
+	}
+	if err != nil {
 		return err
 	}
 	return work(x.table)
+}
+
+func (x *Index) replace(ctx context.Context) error {
+	fresh, err := x.read(context.WithoutCancel(ctx)) // or a client that gives up would never get an answer
+	if err == nil {
+		x.table = fresh
+	}
+	return err
 }
 
 func (x *Index) catchUp(ctx context.Context, t *table, newest audit.ID) error {
@@ -125,6 +132,9 @@ func (x *Index) catchUp(ctx context.Context, t *table, newest audit.ID) error {
 	for event, err := range x.store.EventsBetween(ctx, audit.Filter{}, t.seen, newest) {
 		if err != nil {
 			return err
+		}
+		if event.Action == "ca.retire" || event.Action == "settings.set" { // they can strand agents that they do not name
+			return x.replace(ctx)
 		}
 		if event.Agent != "" {
 			named[event.Agent] = true

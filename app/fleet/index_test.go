@@ -115,6 +115,12 @@ func TestALargeFleetShowsAChangeAtOnceAndAHeartbeatSoon(t *testing.T) {
 		t.Errorf("the search finds %q", found)
 	}
 
+	hub.Settings.ExpiryGrace = span.Span(time.Minute)
+	rig.OK(t, hub.Store.Record(ctx, setup.Operator.Did("settings.set", hub.Now(), "expiry_grace")))
+	if after := rig.Must(index.Overview(ctx)); before.Concerns[fleet.Stranded] != 0 || after.Concerns[fleet.Stranded] == 0 {
+		t.Errorf("after the grace was cut short: %+v", after.Concerns)
+	}
+
 	rig.OK(t, hub.Store.Sight(ctx, []ports.LastHeartbeat{{Agent: ids[3], At: hub.Now(), Heartbeat: message.Heartbeat{Version: "v9"}}}))
 	running := make(chan struct{})
 	go func() { index.Run(ctx); close(running) }()

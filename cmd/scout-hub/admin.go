@@ -164,7 +164,10 @@ func (a *admin) awaitLocal(cmd *cobra.Command) (client.Config, error) {
 	note := time.After(startupNote)
 	for deadline := time.Now().Add(startupWait); ; {
 		config, starting, err := a.tryLocal(cmd.Context())
-		if !starting || a.impatient || time.Now().After(deadline) {
+		if starting && a.impatient { // a stale pin passes too
+			return config, fault.Unreachable.Errorf("%w", err)
+		}
+		if !starting || time.Now().After(deadline) {
 			return config, err
 		}
 		select {

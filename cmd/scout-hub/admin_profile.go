@@ -41,7 +41,7 @@ func (a *admin) chooseProfile(cmd *cobra.Command) (*profile.Profile, error) {
 		return nil, nil
 	case err != nil:
 		return nil, err
-	case a.agreesWith(saved):
+	case a.agreesWith(cmd, saved):
 		return &saved, nil
 	case cli.OnCommandLine(cmd, "profile"):
 		return nil, fault.Usage.Errorf("the profile %s trusts another CA than --ca-fingerprint or --ca-file gives", a.profile).Hint("leave out one or the other")
@@ -70,11 +70,19 @@ func (a *admin) holdsDeployment() bool {
 	return setUp
 }
 
-// agreesWith reports whether a given pin or CA file, if any, is the profile's. A config may name a CA that the profile has left behind.
-func (a *admin) agreesWith(saved profile.Profile) bool {
+func typedTrust(cmd *cobra.Command) bool {
+	return cli.OnCommandLine(cmd, "ca-fingerprint") || cli.OnCommandLine(cmd, "ca-file")
+}
+
+// agreesWith reports whether a given pin or CA file, if any, is the profile's. A config may name a CA that the profile
+// has left behind. A typed pin means just that CA, since a stolen signer can lead a profile away from it.
+func (a *admin) agreesWith(cmd *cobra.Command, saved profile.Profile) bool {
 	if a.caFile != "" {
 		cas, _ := readPEM("--ca-file", a.caFile, pki.ParseCertificates)
 		return len(cas) > 0 && string(pki.EncodeCertificates(cas...)) == saved.CAs
+	}
+	if typedTrust(cmd) {
+		return saved.CAs == "" && a.pin == saved.CA
 	}
 	return a.pin.IsZero() || saved.CAs == "" && policy.Pins{CA: a.pin}.LeadTo(saved.Pins, saved.Successions)
 }

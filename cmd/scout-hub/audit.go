@@ -52,7 +52,7 @@ A follower waits out a Hub that is away, and goes on where it was.`,
 	flags.Lookup("user").Usage = "only what the user of this `name` did; with --admin-url, the name to log in as"
 
 	cmd.PreRun = func(*cobra.Command, []string) {
-		if login.url == "" && login.user != "" && filter.Actor == "" && !login.password.Given() {
+		if login.url == "" && cli.OnCommandLine(cmd, "user") && filter.Actor == "" && !login.password.Given() {
 			filter.Actor, login.user = audit.Actor(login.user), ""
 		}
 	}

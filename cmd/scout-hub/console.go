@@ -22,8 +22,9 @@ your own login, found as for any other command, and can do nothing that the comm
 		Example: `  scout-hub console
   scout-hub console --profile staging --console-addr 127.0.0.1:7447`,
 	}
-	addr := netip.MustParseAddrPort("127.0.0.1:7446")
-	cmd.Flags().Var(cli.Value(&addr, console.ParseAddr), "console-addr", "loopback `address` of the console")
+	// At a fixed port, another local user could leave a service worker in the browser for the next console.
+	addr := netip.MustParseAddrPort("127.0.0.1:0")
+	cmd.Flags().Var(cli.Value(&addr, console.ParseAddr), "console-addr", "loopback `address` of the console; port 0 is any")
 	login := &consoleLogin{admin: adminFlags(cmd), cmd: cmd}
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		hub, err := login.open()

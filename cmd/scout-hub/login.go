@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -57,7 +58,7 @@ your config directory. The password is not kept. The next time, "scout-hub login
 }
 
 func (l *login) run(cmd *cobra.Command) error {
-	saved, err := l.startingProfile()
+	saved, err := l.startingProfile(cmd)
 	if err != nil {
 		return err
 	}
@@ -82,7 +83,8 @@ func (l *login) run(cmd *cobra.Command) error {
 	}
 	var started auth.StartedSession
 	if l.sso {
-		started, err = l.bySSO(cmd, config, info.SSO)
+		started, err = l.bySSO(cmd, config, saved.SSO, info.SSO)
+		saved.SSO = info.SSO
 	} else if config, err = l.withPassword(cmd, config); err == nil {
 		started, err = callOnce(cmd.Context(), config, wire.StartSession, wire.None{})
 	}
@@ -102,12 +104,12 @@ func (a *admin) saveSession(saved profile.Profile, started auth.StartedSession) 
 }
 
 // startingProfile is the saved one with what the flags change. Another pin starts it afresh.
-func (l *login) startingProfile() (profile.Profile, error) {
+func (l *login) startingProfile(cmd *cobra.Command) (profile.Profile, error) {
 	saved, err := l.profile.Load()
 	if err != nil && !errors.Is(err, ports.ErrNotFound) && !l.trusts() {
 		return saved, err
 	}
-	if err != nil || !l.agreesWith(saved) {
+	if err != nil || !l.agreesWith(cmd, saved) {
 		saved = profile.Profile{URL: saved.URL, User: saved.User}
 		if saved.CA = l.pin; l.pin.IsZero() == (l.caFile == "") {
 			return saved, fault.Usage.Errorf("the Hub is known by either a pin or a CA file").
@@ -131,9 +133,16 @@ func (l *login) startingProfile() (profile.Profile, error) {
 	return saved, err
 }
 
-func (l *login) bySSO(cmd *cobra.Command, config client.Config, provider *access.Provider) (none auth.StartedSession, _ error) {
+func (l *login) bySSO(cmd *cobra.Command, config client.Config, known, provider *access.Provider) (none auth.StartedSession, _ error) {
 	if provider == nil {
 		return none, auth.ErrNoSSO
+	}
+	// A token of the device flow names no Hub, so this one must not pick the client of another deployment.
+	changed := known != nil && (known.Issuer != provider.Issuer || known.ClientID != provider.ClientID)
+	if l.noBrowser && changed && !typedTrust(cmd) {
+		return none, fault.Trust.Errorf("the Hub now asks for a token of the client %.80q at %s, and before of %q at %s",
+			provider.ClientID, provider.Issuer, known.ClientID, known.Issuer).
+			Hint("if an admin confirms that this client is the deployment's own, log in with --ca-fingerprint or --ca-file once more")
 	}
 	flow, err := oidc.Discover(cmd.Context(), *provider)
 	if err != nil {
@@ -142,10 +151,12 @@ func (l *login) bySSO(cmd *cobra.Command, config client.Config, provider *access
 	var request auth.SSORequest
 	if l.noBrowser {
 		request.IDToken, err = flow.ByDeviceCode(cmd.Context(), func(url, code string) {
-			fmt.Fprint(cmd.ErrOrStderr(), cli.Line("In a browser on any machine, open\n\n  %s\n\nand confirm the code %s", url, code))
+			fmt.Fprint(cmd.ErrOrStderr(), cli.Line("In a browser on any machine, open\n\n  %s\n\nand confirm the code %s, for the client %q", url, code, provider.ClientID))
 		})
 	} else {
-		request.IDToken, request.NonceSecret, err = flow.ByBrowser(cmd.Context(), l.port, func(url string) {
+		hub, _ := client.ParseURL(config.URL) // it was parsed before
+		request.Nonce = access.NonceParts{Secret: rand.Text(), Host: hub.Hostname(), Pin: config.Pin}
+		request.IDToken, err = flow.ByBrowser(cmd.Context(), l.port, request.Nonce.Nonce(), func(url string) {
 			fmt.Fprint(cmd.ErrOrStderr(), cli.Line("Log in in your browser. If it does not open, go to\n\n  %s\n", url))
 			openBrowser(url)
 		})

@@ -2,7 +2,6 @@ package access
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
@@ -71,12 +70,6 @@ func (s SSO) Check() error {
 	return cmp.Or(s.Issuer.Check(), s.Limits.Check())
 }
 
-// NonceFor is the nonce that a client sends to the provider. The Hub asks for the secret behind it, so a
-// token from the code flow is of no use to whoever else sees it.
-func NonceFor(secret string) string {
-	return fmt.Sprintf("%x", sha256.Sum256([]byte("scout sso nonce "+secret)))
-}
-
 // Person is who an ID token is about.
 type Person struct {
 	Subject, FullName string
@@ -84,9 +77,9 @@ type Person struct {
 	IssuedAt          time.Time
 }
 
-// Admit decides on claims that the provider has signed. nonceSecret is empty in the device flow. After a refusal,
+// Admit decides on claims that the provider has signed. The parts are zero in the device flow. After a refusal,
 // the person has a subject if the token was one for this Hub.
-func (s SSO) Admit(claims join.Claims, nonceSecret string, now time.Time) (person Person, _ error) {
+func (s SSO) Admit(claims join.Claims, parts NonceParts, now time.Time) (person Person, _ error) {
 	if err := cmp.Or(claims.CheckIssuer(s.Issuer), claims.CheckDates(now)); err != nil {
 		return person, Refusal("%v", err)
 	}
@@ -98,7 +91,7 @@ func (s SSO) Admit(claims join.Claims, nonceSecret string, now time.Time) (perso
 		return person, Refusal("the token is for another client than %s", s.ClientID)
 	case age > MaxTokenAge.Seconds() || -age > clockSkew.Seconds():
 		return person, Refusal("the token was not issued in the last %.0f minutes, by the Hub's clock", MaxTokenAge.Minutes())
-	case (nonce != "" || nonceSecret != "") && nonce != NonceFor(nonceSecret):
+	case nonce != parts.Nonce():
 		return person, Refusal("the token's nonce is not that of this login")
 	case subject == "" || len(subject) > maxSubject || text.Printable(subject) != subject:
 		return person, Refusal("the token has no usable subject")

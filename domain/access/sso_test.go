@@ -12,8 +12,9 @@ import (
 )
 
 var (
-	now = time.Unix(1_800_000_000, 0)
-	sso = SSO{
+	nonce = NonceParts{Secret: "s"}.Nonce()
+	now   = time.Unix(1_800_000_000, 0)
+	sso   = SSO{
 		Provider: Provider{Issuer: "https://id.example", ClientID: "scout"}, GroupsClaim: DefaultGroupsClaim,
 		Roles: []GroupRole{{account.Viewer, "staff"}, {account.Enroller, "web"}, {account.Admin, "pki"}},
 	}
@@ -47,15 +48,15 @@ func TestWhichIDTokensLogIn(t *testing.T) {
 		{claims{"iat": now.Unix() - 601}, "", "last 10 minutes"},
 		{claims{"iat": now.Unix() + 61}, "", "last 10 minutes"},
 		{claims{"iat": nil}, "", "last 10 minutes"},
-		{claims{"nonce": NonceFor("s")}, "s", "viewer"},
-		{claims{"nonce": NonceFor("s")}, "", "nonce"},
-		{claims{"nonce": NonceFor("s")}, NonceFor("s"), "nonce"},
+		{claims{"nonce": nonce}, "s", "viewer"},
+		{claims{"nonce": nonce}, "", "nonce"},
+		{claims{"nonce": nonce}, nonce, "nonce"},
 		{nil, "s", "nonce"},
 		{claims{"sub": ""}, "", "subject"},
 		{claims{"sub": "a\nb"}, "", "subject"},
 	} {
 		parsed, _ := join.ParseClaims(payload(c.changes))
-		person, err := sso.Admit(parsed, c.secret, now)
+		person, err := sso.Admit(parsed, NonceParts{Secret: c.secret}, now)
 		if err == nil && string(person.Role) != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%v with the secret %q: %+v, %v; want %s", c.changes, c.secret, person, err, c.want)
 		}
@@ -64,10 +65,10 @@ func TestWhichIDTokensLogIn(t *testing.T) {
 
 func FuzzAdmit(f *testing.F) {
 	f.Add(payload(nil), "")
-	f.Add(payload(claims{"nonce": NonceFor("s"), "aud": []string{"scout"}, "email": "a@example.org"}), "s")
+	f.Add(payload(claims{"nonce": nonce, "aud": []string{"scout"}, "email": "a@example.org"}), "s")
 	f.Fuzz(func(t *testing.T, payload []byte, secret string) {
 		parsed, _ := join.ParseClaims(payload)
-		if person, err := sso.Admit(parsed, secret, now); err == nil && (person.Subject == "" || !sso.Gives(person.Role) || now.Sub(person.IssuedAt) > MaxTokenAge) {
+		if person, err := sso.Admit(parsed, NonceParts{Secret: secret}, now); err == nil && (person.Subject == "" || !sso.Gives(person.Role) || now.Sub(person.IssuedAt) > MaxTokenAge) {
 			t.Errorf("admitted %+v", person)
 		}
 	})

@@ -26,7 +26,7 @@ type webConsole struct {
 func openConsole(b *testing.B, hub *archive) *webConsole {
 	hub.AddUser("alice", "--role", "admin")
 	c := &webConsole{b: b, browser: &http.Client{Jar: rig.Must(cookiejar.New(nil))}}
-	c.Process = programs.NewLaptop(b).LogIn(hub.Hub, "alice").Command("console", "--console-addr", "127.0.0.1:0").Start(b)
+	c.Process = programs.NewLaptop(b).LogIn(hub.Hub, "alice").Command("console").Start(b)
 	address := regexp.MustCompile(`(http://\S+/)(\?code=\w+)\n`)
 	rig.Eventually(b, "the console's address", func() bool { return address.MatchString(c.Output()) })
 	found := address.FindStringSubmatch(c.Output())

@@ -136,6 +136,9 @@ func TestThePageSaysWhenTheHubIsAwayOrTheSessionHasEndedAndCarriesOn(t *testing.
 
 	b.Stop().OK()
 	rig.Eventually(t, "the page to say that the console has stopped", func() bool { return b.count("#stopped:not([hidden])") == 1 })
+	if b.count(`body[data-refresh="0"]`) != 1 {
+		t.Error("the page goes on asking whoever has the port now")
+	}
 }
 
 func TestAPasswordThatStoppedWorkingIsNotSentAgain(t *testing.T) {

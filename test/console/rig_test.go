@@ -29,7 +29,7 @@ type running struct {
 
 func startConsole(t *testing.T, command func(...string) programs.Command, args ...string) *running {
 	t.Helper()
-	c := &running{t: t, Process: command(append([]string{"console", "--json", "--console-addr", "127.0.0.1:0"}, args...)...).Start(t)}
+	c := &running{t: t, Process: command(append([]string{"console", "--json"}, args...)...).Start(t)}
 	c.root, _, _ = strings.Cut(c.url(0), "?")
 	return c
 }

@@ -3,6 +3,7 @@ package team
 import (
 	"cmp"
 	"encoding/json"
+	"iter"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 
+	"cyphers.example/scout/adapters/adminapi/client"
+	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/test/rig"
@@ -104,4 +107,53 @@ func TestAGrowingRefusalIsToldAgainAndAFrozenHubIsNoticed(t *testing.T) {
 	if stored := hub.Events("--action", "login.refuse"); len(stored) != len(told) {
 		t.Errorf("the follower was told of %v, and the log has %+v", told, stored)
 	}
+}
+
+func TestAFollowerOutlivesAHubWhosePinIsNotYetOnDisk(t *testing.T) {
+	t.Parallel()
+	hub := programs.StartHub(t)
+	follower, path := hub.Command("audit", "--follow", "--json").Start(t), filepath.Join(hub.Dir, "admin.json")
+	await(t, follower, "the first token", about(hub.Invite().ID))
+	rig.OK(t, syscall.Kill(follower.PID(), syscall.SIGSTOP))
+	stale := rig.Must(os.ReadFile(path))
+	hub.Kill()
+	second := hub.Serve().Invite().ID
+	fresh := rig.Must(os.ReadFile(path))
+	rig.OK(t, os.WriteFile(path, stale, 0o600))
+	rig.OK(t, syscall.Kill(follower.PID(), syscall.SIGCONT))
+	rig.Eventually(t, "a try with the stale pin", func() bool { return strings.Contains(follower.Log(), "not trusted") })
+	rig.OK(t, os.WriteFile(path, fresh, 0o600))
+	await(t, follower, "the second token", about(second))
+}
+
+func TestAConfiguredUserIsALoginAndHidesNoEvent(t *testing.T) {
+	t.Parallel()
+	hub, laptop := hubWithAlice(t)
+	token := hub.Invite().ID
+	laptop.Env = append(laptop.Env, "SCOUT_HUB_USER=alice")
+	if all, own := laptop.Do("audit").OK().Stdout, laptop.Do("audit", "--user", "alice").OK().Stdout; !strings.Contains(all, token) || strings.Contains(own, token) {
+		t.Errorf("all:\n%s\nalice's:\n%s", all, own)
+	}
+}
+
+func TestAHubTakesSoManyFollowers(t *testing.T) {
+	t.Parallel()
+	hub, laptop := hubWithAlice(t)
+	saved := savedProfile(laptop)
+	api := rig.Must(client.New(client.Config{URL: hub.AdminAddr, Pin: saved.CA, Session: saved.Session}))
+	follow := func() (stop func(), err error) {
+		next, stop := iter.Pull2(client.Follow(t.Context(), api, wire.FollowEvents, wire.EventFilter{}))
+		t.Cleanup(stop)
+		_, err, _ = next()
+		return stop, err
+	}
+	var stop func()
+	for range 64 {
+		stop = rig.Must(follow())
+	}
+	if _, err := follow(); fault.CodeOf(err) != fault.Unavailable {
+		t.Fatalf("one too many: %v", err)
+	}
+	stop()
+	rig.Eventually(t, "a free place", func() bool { _, err := follow(); return err == nil })
 }

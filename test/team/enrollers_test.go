@@ -47,7 +47,10 @@ func TestALimitedEnrollerStaysWithinItsLimits(t *testing.T) {
 	laptop.Do("token", "revoke", own.ID).OK()
 	laptop.Do("user", "set", "ci", "--no-limits").Fails(fault.Denied, "enroller")
 
-	// They survive a new password, and do not pass to the next user of the name.
+	// They survive a new password or role, and do not pass to the next user of the name.
+	hub.Do("user", "set", "ci", "--role", "viewer").OK()
+	hub.Do("user", "set", "ci", "--max-uses", "9").Fails(fault.Usage, "limits apply to enrollers")
+	hub.Do("user", "set", "ci", "--role", "enroller").OK()
 	hub.Do("user", "passwd", "ci", "--new-password", programs.Password).OK()
 	laptop.LogIn(hub, "ci").Do("token", "create").Fails(fault.Denied, "leave the segment")
 	hub.Do("user", "set", "ci", "--no-limits", "--max-uses", "2").OK()

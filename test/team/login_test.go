@@ -148,6 +148,16 @@ func TestWhatEndsASession(t *testing.T) {
 		laptop.Typing(programs.Password, "login", "--password-file", "-").OK()
 	}
 
+	// A logout holds even if a wrong clock has the session ended for now.
+	copied := rig.Must(os.ReadFile(profilePath(laptop)))
+	hub.SetClock(13 * time.Hour)
+	rig.Eventually(t, "the Hub's clock", func() bool { return laptop.Do("whoami").Exit != 0 })
+	laptop.Do("logout").OK()
+	hub.SetClock(0)
+	rig.Eventually(t, "the Hub's clock", func() bool { return time.Until(hub.Invite().ExpiresAt) < 12*time.Hour })
+	rig.OK(t, os.WriteFile(profilePath(laptop), copied, 0o600))
+	laptop.Do("whoami").Fails(fault.Denied, "the session has ended")
+
 	hub.Do("settings", "set", "session_ttl", "30m").OK()
 	laptop.Typing(programs.Password, "login", "--password-file", "-").OK()
 	if left := time.Until(whoami(laptop).Ends); left.Round(10*time.Minute) != 30*time.Minute {
@@ -216,8 +226,11 @@ func TestAProfileFollowsANewCAAndSignerWhoseKeyNeverReachesTheLaptop(t *testing.
 	if saved := savedProfile(laptop); now.CA == first || saved.CA.String() != now.CA || saved.Signer.String() != now.Signer {
 		t.Errorf("the profile has %+v, and the Hub %+v", saved.Pins, now)
 	}
-	// A config may still name the first CA.
-	laptop.Do("whoami", "--admin-url", hub.AdminAddr, "--ca-fingerprint", first).OK()
+	// A typed pin means that very CA. A config may still name the first.
+	laptop.Do("whoami", "--profile", "default", "--ca-fingerprint", first).Fails(fault.Usage, "trusts another CA")
+	laptop.Typing(programs.Password, "login", "--ca-fingerprint", first, "--password-file", "-").Fails(fault.Trust, "Nothing was sent")
+	laptop.Env = append(laptop.Env, "SCOUT_HUB_CA_FINGERPRINT="+first)
+	laptop.Do("whoami", "--admin-url", hub.AdminAddr).OK()
 	asleep.Do("whoami").Fails(fault.Trust, "scout-hub login --ca-fingerprint")
 	asleep.Typing(programs.Password, "login", "--ca-fingerprint", now.CA, "--password-file", "-").OK()
 }

@@ -1,6 +1,7 @@
 package team
 
 import (
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -11,6 +12,7 @@ import (
 	"cyphers.example/scout/adapters/adminapi/client"
 	"cyphers.example/scout/adapters/adminapi/wire"
 	"cyphers.example/scout/app/auth"
+	"cyphers.example/scout/domain/access"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
 	"cyphers.example/scout/domain/join"
@@ -49,6 +51,19 @@ func (s signOn) login(person openid.Person) programs.Result {
 	return s.laptop.Do("login", s.AdminAddr, "--ca-fingerprint", s.Pin(), "--sso")
 }
 
+// startLogin returns the link that the person is to open.
+func (s signOn) startLogin(t *testing.T, args ...string) (*programs.Process, string) {
+	login, link := s.laptop.Command(append([]string{"login"}, args...)...).Start(t), regexp.MustCompile(`  https://\S+\n`)
+	rig.Eventually(t, "the link", func() bool { return link.MatchString(login.Log()) || login.Exited() })
+	return login, strings.TrimSpace(link.FindString(login.Log()))
+}
+
+func (s signOn) byDevice(t *testing.T, args ...string) {
+	login, link := s.startLogin(t, append(args, "--no-browser")...)
+	s.provider.Visit(link)
+	login.Wait().OK()
+}
+
 func TestBothFlowsOfSingleSignOn(t *testing.T) {
 	t.Parallel()
 	s := startSignOn(t)
@@ -67,11 +82,7 @@ func TestBothFlowsOfSingleSignOn(t *testing.T) {
 	s.set("--segment", "web", "--max-uses", "2").OK()
 	s.laptop.Do("whoami").Fails(fault.Denied, "the session has ended")
 	s.provider.Expect(openid.Person{Subject: "@node", Groups: []string{"web"}})
-	login := s.laptop.Command("login", "--no-browser").Start(t)
-	link := regexp.MustCompile(`https://\S+user_code=\S+\n`)
-	rig.Eventually(t, "the device's code", func() bool { return link.MatchString(login.Log()) || login.Exited() })
-	s.provider.Visit(strings.TrimSpace(link.FindString(login.Log())))
-	login.Wait().OK()
+	s.byDevice(t)
 	if me := whoami(s.laptop); me.Name != "sso:@node" || me.Role != "enroller" {
 		t.Errorf("by the device flow: %+v", me)
 	}
@@ -127,4 +138,45 @@ func TestSingleSignOnRefusesEveryWrongToken(t *testing.T) {
 	s.Serve()
 	present(used, "before the Hub was restored")
 	present(s.provider.Token(openid.Client), "")
+}
+
+// A Hub that is taken over can name the client of any other deployment, and sees all that the laptop sends.
+func TestATokenFromALoginToOneDeploymentIsNoUseAtAnother(t *testing.T) {
+	t.Parallel()
+	s, staging := startSignOn(t), programs.StartHub(t)
+	own, foreign := rig.Must(pki.ParseFingerprint(s.Pin())), rig.Must(pki.ParseFingerprint(staging.Pin()))
+	hub := rig.Must(client.New(client.Config{URL: s.AdminAddr, Pin: own}))
+	defer hub.Close()
+	s.provider.Expect(ada)
+	here, there := access.NonceParts{Secret: "s", Host: "127.0.0.1", Pin: own}, access.NonceParts{Secret: "s", Host: "127.0.0.1", Pin: foreign}
+	byName, byOtherName := access.NonceParts{Secret: "s", Host: "127.0.0.1"}, access.NonceParts{Secret: "s", Host: "staging.example"}
+	for _, c := range []struct {
+		hashed, sent access.NonceParts
+		refusal      string
+	}{
+		{here, here, ""}, {byName, byName, ""},
+		{there, there, "another Hub"}, {byOtherName, byOtherName, "another Hub"},
+		{there, here, "nonce"}, {byOtherName, byName, "nonce"}, {there, access.NonceParts{}, "nonce"},
+	} {
+		_, err := client.Call(t.Context(), hub, wire.StartSSOSession, auth.SSORequest{IDToken: s.provider.TokenWith(c.hashed.Nonce()), Nonce: c.sent})
+		if (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
+			t.Errorf("%+v: %v", c, err)
+		}
+	}
+
+	s.login(ada).OK()
+	s.Do("sso", "set", "--issuer", s.provider.URL, "--client-id", openid.OtherClient, "--role", "admin=pki").OK()
+	s.laptop.Do("login", "--no-browser").Fails(fault.Trust, `the client "wiki"`, `before of "scout"`)
+	s.byDevice(t, "--ca-fingerprint", s.Pin())
+}
+
+func TestOnlyTheProvidersAnswerEndsTheWaitForTheBrowser(t *testing.T) {
+	t.Parallel()
+	s := startSignOn(t)
+	s.provider.Expect(ada)
+	s.laptop.Env = append(s.laptop.Env, "BROWSER=true")
+	login, link := s.startLogin(t, s.AdminAddr, "--ca-fingerprint", s.Pin(), "--sso")
+	s.provider.Visit(rig.Must(url.Parse(link)).Query().Get("redirect_uri") + "?state=guessed&code=planted")
+	s.provider.Visit(link)
+	login.Wait().OK()
 }

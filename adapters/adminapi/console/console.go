@@ -27,7 +27,7 @@ func ParseAddr(text string) (netip.AddrPort, error) {
 	addr, ok := localweb.ParseAddr(text)
 	if !ok {
 		return netip.AddrPort{}, fault.Usage.Errorf("the console listens only on a loopback address and port, since it acts under your login").
-			Hint("run it on your own machine after `scout-hub login`, or reach it with `ssh -L 7446:127.0.0.1:7446 HOST`")
+			Hint("run it on your own machine after `scout-hub login`, or forward its port with `ssh -L PORT:127.0.0.1:PORT HOST`")
 	}
 	return addr, nil
 }

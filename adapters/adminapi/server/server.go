@@ -11,6 +11,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"net"
+	"slices"
 	"time"
 
 	"cyphers.example/scout/adapters/internal/listen"
@@ -42,6 +43,8 @@ type Services struct {
 	Joining     *joining.Service
 	Index       *fleet.Index
 	AuditLog    auditlog.Log
+
+	certificates Certificates
 }
 
 // routes fills the table. Each area adds its routes from its own file.
@@ -65,8 +68,17 @@ func (s Services) routes() *table {
 // Certificates picks the certificate for a client that named a pin, or the zero one.
 type Certificates func(named pki.Fingerprint) (*tls.Certificate, error)
 
+func (c Certificates) chain(named pki.Fingerprint) ([]*x509.Certificate, error) {
+	served, err := c(named)
+	if err != nil {
+		return nil, err
+	}
+	return x509.ParseCertificates(slices.Concat(served.Certificate...))
+}
+
 // Serve serves the admin API over TLS 1.3 until ctx ends, and closes the listener.
 func Serve(ctx context.Context, listener net.Listener, services Services, certificates Certificates) error {
+	services.certificates = certificates
 	routes := services.routes()
 	routes.serving = ctx
 	return listen.Server{Handler: routes, MaxBody: maxBody, ReadsOwnBody: hasLargeBody}.ServeTLS(ctx, listener, &tls.Config{

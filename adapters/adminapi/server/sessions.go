@@ -22,7 +22,12 @@ func (s Services) sessionRoutes(t *table) {
 	call(t, wire.StartSession, func(ctx context.Context, who caller, _ wire.None) (auth.StartedSession, error) {
 		return s.Auth.StartSession(ctx, who)
 	})
-	call(t, wire.StartSSOSession, func(ctx context.Context, who caller, in auth.SSORequest) (auth.StartedSession, error) {
+	call(t, wire.StartSSOSession, func(ctx context.Context, who caller, in auth.SSORequest) (none auth.StartedSession, err error) {
+		if in.Nonce.Host != "" {
+			if in.Served, err = s.certificates.chain(in.Nonce.Pin); err != nil {
+				return none, err
+			}
+		}
 		return s.Auth.StartSSOSession(ctx, in, who.Origin.Addr)
 	})
 	call(t, wire.EndSession, func(ctx context.Context, who caller, _ wire.None) (wire.None, error) {

@@ -90,7 +90,9 @@ func (t *table) dispatch(w http.ResponseWriter, r *http.Request) error {
 	}
 	route, known := t.routes[r.Method+" "+r.URL.Path]
 	who, err := t.logIn(r, route.Permission)
-	if err != nil {
+	if err != nil && route.String() == wire.Endpoint(wire.EndSession).String() {
+		return t.auth.EndRefusedSession(r.Context(), who, err)
+	} else if err != nil {
 		return err
 	}
 	if !known {

@@ -98,13 +98,27 @@ func (p *Provider) Visit(url string) {
 
 // Token gets a client the person's ID token, by the device flow.
 func (p *Provider) Token(client string) join.Token {
-	ctx := context.WithValue(p.t.Context(), oauth2.HTTPClient, p.Browser)
-	config := oauth2.Config{ClientID: client, Scopes: []string{oidc.ScopeOpenID}, Endpoint: oauth2.Endpoint{
-		DeviceAuthURL: p.URL + "/device_authorization", TokenURL: p.URL + "/oauth/token", AuthStyle: oauth2.AuthStyleInParams,
-	}}
+	ctx, config := p.client(client)
 	device := rig.Must(config.DeviceAuth(ctx))
 	p.Visit(device.VerificationURIComplete)
 	return join.Token(rig.Must(config.DeviceAccessToken(ctx, device)).Extra("id_token").(string))
+}
+
+// TokenWith gets Client the person's ID token by the code flow, with a nonce.
+func (p *Provider) TokenWith(nonce string) join.Token {
+	codes, verifier := make(chan string, 1), oauth2.GenerateVerifier()
+	callback := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { codes <- r.FormValue("code") }))
+	defer callback.Close()
+	ctx, config := p.client(Client)
+	config.RedirectURL = callback.URL + "/callback"
+	p.Visit(config.AuthCodeURL("", oauth2.S256ChallengeOption(verifier), oauth2.SetAuthURLParam("nonce", nonce)))
+	return join.Token(rig.Must(config.Exchange(ctx, <-codes, oauth2.VerifierOption(verifier))).Extra("id_token").(string))
+}
+
+func (p *Provider) client(id string) (context.Context, oauth2.Config) {
+	return context.WithValue(p.t.Context(), oauth2.HTTPClient, p.Browser), oauth2.Config{ClientID: id, Scopes: []string{oidc.ScopeOpenID}, Endpoint: oauth2.Endpoint{
+		AuthURL: p.URL + "/authorize", DeviceAuthURL: p.URL + "/device_authorization", TokenURL: p.URL + "/oauth/token", AuthStyle: oauth2.AuthStyleInParams,
+	}}
 }
 
 // users has only the expected person.

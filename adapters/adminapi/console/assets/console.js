@@ -39,10 +39,12 @@ async function refresh() {
   try {
     fresh = new DOMParser().parseFromString(await (await fetch(location.href)).text(), "text/html");
   } catch {}
-  // A console that was started again has another path, and answers with a page that has no name.
-  const answered = Boolean(fresh?.body.dataset.page);
-  document.getElementById("stopped").hidden = answered;
-  if (!answered) return;
+  // Whoever listens on the port from now on is not this console, so the page asks no more.
+  if (!fresh?.body.dataset.page) {
+    document.getElementById("stopped").hidden = false;
+    document.body.dataset.refresh = 0;
+    return;
+  }
   const live = fresh.getElementById("live"), latest = live?.innerHTML;
   document.body.dataset.refresh = fresh.body.dataset.refresh;
   if (fresh.body.dataset.page !== document.body.dataset.page) {
