@@ -23,8 +23,9 @@ PACKAGE_VERSION = $(shell echo '$(VERSION)' | sed -E \
 TESTS ?= ./...
 
 # The race detector slows these libraries tenfold, and they share no memory of ours between goroutines.
+# Add none that uses sync.Map: the linker may take its unwatched copy for all, and false races follow.
 UNWATCHED := $(foreach p,$(addprefix crypto/internal/fips140/,nistec/... bigmod edwards25519/... mlkem) math/big \
-	golang.org/x/crypto/argon2 compress/flate modernc.org/...,-gcflags=$p=-race=false)
+	golang.org/x/crypto/argon2 compress/flate modernc.org/sqlite/lib,-gcflags=$p=-race=false)
 
 # Which benchmarks `make bench` runs, and the sizes that test/bench takes, as in SIZES='-scouts 1000'.
 BENCH ?= .
