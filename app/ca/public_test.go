@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"golang.org/x/crypto/ocsp"
@@ -17,6 +18,8 @@ import (
 	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/forge"
 )
+
+// A public request waits only 2 s, so the tests that load the Hub run on fake time.
 
 var hashes = []crypto.Hash{crypto.SHA1, crypto.SHA256, crypto.SHA384, crypto.SHA512}
 
@@ -41,51 +44,55 @@ func TestARevocationShowsAtOnceInTheCRLAndInOCSP(t *testing.T) {
 }
 
 func TestJunkRequestsCostNoSignature(t *testing.T) {
-	h := newHub(t)
-	pin, issuer, known := h.Pins().CA, h.Chain().CA(), h.enroll("web")
-	foreign, random := forge.Root(t, "foreign").Cert, rand.NewChaCha8([32]byte{})
-	before := h.device.Signatures.Load()
-	for i := range 200 {
-		noise := make([]byte, i)
-		_, _ = random.Read(noise)
-		for want, requests := range map[fault.Code][][]byte{
-			fault.Malformed: {noise},
-			fault.NotFound:  {question(&x509.Certificate{SerialNumber: pki.NewSerial(0).Int()}, issuer, crypto.SHA1), question(known, foreign, crypto.SHA1)},
-		} {
-			for _, request := range requests {
-				if _, err := h.OCSP(t.Context(), pin, request); fault.CodeOf(err) != want {
-					t.Fatalf("got %v, want %s", err, want)
+	synctest.Test(t, func(t *testing.T) {
+		h := newSerialHub(t)
+		pin, issuer, known := h.Pins().CA, h.Chain().CA(), h.enroll("web")
+		foreign, random := forge.Root(t, "foreign").Cert, rand.NewChaCha8([32]byte{})
+		before := h.device.Signatures.Load()
+		for i := range 200 {
+			noise := make([]byte, i)
+			_, _ = random.Read(noise)
+			for want, requests := range map[fault.Code][][]byte{
+				fault.Malformed: {noise},
+				fault.NotFound:  {question(&x509.Certificate{SerialNumber: pki.NewSerial(0).Int()}, issuer, crypto.SHA1), question(known, foreign, crypto.SHA1)},
+			} {
+				for _, request := range requests {
+					if _, err := h.OCSP(t.Context(), pin, request); fault.CodeOf(err) != want {
+						t.Fatalf("got %v, want %s", err, want)
+					}
 				}
 			}
+			_, err := h.CRL(t.Context(), pki.CertificateFingerprint(foreign))
+			fails(t, err, fault.Usage, "no such CA")
 		}
-		_, err := h.CRL(t.Context(), pki.CertificateFingerprint(foreign))
-		fails(t, err, fault.Usage, "no such CA")
-	}
-	if signed := h.device.Signatures.Load() - before; signed > 0 {
-		t.Errorf("%d signatures", signed)
-	}
+		if signed := h.device.Signatures.Load() - before; signed > 0 {
+			t.Errorf("%d signatures", signed)
+		}
+	})
 }
 
 func TestRepeatedRequestsAreAnsweredFromMemory(t *testing.T) {
-	h := newHub(t)
-	cert, before := h.enroll("web"), h.device.Signatures.Load()
-	for i := range 200 {
-		rig.Must(h.OCSP(t.Context(), h.Pins().CA, question(cert, h.Chain().CA(), hashes[i%len(hashes)])))
-	}
-	if signed := h.device.Signatures.Load() - before; signed != int64(len(hashes)) {
-		t.Errorf("%d signatures for %d different questions", signed, len(hashes))
-	}
+	synctest.Test(t, func(t *testing.T) {
+		h := newSerialHub(t)
+		cert, before := h.enroll("web"), h.device.Signatures.Load()
+		for i := range 200 {
+			rig.Must(h.OCSP(t.Context(), h.Pins().CA, question(cert, h.Chain().CA(), hashes[i%len(hashes)])))
+		}
+		if signed := h.device.Signatures.Load() - before; signed != int64(len(hashes)) {
+			t.Errorf("%d signatures for %d different questions", signed, len(hashes))
+		}
 
-	h.revoke(cert)
-	before = h.device.Signatures.Load()
-	var askers sync.WaitGroup
-	for range 50 {
-		askers.Go(func() { _, _ = h.CRL(t.Context(), h.Pins().CA) })
-	}
-	askers.Wait()
-	if listed, signed := h.listed(cert), h.device.Signatures.Load()-before; listed != pki.Revoked || signed != 1 {
-		t.Errorf("%d signatures for one new CRL, whose verdict is %d", signed, listed)
-	}
+		h.revoke(cert)
+		before = h.device.Signatures.Load()
+		var askers sync.WaitGroup
+		for range 50 {
+			askers.Go(func() { _, _ = h.CRL(t.Context(), h.Pins().CA) })
+		}
+		askers.Wait()
+		if listed, signed := h.listed(cert), h.device.Signatures.Load()-before; listed != pki.Revoked || signed != 1 {
+			t.Errorf("%d signatures for one new CRL, whose verdict is %d", signed, listed)
+		}
+	})
 }
 
 func TestFreshAnswersAreSignedAtABoundedRate(t *testing.T) {
@@ -123,8 +130,9 @@ func (h *authority) signLongCRL(like *x509.Certificate) {
 
 func TestALongCRLThatMayLackARevocationIsNotServedInAnOutage(t *testing.T) {
 	for name, rested := range map[string]bool{"put off": false, "made up for": true} {
-		t.Run(name, func(t *testing.T) {
-			h := newHub(t)
+		t.Log(name)
+		synctest.Test(t, func(t *testing.T) {
+			h := newSerialHub(t)
 			cert := h.enroll("web")
 			h.signLongCRL(cert)
 			h.revoke(cert)
@@ -157,23 +165,25 @@ func TestTheLastCRLIsNotServedWhileARevocationIsSlowToBeRead(t *testing.T) {
 }
 
 func TestALongCRLIsNotSignedForEachRevocationUnlessItIsAskedFor(t *testing.T) {
-	h := newHub(t)
-	first, second := h.enroll("first"), h.enroll("second")
-	h.signLongCRL(first)
-	signatures := func(work func()) int64 {
-		before := h.device.Signatures.Load()
-		work()
-		return h.device.Signatures.Load() - before
-	}
-	refresh := func() { rig.OK(t, h.Refresh(t.Context())) }
+	synctest.Test(t, func(t *testing.T) {
+		h := newSerialHub(t)
+		first, second := h.enroll("first"), h.enroll("second")
+		h.signLongCRL(first)
+		signatures := func(work func()) int64 {
+			before := h.device.Signatures.Load()
+			work()
+			return h.device.Signatures.Load() - before
+		}
+		refresh := func() { rig.OK(t, h.Refresh(t.Context())) }
 
-	h.revoke(first)
-	if signatures(refresh) != 0 || h.listed(first) != pki.Revoked {
-		t.Error("it was signed unasked, or lacks the revocation when asked")
-	}
-	h.revoke(second)
-	h.Skew.Add(int64(36 * time.Second))
-	if signatures(refresh) != 1 {
-		t.Error("it was not signed after its rest")
-	}
+		h.revoke(first)
+		if signatures(refresh) != 0 || h.listed(first) != pki.Revoked {
+			t.Error("it was signed unasked, or lacks the revocation when asked")
+		}
+		h.revoke(second)
+		h.Skew.Add(int64(36 * time.Second))
+		if signatures(refresh) != 1 {
+			t.Error("it was not signed after its rest")
+		}
+	})
 }

@@ -72,7 +72,13 @@ func newSite(t *testing.T) *authority {
 }
 
 func newHub(t *testing.T) *authority {
-	h := newSite(t)
+	t.Parallel()
+	return newSerialHub(t)
+}
+
+// newSerialHub is for a test on fake time, which cannot be parallel.
+func newSerialHub(t *testing.T) *authority {
+	h := onDevice(t, hubtest.New(t))
 	h.Bootstrap(setup.Choice{Plan: plan})
 	return h
 }

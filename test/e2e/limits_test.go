@@ -29,11 +29,14 @@ func TestTheHubRefusesWhatIsPastALimitAndKeepsTheToken(t *testing.T) {
 	hub := programs.StartHub(t)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(read(t, hub.Enroll().File("ca.crt"))))
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}}
+	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true, ExpectContinueTimeout: rig.Timeout}}
 	invitation := hub.Invite()
 	post := func(url, body string, status int, code fault.Code) {
 		t.Helper()
-		reply, err := client.Post(url+"/enroll", "application/json", strings.NewReader(body))
+		request := rig.Must(http.NewRequest(http.MethodPost, url+"/enroll", strings.NewReader(body)))
+		// A body that is sent after its refusal could meet a reset.
+		request.Header = http.Header{"Content-Type": {"application/json"}, "Expect": {"100-continue"}}
+		reply, err := client.Do(request)
 		rig.OK(t, err)
 		defer reply.Body.Close()
 		var problem struct{ Code, Detail, Hint string }

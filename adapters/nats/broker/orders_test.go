@@ -11,6 +11,7 @@ import (
 	"cyphers.example/scout/app/fleet"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
+	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/span"
@@ -76,22 +77,28 @@ func TestNoScoutAnswersForAnother(t *testing.T) {
 
 func TestAnOrderToManyAccountsForEach(t *testing.T) {
 	h := newHub(t)
-	for name, result := range map[string][]byte{"good": []byte("{}"), "failing": []byte(`{"error":"no"}`), "garbled": []byte("}"), "mute": nil} {
+	for name, result := range map[string][]byte{"good": []byte("{}"), "failing": []byte(`{"error":"no"}`), "garbled": []byte("}")} {
 		h.obey(h.enrollIn("web", name), func(message.Command) []byte { return result })
 	}
-	h.enrollIn("web", "off")
 	h.enrollIn("web", "revoked")
 	rig.Must(h.Revoke(t.Context(), admin, "revoked"))
+	h.obey(h.enrollIn("db", "mute"), func(message.Command) []byte { return nil })
+	h.enrollIn("db", "off")
 	h.obey(h.enroll("elsewhere"), pong)
-	got := map[string]fleet.CommandStatus{}
-	for _, outcome := range rig.Must(collect(h.Command(t.Context(), admin, fleet.CommandRequest{Name: message.Ping, Segment: "web", Timeout: span.Span(4 * time.Second)}))) {
-		if got[outcome.Name] = outcome.Verdict; outcome.Of != 5 {
-			t.Errorf("%+v", outcome)
+	// Only an order that nobody answers has to time out.
+	order := func(segment identity.Segment, timeout time.Duration, want map[string]fleet.CommandStatus) {
+		got := map[string]fleet.CommandStatus{}
+		for _, outcome := range rig.Must(collect(h.Command(t.Context(), admin, fleet.CommandRequest{Name: message.Ping, Segment: segment, Timeout: span.Span(timeout)}))) {
+			if got[outcome.Name] = outcome.Verdict; outcome.Of != len(want) {
+				t.Errorf("%+v", outcome)
+			}
+		}
+		if !maps.Equal(got, want) {
+			t.Error(got)
 		}
 	}
-	if !maps.Equal(got, map[string]fleet.CommandStatus{"good": fleet.Done, "failing": fleet.Failed, "garbled": fleet.Failed, "mute": fleet.NoAnswer, "off": fleet.NoAnswer}) {
-		t.Error(got)
-	}
+	order("web", time.Minute, map[string]fleet.CommandStatus{"good": fleet.Done, "failing": fleet.Failed, "garbled": fleet.Failed})
+	order("db", time.Second, map[string]fleet.CommandStatus{"mute": fleet.NoAnswer, "off": fleet.NoAnswer})
 }
 
 func TestAnUnclearOrderIsRefused(t *testing.T) {

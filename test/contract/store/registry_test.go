@@ -62,7 +62,9 @@ func membersAreFilteredAndPagedInByteOrder(t *testing.T, db *database) {
 	for i := range 1100 {
 		sightings = append(sightings, ports.LastHeartbeat{Agent: identity.AgentID(fmt.Sprintf("n%04d", i)), At: hours(9)})
 	}
-	together(t, len(sightings), nil, func(i int) error { return s.Commit(t.Context(), enrollment(sightings[i].Agent)) })
+	for batch := range slices.Chunk(sightings, 50) { // all at once, the last could time out in the queue
+		together(t, len(batch), nil, func(i int) error { return s.Commit(t.Context(), enrollment(batch[i].Agent)) })
+	}
 	ok(t, s.Sight(t.Context(), sightings))
 	var listed []ports.LastHeartbeat
 	for _, member := range all(s.Members(t.Context(), ports.AgentFilter{}))[3:] {
