@@ -2,12 +2,18 @@ package bench
 
 import (
 	"fmt"
+	"net"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"testing"
 	"time"
 
 	"cyphers.example/scout/app/agent"
+	"cyphers.example/scout/app/ca"
+	"cyphers.example/scout/domain/pki"
+	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/programs"
 	"cyphers.example/scout/test/rig/swarm"
 )
@@ -16,45 +22,63 @@ const revocations = 10
 
 func BenchmarkFleet(b *testing.B) {
 	hub := programs.StartHub(b)
-	fleet := swarm.New(b, hub.Invite("--uses", strconv.Itoa(*scouts)))
-	label := func(measure string) string { return fmt.Sprintf("%d connected: %s", len(fleet.Scouts), measure) }
-
-	fleet.Add(*scouts / 10)
-	tenthCores, tenthMemory := atRest(b, hub, fleet, heartbeat)
-	report(b, label("the Hub's CPU"), tenthCores, "cores", target{})
-	report(b, label("the Hub's resident"), tenthMemory, "MiB", target{})
-
-	fleet.Add(*scouts - len(fleet.Scouts))
-	cores, memory := atRest(b, hub, fleet, 2*heartbeat)
-	report(b, label("the Hub's CPU"), cores, "cores", atMost(0.25))
-	report(b, label("the Hub's resident"), memory, "MiB", target{})
-	report(b, label("CPU per Scout against a tenth"), cores/(10*tenthCores), "×", linear)
-	report(b, label("resident per Scout against a tenth"), memory/(10*tenthMemory), "×", linear)
+	fleet := swarm.New(b, hub.Invite("--uses", strconv.Itoa(*scouts))).Add(*scouts)
+	label := fmt.Sprintf("%d connected: ", *scouts)
 
 	var slowest time.Duration
 	for _, scout := range fleet.Scouts[:revocations] {
 		slowest = max(slowest, revoke(b, hub, scout))
 	}
-	report(b, label("from `agent revoke` to the cut, slowest of "+strconv.Itoa(revocations)), slowest.Seconds(), "s", atMost(1))
-	report(b, label("the Hub's peak resident"), peakResident.mebibytes(b, hub.Process), "MiB", atMost(1024))
+	report(b, label+"from `agent revoke` to the cut, slowest of "+strconv.Itoa(revocations), slowest.Seconds(), "s", atMost(0.25))
 
-	back, enrollments := restart(b, hub, fleet)
-	report(b, label("restart, until all are back"), back.Seconds(), "s", atMost(120))
-	report(b, label(fmt.Sprintf("restart, slowest `scout enroll` of %d meanwhile", len(enrollments))), slices.Max(enrollments).Seconds(), "s", target{})
-	report(b, label("restart, the Hub's CPU"), cpuTime(b, hub.Process).Seconds(), "s", target{})
-	report(b, label("restart, the Hub's peak resident"), peakResident.mebibytes(b, hub.Process), "MiB", atMost(1024))
+	ours := restart(b, hub, fleet, func() *programs.Process { return hub.Serve().Process })
+	cores := atRest(b, hub, fleet, 2*heartbeat)
+	ours.rested(b)
+	report(b, label+"the Hub's CPU at rest", cores, "cores", atMost(0.25))
+	report(b, label+"the Hub's peak resident", peakResident.mebibytes(b, hub.Process), "MiB", atMost(1024))
+
+	// The Hub goes on enrolling, and the Scouts find the bare server at its NATS port.
+	bare := restart(b, hub, fleet, bareServer(b, hub))
+	time.Sleep(2 * heartbeat)
+	bare.rested(b)
+
+	for name, server := range map[string]*restarted{"the Hub": ours, "the bare server": bare} {
+		report(b, label+name+", resident for each Scout", server.kibibytes, "KiB", target{})
+		report(b, label+name+", until all are back", server.back.Seconds(), "s", target{})
+		report(b, label+name+", CPU until then", server.cpu.Seconds(), "s", target{})
+	}
+	report(b, label+"resident for each Scout, against the bare server", ours.kibibytes/bare.kibibytes, "×", atMost(1.15))
+	report(b, label+"until all are back, against the bare server", ours.back.Seconds()/bare.back.Seconds(), "×", atMost(1.5))
+	report(b, label+fmt.Sprintf("the slowest `scout enroll` of %d meanwhile", len(ours.enrollments)), slices.Max(ours.enrollments).Seconds(), "s", target{})
+}
+
+// bareServer builds the baseline, and returns what starts it in the Hub's place.
+func bareServer(b *testing.B, hub *programs.Hub) func() *programs.Process {
+	path, chain := filepath.Join(b.TempDir(), "barenats"), filepath.Join(b.TempDir(), "chain.pem")
+	programs.Command{Args: []string{"go", "build", "-o", path, "./barenats"}}.Run(b).OK()
+	issuer := programs.JSON[ca.Status](hub.Do("ca", "status", "--json")).CAs[0]
+	rig.OK(b, os.WriteFile(chain, pki.EncodeCertificates(issuer.Chain...), 0o600))
+	return func() *programs.Process {
+		_, port, _ := net.SplitHostPort(hub.NATSAddr)
+		public := "tls://" + hub.NATSAddr
+		hub.NATSAddr = rig.FreeAddr(b)
+		hub.Serve("--public-nats-url", public)
+		bare := programs.Command{Args: []string{path, port, chain, filepath.Join(hub.Dir, issuer.KeyFile)}}.Start(b)
+		rig.Eventually(b, "the bare server", func() bool { return bare.Output() != "" })
+		return bare
+	}
 }
 
 // atRest watches a Hub that has only heartbeats to answer, and checks that it stored one of each Scout.
-func atRest(b *testing.B, hub *programs.Hub, fleet *swarm.Swarm, watch time.Duration) (cores, mebibytes float64) {
+func atRest(b *testing.B, hub *programs.Hub, fleet *swarm.Swarm, watch time.Duration) (cores float64) {
 	start := time.Now()
 	used := cpuDuring(b, hub.Process, func() { time.Sleep(watch) })
-	cores, mebibytes = used.Seconds()/time.Since(start).Seconds(), resident.mebibytes(b, hub.Process)
+	cores = used.Seconds() / time.Since(start).Seconds()
 	timeUntil(b, "a heartbeat of each Scout", time.Second, heartbeat, func() bool {
 		beating := slices.DeleteFunc(hub.Agents(), func(a programs.Agent) bool { return !a.Connected || a.LastSeen.Before(start) })
-		return len(beating) == len(fleet.Scouts)
+		return len(beating) == len(fleet.Scouts)-revocations
 	})
-	return cores, mebibytes
+	return cores
 }
 
 // revoke counts from the start of the command until the Scout has noticed.
@@ -67,18 +91,33 @@ func revoke(b *testing.B, hub *programs.Hub, scout *agent.Agent) time.Duration {
 	return timeUntil(b, "the cut", time.Millisecond, time.Minute, func() bool { return !scout.Status().Connected })
 }
 
+// restarted is a server to which a fleet has come back.
+type restarted struct {
+	*programs.Process
+	back, cpu   time.Duration
+	enrollments []time.Duration
+	// kibibytes is what each Scout adds to the resident memory that the server started with.
+	started, kibibytes float64
+}
+
+func (r *restarted) rested(b *testing.B) {
+	r.kibibytes = (resident.mebibytes(b, r.Process) - r.started) * 1024 / float64(*scouts-revocations)
+}
+
 // restart counts from the signal that stops the Hub. Until all are back, new hosts enroll one
 // after another, and none may fail.
-func restart(b *testing.B, hub *programs.Hub, fleet *swarm.Swarm) (back time.Duration, enrollments []time.Duration) {
-	invitation, start := hub.Invite("--uses", "1000"), time.Now()
+func restart(b *testing.B, hub *programs.Hub, fleet *swarm.Swarm, start func() *programs.Process) *restarted {
+	invitation, stopped := hub.Invite("--uses", "1000"), time.Now()
 	hub.Stop().OK()
 	timeUntil(b, "all to be cut off", 100*time.Millisecond, time.Minute, func() bool { return fleet.Connected() == 0 })
-	hub.Serve()
-	timeUntil(b, "all to be back", time.Second, 10*time.Minute, func() bool {
+	r := &restarted{Process: start()}
+	r.started = resident.mebibytes(b, r.Process)
+	timeUntil(b, "all to be back", time.Second, 15*time.Minute, func() bool {
 		began := time.Now()
 		programs.NewScout(b).Enroll(invitation).OK()
-		enrollments = append(enrollments, time.Since(began))
-		return fleet.Connected() == len(fleet.Scouts)-revocations
+		r.enrollments = append(r.enrollments, time.Since(began))
+		return !slices.ContainsFunc(fleet.Scouts[revocations:], func(scout *agent.Agent) bool { return !scout.Status().Connected })
 	})
-	return time.Since(start), enrollments
+	r.back, r.cpu = time.Since(stopped), cpuTime(b, r.Process)
+	return r
 }

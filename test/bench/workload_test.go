@@ -29,7 +29,7 @@ func BenchmarkWorkloadCertificate(b *testing.B) {
 	}
 	key := rig.Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	csr := string(rig.Must(pki.NewRequest("workload", key)))
-	againstFloor(b, "workload certificate", hub, func(s *server, b *testing.B, turn int) {
+	againstFloor(b, "workload certificate", atMost(1.2), hub, func(s *server, b *testing.B, turn int) {
 		if turn == 1 {
 			s.activate(b)
 		}

@@ -52,3 +52,18 @@ func (d dir) ClaimOwner() error {
 func (d dir) Erase() error {
 	return write(d, func(open *statedir.Dir, _ struct{}) error { return open.Erase() }, struct{}{})
 }
+
+func (d dir) LoadWorkloads() ([]byte, error) { return read(d, (*statedir.Dir).LoadWorkloads) }
+
+func (d dir) HasWorkloads() bool {
+	has, _ := read(d, func(open *statedir.Dir) (bool, error) { return open.HasWorkloads(), nil })
+	return has
+}
+
+func (d dir) SaveWorkloads(content []byte) error {
+	return write(d, (*statedir.Dir).SaveWorkloads, content)
+}
+
+func (d dir) DeleteWorkloads() error {
+	return write(d, func(open *statedir.Dir, _ struct{}) error { return open.DeleteWorkloads() }, struct{}{})
+}

@@ -4,6 +4,7 @@ package swarm
 
 import (
 	"context"
+	"log/slog"
 	"path/filepath"
 	"strconv"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"testing"
 
 	"cyphers.example/scout/app/agent"
+	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/hosttest"
 	"cyphers.example/scout/test/rig/programs"
@@ -31,12 +33,13 @@ type Swarm struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	warned  warnings
 }
 
 // New returns an empty swarm. The invitation needs a use for each Scout that is added.
 func New(t testing.TB, invitation programs.Invitation) *Swarm {
 	t.Helper()
-	s := &Swarm{t: t, dir: t.TempDir(), Settings: hosttest.Settings(t, invitation)}
+	s := &Swarm{t: t, dir: t.TempDir(), Settings: hosttest.Settings(t, invitation), warned: warnings{counts: map[string]int{}}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	t.Cleanup(s.Stop)
 	return s
@@ -88,7 +91,7 @@ func (s *Swarm) newScout() *agent.Agent {
 	settings.Profile.Hostname = "host-" + strconv.Itoa(len(s.Scouts))
 	settings.DataDir = filepath.Join(s.dir, settings.Profile.Hostname)
 	config := hosttest.Config(settings)
-	config.Dir, config.Version = dir(settings.DataDir), "swarm"
+	config.Dir, config.Version, config.Log = dir(settings.DataDir), "swarm", slog.New(&s.warned)
 	return agent.New(config)
 }
 
@@ -111,4 +114,32 @@ func (s *Swarm) Connected() int {
 func (s *Swarm) Stop() {
 	s.stop()
 	s.running.Wait()
+}
+
+// Warned returns how often a Scout has raised a warning, since the start.
+func (s *Swarm) Warned(code message.WarningCode) int {
+	s.warned.mu.Lock()
+	defer s.warned.mu.Unlock()
+	return s.warned.counts[string(code)]
+}
+
+// warnings is a log that only counts warnings, by their codes.
+type warnings struct {
+	mu     sync.Mutex
+	counts map[string]int
+}
+
+func (*warnings) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }
+func (w *warnings) WithAttrs([]slog.Attr) slog.Handler             { return w }
+func (w *warnings) WithGroup(string) slog.Handler                  { return w }
+
+func (w *warnings) Handle(_ context.Context, record slog.Record) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for attr := range record.Attrs {
+		if attr.Key == "code" {
+			w.counts[attr.Value.String()]++
+		}
+	}
+	return nil
 }
