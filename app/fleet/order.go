@@ -10,7 +10,7 @@ import (
 	"cyphers.example/scout/domain/identity"
 )
 
-// SortKey is what a list of agents is sorted by. Ties go by name.
+// SortKey is what a list of agents is sorted by. Ties go by name, and then by id.
 type SortKey string
 
 // The orders.
@@ -38,7 +38,8 @@ type position struct {
 }
 
 func (o SortKey) position(r *row) position {
-	p := position{Text: r.text, ID: r.id}
+	name, _, _ := strings.Cut(r.text, "\x00")
+	p := position{Text: name, ID: r.id}
 	switch o {
 	case "", ByID:
 		p.Text = ""

@@ -5,6 +5,7 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	"cyphers.example/scout/domain/fault"
@@ -102,7 +103,9 @@ func (x *Index) List(ctx context.Context, filter Filter) iter.Seq2[Agent, error]
 				yield(Agent{}, err)
 				return
 			}
-			positions = append(positions, filter.Sort.position(new(rowOf(agent))))
+			p := filter.Sort.position(new(rowOf(agent)))
+			p.Text = strings.Clone(p.Text) // lets go of the rest of the row
+			positions = append(positions, p)
 		}
 		slices.SortFunc(positions, position.compare)
 		for batch := range slices.Chunk(positions, batchSize) {

@@ -46,6 +46,7 @@ func TestNginxOnTheExportedBundleLivesThroughACASwitchAndRefusesSiblingsAndRevok
 	sibling, _ := siblingHub(t, hub, export+"/ca.pem")
 	want("another CA under the same root", sibling.Enroll(), "400")
 
+	rig.Eventually(t, "the heartbeat that tells of the export", func() bool { return hub.Agent(server.Status().AgentID).Version != "" })
 	hub.Do("ca", "prepare", "--root-key", filepath.Join(hub.Dir, "root.key"), "--ca-key-store", string(token.Store())).OK()
 	hub.Do("backup", dir+"/backup").OK()
 	if switched := hub.Do("ca", "switch").OK(); strings.Count(read(export+"/bundle.pem"), "BEGIN") != 2 || strings.Contains(switched.Stdout, "lacks") {

@@ -114,6 +114,7 @@ type Agent struct {
 	Name      string    `json:"name"`
 	SPIFFEID  string    `json:"spiffe_id"`
 	Status    string    `json:"status"`
+	Version   string    `json:"version"`
 	Flags     []string  `json:"flags"`
 	Connected bool      `json:"connected"`
 	Serial    string    `json:"serial"`
