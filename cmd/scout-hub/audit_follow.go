@@ -61,7 +61,7 @@ func printEventLines(cmd *cobra.Command, login *admin, hub *client.Client, filte
 		}
 		switch kind := fault.KindOf(err); {
 		case cmd.Context().Err() != nil:
-			return nil
+			return nil //nolint:nilerr // Ctrl-C is how a follower ends
 		case err != nil && kind != fault.Unreachable && kind != fault.Protocol:
 			return kind.Errorf("%w\nto go on from here, add --after %d", err, *filter.After)
 		case err != nil && (err.Error() != reported || before != *filter.After):

@@ -21,7 +21,7 @@ const (
 
 	// DefaultGroupsClaim is where most providers list a person's groups.
 	DefaultGroupsClaim join.Claim = "groups"
-	maxSubject                    = 255 // by OpenID Connect
+	maxSubject         int        = 255 // by OpenID Connect
 )
 
 // Provider is what a client needs to get an ID token. None of it is secret.

@@ -83,7 +83,8 @@ func (c *cluster) shareKeys() {
 }
 
 func (h *member) gauge(name string) int {
-	reply := rig.Must(http.Get("http://" + h.metricsAddr + "/metrics"))
+	reply, err := http.Get("http://" + h.metricsAddr + "/metrics")
+	rig.Check(err)
 	defer reply.Body.Close()
 	found := regexp.MustCompile(`(?m)^scout_hub_` + name + ` (\d+)$`).FindSubmatch(rig.Must(io.ReadAll(reply.Body)))
 	return rig.Must(strconv.Atoi(string(found[1])))

@@ -80,7 +80,7 @@ func startAction(v *visit) (page, error) {
 		if c.Problem = c.Action.check(c.Form); c.Problem != nil {
 			answer := c.page()
 			answer.Status = http.StatusBadRequest
-			return answer, nil
+			return answer, nil //nolint:nilerr // the form shows the problem
 		}
 	}
 	started := v.console.tasks.start(c.Form, c.Action, len(c.Subjects), func(ctx context.Context, t *task) {

@@ -61,10 +61,10 @@ func (s Services) follow(ctx, serving context.Context, in wire.EventFilter, out 
 		_, err := io.WriteString(out, "\n")
 		return err
 	})
-	if serving.Err() != nil {
-		return nil
+	if serving.Err() == nil {
+		return err
 	}
-	return err
+	return nil
 }
 
 func (s Services) eventFilter(ctx context.Context, in wire.EventFilter) (audit.Filter, error) {
