@@ -130,7 +130,7 @@ func (s *Store) probeSQLite(ctx context.Context) error {
 	if err := s.probeDamage(ctx); err != nil {
 		return err
 	}
-	return s.probeWrite(ctx, func(ctx context.Context) error { return s.enqueue(ctx, (*transaction).stamp) })
+	return s.probeWrite(ctx, func(ctx context.Context) error { return s.enqueue(ctx, &write{apply: (*transaction).stamp}) })
 }
 
 // probeDamage reads the start of each table on a new connection, which has nothing cached. Once any

@@ -76,3 +76,32 @@ func TestReadingAnAgentsRecordSearchesCertificatesByStateAndBySerial(t *testing.
 		}
 	}
 }
+
+func TestAPipelineStoresAllOfItsWritesOrHandsAllBack(t *testing.T) {
+	t.Parallel()
+	s := rig.Must(Open(t.Context(), postgres.Start(t).NewDatabase(t)))
+	defer s.Close()
+	writeOf := func(statements ...statement) *write {
+		return &write{ctx: t.Context(), statements: statements, done: make(chan error, 1)}
+	}
+	refused, rejected := do(`DELETE FROM tokens`).orRefuse(ports.ErrConflict), do(`INSERT INTO tokens DEFAULT VALUES`)
+	for name, bad := range map[string]*write{
+		"refused":                writeOf(refused, countChange),
+		"rejected":               writeOf(rejected),
+		"refused, then rejected": writeOf(refused, rejected),
+	} {
+		good := writeOf(countChange)
+		again := s.commitPipelined([]*write{good, bad})
+		if changes := rig.Must(s.Changes(t.Context())); len(again) != 2 || len(good.done) > 0 || changes != 0 {
+			t.Errorf("%s: %d writes came back, %d were answered, and %d stored", name, len(again), len(good.done), changes)
+		}
+	}
+	first, second := writeOf(countChange), writeOf(countChange, countChange)
+	if again := s.commitPipelined([]*write{first, second}); len(again) > 0 {
+		t.Fatalf("%d good writes came back", len(again))
+	}
+	rig.OK(t, errors.Join(<-first.done, <-second.done))
+	if changes := rig.Must(s.Changes(t.Context())); changes != 3 {
+		t.Errorf("%d changes were stored, want 3", changes)
+	}
+}

@@ -9,8 +9,9 @@ import (
 // transaction runs this package's SQL in one sql.Tx.
 type transaction struct {
 	*database
-	ctx context.Context
-	sql *sql.Tx
+	ctx  context.Context
+	conn *sql.Conn
+	sql  *sql.Tx
 }
 
 // The isolation levels matter only to PostgreSQL. A writer must see what was committed while it waited for the lock.
@@ -29,12 +30,17 @@ func (d *database) transact(ctx context.Context, db *sql.DB, options *sql.TxOpti
 	if err := checkFiles(); err != nil {
 		return err
 	}
-	begun, err := db.BeginTx(ctx, options)
+	conn, err := db.Conn(ctx)
+	if err != nil {
+		return d.explain(err)
+	}
+	defer conn.Close()
+	begun, err := conn.BeginTx(ctx, options)
 	if err != nil {
 		return d.explain(err)
 	}
 	defer func() { _ = begun.Rollback() }() // does nothing after a commit
-	tx := &transaction{d, ctx, begun}
+	tx := &transaction{d, ctx, conn, begun}
 	if lock != "" {
 		err = tx.exec(lock)
 	}

@@ -22,9 +22,11 @@ const (
 type write struct {
 	ctx context.Context
 	// apply may run again after a rollback.
-	apply   func(*transaction) error
-	refused error
-	done    chan error
+	apply func(*transaction) error
+	// statements are all that apply runs, if they are known in advance.
+	statements []statement
+	refused    error
+	done       chan error
 }
 
 // refusal is the error of a write that changed nothing, so the rest of its batch can be committed.
@@ -32,13 +34,17 @@ type refusal struct{ error }
 
 // write returns once apply's work is durable. If the caller gives up first, the work may still be stored.
 func (s *Store) write(ctx context.Context, apply func(*transaction) error) error {
-	_, err := pass(ctx, &s.condition.writes, func(ctx context.Context) (struct{}, error) { return struct{}{}, s.enqueue(ctx, apply) })
+	return s.submit(ctx, &write{apply: apply})
+}
+
+func (s *Store) submit(ctx context.Context, w *write) error {
+	_, err := pass(ctx, &s.condition.writes, func(ctx context.Context) (struct{}, error) { return struct{}{}, s.enqueue(ctx, w) })
 	return err
 }
 
-// enqueue is write without its gate and its timeout.
-func (s *Store) enqueue(ctx context.Context, apply func(*transaction) error) error {
-	w := &write{ctx: ctx, apply: apply, done: make(chan error, 1)}
+// enqueue is submit without its gate and its timeout.
+func (s *Store) enqueue(ctx context.Context, w *write) error {
+	w.ctx, w.done = ctx, make(chan error, 1)
 	for queue := s.writes; ; queue = nil {
 		select {
 		case queue <- w:
@@ -68,7 +74,7 @@ func (s *Store) writeAll(ctx context.Context, statements ...statement) (err erro
 			return err
 		}
 	}
-	return s.write(ctx, func(tx *transaction) error { return tx.execAll(statements...) })
+	return s.submit(ctx, &write{statements: statements, apply: func(tx *transaction) error { return tx.execAll(statements...) }})
 }
 
 // commitWrites runs until ctx ends. The writes that queue up during one commit form the next batch.
@@ -85,6 +91,9 @@ func (s *Store) commitWrites(ctx context.Context) {
 				batch = append(batch, <-s.writes)
 			}
 			began, overlapping := time.Now(), len(batch) > 1 && len(batch) < maxBatch
+			if s.sockets != nil {
+				batch = s.commitPipelined(batch)
+			}
 			for len(batch) > 0 {
 				batch = s.commit(batch)
 			}
@@ -116,16 +125,21 @@ func (s *Store) commit(batch []*write) (again []*write) {
 		}
 		return nil
 	})
-	if err == nil {
-		s.condition.commits.Add(1)
-	}
 	if failed >= 0 && fault.KindOf(err) == fault.Internal {
 		batch[failed].done <- err
 		return slices.Delete(batch, failed, failed+1)
+	}
+	s.answer(batch, err)
+	return nil
+}
+
+// answer tells the callers how their transaction ended.
+func (s *Store) answer(batch []*write, err error) {
+	if err == nil {
+		s.condition.commits.Add(1)
 	}
 	for _, w := range batch {
 		// A refusal may depend on an earlier write of the batch, so it counts only if the commit succeeded.
 		w.done <- cmp.Or(err, w.refused)
 	}
-	return nil
 }

@@ -173,11 +173,7 @@ func BenchmarkCluster(b *testing.B) {
 	c.hubs[2].Serve(c.hubs[2].serveArgs...)
 
 	// The Hub that revokes has none of the Scouts.
-	var slowest time.Duration
-	for _, scout := range fleet.Scouts[:revocations] {
-		slowest = max(slowest, revoke(b, c.hubs[2].Hub, scout))
-	}
-	report(b, label+"from `agent revoke` on another Hub to the cut, slowest of "+strconv.Itoa(revocations), slowest.Seconds(), "s", atMost(0.25))
+	revokeSome(b, label+"from `agent revoke` on another Hub to the cut", c.hubs[2].Hub, fleet)
 	report(b, label+"the highest peak resident", c.peak, "MiB", atMost(1024))
 }
 

@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"testing"
@@ -25,11 +26,7 @@ func BenchmarkFleet(b *testing.B) {
 	fleet := swarm.New(b, hub.Invite("--uses", strconv.Itoa(*scouts))).Add(*scouts)
 	label := fmt.Sprintf("%d connected: ", *scouts)
 
-	var slowest time.Duration
-	for _, scout := range fleet.Scouts[:revocations] {
-		slowest = max(slowest, revoke(b, hub, scout))
-	}
-	report(b, label+"from `agent revoke` to the cut, slowest of "+strconv.Itoa(revocations), slowest.Seconds(), "s", atMost(0.25))
+	revokeSome(b, label+"from `agent revoke` to the cut", hub, fleet)
 
 	ours := restart(b, hub, fleet, func() *programs.Process { return hub.Serve().Process })
 	cores := atRest(b, hub, fleet, 2*heartbeat)
@@ -79,6 +76,17 @@ func atRest(b *testing.B, hub *programs.Hub, fleet *swarm.Swarm, watch time.Dura
 		return len(beating) == len(fleet.Scouts)-revocations
 	})
 	return cores
+}
+
+func revokeSome(b *testing.B, label string, hub *programs.Hub, fleet *swarm.Swarm) {
+	runtime.GC() // real Scouts share no collector, and this one takes the Hub's cores for seconds
+	var took []time.Duration
+	for _, scout := range fleet.Scouts[:revocations] {
+		took = append(took, revoke(b, hub, scout))
+	}
+	slices.Sort(took)
+	report(b, label+", median", took[revocations/2].Seconds(), "s", target{})
+	report(b, label+", slowest of "+strconv.Itoa(revocations), slices.Max(took).Seconds(), "s", atMost(0.25))
 }
 
 // revoke counts from the start of the command until the Scout has noticed.
