@@ -12,6 +12,7 @@ import (
 
 	"cyphers.example/scout/app/auditlog"
 	"cyphers.example/scout/app/cluster"
+	"cyphers.example/scout/app/gate"
 	"cyphers.example/scout/app/joining"
 	"cyphers.example/scout/domain/audit"
 	"cyphers.example/scout/domain/fault"
@@ -67,6 +68,8 @@ type Service struct {
 	HostTrust HostTrust
 	// Joining, if set, lets hosts join with no token.
 	Joining *joining.Service
+	// Backlog, if set, is where the port counts the clients that it works for or keeps waiting.
+	Backlog *gate.Group
 
 	retired                    retirements
 	admitted                   admissions

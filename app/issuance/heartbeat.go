@@ -1,8 +1,6 @@
 package issuance
 
 import (
-	"time"
-
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/message"
 	"cyphers.example/scout/domain/workload"
@@ -20,7 +18,7 @@ func (s *Service) Versions(agent identity.AgentID, beat message.Heartbeat) workl
 		own.Bundle, own.CRL = 0, 0 // it has no use for them
 	}
 	behind := held.Rules < own.Rules || held.Assignments < own.Assignments || held.Bundle < own.Bundle || held.CRL < own.CRL
-	if behind && s.limits.of(agent).heals.Allow() && !n.healed.AllowN(time.Now(), max(h.owed, 1)) {
+	if behind && s.limits.of(agent).heals.Allow() && !s.allow(n.healed, max(h.owed, 1)) {
 		return workload.Versions{}
 	}
 	return own

@@ -24,6 +24,17 @@ const (
 	burst                         = 4 * workload.MaxIdentities
 )
 
+// While the enrollment port has a backlog, the pace is a fraction. It is not zero, or a flood could stop withdrawals.
+const backlogPerCore, slowdown = 16, 32
+
+// allow reports whether the pace lets a host be sent to make some requests.
+func (s *Service) allow(pace *rate.Limiter, requests int) bool {
+	if s.Backlog() >= backlogPerCore*runtime.GOMAXPROCS(0) {
+		requests = min(requests*slowdown, burst)
+	}
+	return pace.AllowN(time.Now(), requests)
+}
+
 // host is what a Hub remembers of a host that is connected to it.
 type host struct {
 	assignments int64
@@ -114,7 +125,7 @@ func (s *Service) send() error {
 			if h.owed == 0 || h.urgent != urgent {
 				continue
 			}
-			if !n.noticed.AllowN(time.Now(), h.owed) {
+			if !s.allow(n.noticed, h.owed) {
 				return nil
 			}
 			if err := s.Bus.Notify(id, s.versions(n.rules, h.assignments)); err != nil {

@@ -126,3 +126,30 @@ func TestNoticesAndRepliesArePaced(t *testing.T) {
 		}
 	})
 }
+
+func TestABacklogSlowsNoticesAndRepliesButDoesNotStopThem(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		h := hubtest.Start(t)
+		var ids []identity.AgentID
+		for i := range 20 {
+			ids = append(ids, enroll(t, h, fmt.Sprint("web-", i), "web").AgentID)
+		}
+		round := connect(t, h, ids...)
+		h.Issuance.Backlog = func() int { return 1 << 20 }
+		h.AddWorkload(shop)
+		sent := round()
+		waiting := slices.DeleteFunc(slices.Clone(ids), func(id identity.AgentID) bool { return sent[id].Rules > 0 })
+		healed := slices.DeleteFunc(waiting, func(id identity.AgentID) bool { return heartbeat(h, id, workload.Versions{}, 0).Rules == 0 })
+		if len(sent) != 4 || len(healed) != 4 {
+			t.Fatalf("%d hosts got a notice at once and %d a reply", len(sent), len(healed))
+		}
+		for range 60 {
+			time.Sleep(250 * time.Millisecond)
+			maps.Copy(sent, round())
+		}
+		if len(sent) != len(ids) {
+			t.Fatalf("only %d hosts were told in the end", len(sent))
+		}
+	})
+}

@@ -50,6 +50,8 @@ type Config struct {
 	Bus         ports.WorkloadBus
 	// Connected lists the agents that are connected to this Hub.
 	Connected func() []identity.AgentID
+	// Backlog is how many clients the enrollment port works for or keeps waiting.
+	Backlog func() int
 	// Earliest is Now, or an earlier time while the clock is in doubt. CRLs are numbered by it.
 	Now, Earliest func() time.Time
 }

@@ -2,14 +2,17 @@ package main
 
 import (
 	"cyphers.example/scout/adapters/metrics"
+	"cyphers.example/scout/app/gate"
 	"cyphers.example/scout/app/issuance"
 )
 
 // openIssuance wires the workloads' certificates, tokens and notices.
 func (h *hub) openIssuance() {
+	h.Enrollment.Backlog = new(gate.Group)
 	h.issuance = issuance.New(issuance.Config{
 		Store: h.storage.store, Authority: h.Authority, Rules: h.Rules, Assignments: h.Assignments,
-		Bus: h.broker, Connected: h.Fleet.ConnectedAgents, Now: h.now, Earliest: h.health.Clock.Earliest,
+		Bus: h.broker, Connected: h.Fleet.ConnectedAgents, Backlog: h.Enrollment.Backlog.Len,
+		Now: h.now, Earliest: h.health.Clock.Earliest,
 	})
 	h.Enrollment.Workloads, h.Fleet.Workloads = h.issuance, h.issuance
 }

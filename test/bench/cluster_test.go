@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -98,7 +99,7 @@ func BenchmarkOtherHubsScouts(b *testing.B) {
 		return cpuDuring(b, idle.Process, func() { time.Sleep(heartbeat) }).Seconds() / heartbeat.Seconds(), resident.mebibytes(b, idle.Process)
 	}
 	emptyCores, emptyMemory := rest()
-	for _, size := range []int{*scouts / 10, *scouts / 2} {
+	for _, size := range []int{*scouts / 10, *scouts} {
 		fleet.Add(size - len(fleet.Scouts))
 		cores, memory := rest()
 		if own := idle.gauge("connected_scouts"); own != 0 {
@@ -108,11 +109,16 @@ func BenchmarkOtherHubsScouts(b *testing.B) {
 		report(b, label+"resident for each", (memory-emptyMemory)*1024/float64(size), "KiB", target{})
 		report(b, label+"CPU for each thousand", (cores-emptyCores)*1000/float64(size), "cores", target{})
 	}
+	revokeSome(b, fmt.Sprintf("%d on another Hub: from `agent revoke` to the cut", *scouts), idle.Hub, fleet)
 }
 
 // BenchmarkCluster fails if a service is ever without its identity.
 func BenchmarkCluster(b *testing.B) {
 	c, size := startCluster(b, 3, 3), *scouts*3/2
+	// Real Scouts have processors of their own, so these must not be the ones that wait.
+	for _, h := range c.hubs {
+		rig.OK(b, syscall.Setpriority(syscall.PRIO_PGRP, h.PID(), 10))
+	}
 	first, label := c.hubs[0], strconv.Itoa(size)+" on three Hubs: "
 	for _, name := range []string{"shop", "api", "db"} {
 		first.Do("workload", "add", name, "--all-hosts", "--any-caller").OK()
@@ -170,10 +176,6 @@ func BenchmarkCluster(b *testing.B) {
 		c.hubs[2].Kill()
 		rig.Eventually(b, "its Scouts to notice", func() bool { return fleet.Connected() < size })
 	}, having(4))
-	c.hubs[2].Serve(c.hubs[2].serveArgs...)
-
-	// The Hub that revokes has none of the Scouts.
-	revokeSome(b, label+"from `agent revoke` on another Hub to the cut", c.hubs[2].Hub, fleet)
 	report(b, label+"the highest peak resident", c.peak, "MiB", atMost(1024))
 }
 

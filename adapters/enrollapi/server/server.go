@@ -53,7 +53,7 @@ func Serve(ctx context.Context, listener net.Listener, service *enrollment.Servi
 		}
 		return own, nil
 	}
-	return listen.Server{Handler: routes(service), MaxBody: wire.MaxRequest}.ServeTLS(ctx, listener, config)
+	return listen.Server{Handler: routes(service), MaxBody: wire.MaxRequest, Backlog: service.Backlog}.ServeTLS(ctx, listener, config)
 }
 
 func routes(service *enrollment.Service) http.Handler {

@@ -28,6 +28,8 @@ type Server struct {
 	// ReadsOwnBody, if set, picks requests whose body is not read ahead, and to which MaxBody does not apply.
 	// Handler must check who sent such a request before it reads the body, and must bound it.
 	ReadsOwnBody func(*http.Request) bool
+	// Backlog, if set, counts the handshakes and requests that run or wait.
+	Backlog *gate.Group
 
 	limits limits
 }
@@ -73,6 +75,7 @@ func (s Server) serve(ctx context.Context, listener net.Listener, config *tls.Co
 		pending:    &pendingConns{maxSockets: limits.waiting, maxBytes: limits.waitingBytes},
 		handshakes: gate.New(limits.handshakes), handlers: gate.New(limits.handlers),
 	}
+	s.Backlog.Add(port.handshakes, port.handlers)
 	server := &http.Server{
 		Handler:           port,
 		ReadHeaderTimeout: limits.header,

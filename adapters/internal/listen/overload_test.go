@@ -321,3 +321,18 @@ func TestNoTurnIsLostToAClientOrAHandlerThatGoesWrong(t *testing.T) {
 	rig.Must(io.ReadFull(f.connectTLS("GET /endless HTTP/1.1\r\nHost: h\r\n\r\n"), make([]byte, 1)))
 	f.wantServed()
 }
+
+func TestTheBacklogCountsRunningRequestsButNotSilentClients(t *testing.T) {
+	release := make(chan struct{})
+	f := newFixture(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-release }))
+	f.Backlog = new(gate.Group)
+	f.start()
+	for range 3 {
+		f.connect("")
+		f.connect(clientHello())
+		f.connectTLS(aRequest)
+	}
+	rig.Eventually(t, "a backlog of three", func() bool { return f.Backlog.Len() == 3 })
+	close(release)
+	rig.Eventually(t, "no backlog", func() bool { return f.Backlog.Len() == 0 })
+}
