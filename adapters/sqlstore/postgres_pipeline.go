@@ -50,5 +50,8 @@ func (tx *transaction) pipeline(statements []statement) error {
 			return nil
 		})
 	}
+	if err := tx.ctx.Err(); err != nil { // database/sql is then ending the transaction, and closing the connection
+		return err
+	}
 	return tx.conn.Raw(func(conn any) error { return conn.(*stdlib.Conn).Conn().SendBatch(tx.ctx, &batch).Close() })
 }

@@ -28,6 +28,8 @@ type addressBook struct {
 	mu      sync.Mutex
 	lists   []addressList // the last one learned is first
 	offered string        // the digest of the last genuine offer
+	// checked are the last offers with a good signature. The Hubs of a cluster answer heartbeats in turns, each with its own.
+	checked []addressList
 	unsaved bool
 	hasFile bool
 	route   route
@@ -71,9 +73,22 @@ func (b *addressBook) load(stored []policy.SignedAddresses) {
 	}
 }
 
+func (b *addressBook) verifyOffer(signed policy.SignedAddresses) (addressList, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if i := slices.IndexFunc(b.checked, func(list addressList) bool { return list.signed == signed }); i >= 0 {
+		return b.checked[i], nil
+	}
+	offer, err := verifyAddresses(signed)
+	if err == nil {
+		b.checked = slices.Insert(b.checked[:min(len(b.checked), maxAddressLists-1)], 0, offer)
+	}
+	return offer, err
+}
+
 // learn takes a list that a Hub offers, if the pinned signer signed it for this trust domain.
 func (b *addressBook) learn(signed policy.SignedAddresses, state ports.HostState, uptime time.Duration) (changed bool) {
-	offer, err := verifyAddresses(signed)
+	offer, err := b.verifyOffer(signed)
 	if err != nil || offer.signer != state.Signer || !offer.isFor(state) {
 		return false
 	}

@@ -66,7 +66,9 @@ func (s *Service) issue(ctx context.Context, rules workload.Rules, agent lineage
 	}
 	// An agent's requests take turns, or many at once would all count the same certificates.
 	own := s.limits.of(agent.ID)
-	if err := own.turn.Acquire(ctx, 1); err != nil {
+	s.awaitingOwnTurn.Add(1)
+	err = own.turn.Acquire(ctx, 1)
+	if s.awaitingOwnTurn.Add(-1); err != nil {
 		return nil, err
 	}
 	defer own.turn.Release(1)

@@ -29,10 +29,15 @@ const backlogPerCore, slowdown = 16, 32
 
 // allow reports whether the pace lets a host be sent to make some requests.
 func (s *Service) allow(pace *rate.Limiter, requests int) bool {
-	if s.Backlog() >= backlogPerCore*runtime.GOMAXPROCS(0) {
-		requests = min(requests*slowdown, burst)
+	if s.Backlog()-int(s.awaitingOwnTurn.Load()) >= backlogPerCore*runtime.GOMAXPROCS(0) {
+		requests *= slowdown
 	}
-	return pace.AllowN(time.Now(), requests)
+	now := time.Now()
+	allowed := pace.AllowN(now, min(requests, burst))
+	for ; allowed && requests > burst; requests -= burst { // a limiter takes no more than its burst at once
+		pace.ReserveN(now, min(requests-burst, burst))
+	}
+	return allowed
 }
 
 // host is what a Hub remembers of a host that is connected to it.

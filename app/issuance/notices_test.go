@@ -1,14 +1,20 @@
 package issuance_test
 
 import (
+	"context"
+	"crypto/elliptic"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"cyphers.example/scout/app/issuance"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
@@ -150,6 +156,44 @@ func TestABacklogSlowsNoticesAndRepliesButDoesNotStopThem(t *testing.T) {
 		}
 		if len(sent) != len(ids) {
 			t.Fatalf("only %d hosts were told in the end", len(sent))
+		}
+	})
+}
+
+// stalledStore records no certificate until it is released.
+type stalledStore struct {
+	issuance.Store
+	release chan struct{}
+}
+
+func (s stalledStore) AddWorkloadCertificate(context.Context, workload.Issued, int64, int) error {
+	<-s.release
+	return errors.New("stalled")
+}
+
+func TestOneHostsManyRequestsAreNoBacklog(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		h := hubtest.Start(t)
+		h.AddWorkload(shop)
+		var ids []identity.AgentID
+		var last host
+		for i := range 10 {
+			last = enroll(t, h, fmt.Sprint("web-", i), "web")
+			ids = append(ids, last.AgentID)
+		}
+		requests, csr := 16*runtime.GOMAXPROCS(0), requestFor(newKey(elliptic.P256()))
+		store := stalledStore{h.Issuance.Store, make(chan struct{})}
+		h.Issuance.Store, h.Issuance.Backlog = store, func() int { return requests }
+		var asking sync.WaitGroup
+		defer asking.Wait()
+		defer close(store.release)
+		for range requests {
+			asking.Go(func() { _, _ = last.ask("shop", csr) })
+		}
+		synctest.Wait()
+		if sent := connect(t, h, ids...)(); len(sent) != len(ids) {
+			t.Fatalf("only %d of %d hosts were told at once", len(sent), len(ids))
 		}
 	})
 }

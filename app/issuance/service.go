@@ -65,6 +65,8 @@ type Service struct {
 	notices *notices
 
 	certificates, tokens, overdue atomic.Int64
+	// awaitingOwnTurn counts the requests behind another of the same agent. They are no load, and one agent can make many.
+	awaitingOwnTurn atomic.Int64
 }
 
 // New returns a service. The caller must call Run.

@@ -117,7 +117,7 @@ func BenchmarkCluster(b *testing.B) {
 	c, size := startCluster(b, 3, 3), *scouts*3/2
 	// Real Scouts have processors of their own, so these must not be the ones that wait.
 	for _, h := range c.hubs {
-		rig.OK(b, syscall.Setpriority(syscall.PRIO_PGRP, h.PID(), 10))
+		rig.OK(b, syscall.Setpriority(syscall.PRIO_PGRP, h.PID(), 15))
 	}
 	first, label := c.hubs[0], strconv.Itoa(size)+" on three Hubs: "
 	for _, name := range []string{"shop", "api", "db"} {

@@ -1,6 +1,9 @@
 package swarm
 
 import (
+	"os"
+	"path/filepath"
+
 	"cyphers.example/scout/adapters/statedir"
 	"cyphers.example/scout/ports"
 )
@@ -55,9 +58,10 @@ func (d dir) Erase() error {
 
 func (d dir) LoadWorkloads() ([]byte, error) { return read(d, (*statedir.Dir).LoadWorkloads) }
 
+// HasWorkloads is asked every few seconds, and costs a real Scout no more than this.
 func (d dir) HasWorkloads() bool {
-	has, _ := read(d, func(open *statedir.Dir) (bool, error) { return open.HasWorkloads(), nil })
-	return has
+	_, err := os.Lstat(filepath.Join(string(d), ".workloads"))
+	return err == nil
 }
 
 func (d dir) SaveWorkloads(content []byte) error {
