@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 )
 
 // gate fails calls at once while the database is known not to answer, those that already wait too.
@@ -11,6 +12,8 @@ type gate struct {
 	mu    sync.Mutex
 	open  context.Context
 	close context.CancelCauseFunc
+	// succeeded counts the calls that got their answer.
+	succeeded atomic.Int64
 }
 
 func (g *gate) current() (context.Context, context.CancelCauseFunc) {
@@ -48,7 +51,9 @@ func pass[T any](ctx context.Context, g *gate, call func(context.Context) (T, er
 	defer cancel()
 	defer context.AfterFunc(open, cancel)()
 	result, err := call(ctx)
-	if err != nil && open.Err() != nil {
+	if err == nil {
+		g.succeeded.Add(1)
+	} else if open.Err() != nil {
 		return none, context.Cause(open)
 	}
 	return result, err

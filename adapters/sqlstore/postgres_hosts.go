@@ -83,7 +83,8 @@ type sockets struct {
 
 type socket struct {
 	net.Conn
-	of *sockets
+	of      *sockets
+	hasRead atomic.Bool
 }
 
 func (s *sockets) record(dial pgconn.DialFunc) pgconn.DialFunc {
@@ -92,7 +93,7 @@ func (s *sockets) record(dial pgconn.DialFunc) pgconn.DialFunc {
 		if err != nil {
 			return nil, err
 		}
-		recorded := &socket{conn, s}
+		recorded := &socket{Conn: conn, of: s}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.open[recorded] = true
@@ -107,11 +108,37 @@ func (s *socket) Close() error {
 	return s.Conn.Close()
 }
 
-func (s *sockets) closeAll() {
+func (s *socket) Read(into []byte) (int, error) {
+	n, err := s.Conn.Read(into)
+	if n > 0 {
+		s.hasRead.Store(true)
+	}
+	return n, err
+}
+
+func (s *sockets) all() []*socket {
 	s.mu.Lock()
-	open := slices.Collect(maps.Keys(s.open))
-	s.mu.Unlock()
-	for _, conn := range open {
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.open))
+}
+
+func (s *sockets) forgetReads() {
+	for _, conn := range s.all() {
+		conn.hasRead.Store(false)
+	}
+}
+
+// closeSilent closes those that have read nothing since forgetReads.
+func (s *sockets) closeSilent() {
+	for _, conn := range s.all() {
+		if !conn.hasRead.Load() {
+			_ = conn.Close() // its user gets the error
+		}
+	}
+}
+
+func (s *sockets) closeAll() {
+	for _, conn := range s.all() {
 		_ = conn.Close() // its user gets the error
 	}
 }

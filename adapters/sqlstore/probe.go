@@ -93,11 +93,17 @@ func (s *Store) probeWrite(ctx context.Context, write func(context.Context) erro
 const probeStatement = `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; UPDATE migrations SET version = version WHERE version = 1`
 
 func (s *Store) probePostgres(ctx context.Context) error {
+	answered := s.condition.reads.succeeded.Load()
+	s.sockets.forgetReads()
 	late, err := s.within(ctx, func(ctx context.Context) error {
 		_, err := schemaVersion(ctx, s.probes)
 		return err
 	})
-	if late {
+	if late && s.condition.reads.succeeded.Load() != answered {
+		// The server answers others. Either this Hub is short of CPU, or only some connections are dead.
+		s.sockets.closeSilent()
+		err = nil
+	} else if late {
 		err = s.noAnswer()
 		s.condition.reads.set(err)
 		s.condition.writes.set(err)
