@@ -60,6 +60,7 @@ type notices struct {
 	// Only Notify uses these.
 	rules workload.Rules
 	trust workload.Versions
+	cas   []pki.Fingerprint
 
 	// Only Notify writes hosts, and it reads them without the lock.
 	mu    sync.Mutex
@@ -110,13 +111,23 @@ func (s *Service) noteTrust() {
 	if trust == n.trust {
 		return
 	}
-	for id, h := range n.hosts {
-		if h.identities > 0 {
-			h.owed = max(h.owed, s.crls.latest.Load().requests())
-			n.set(id, h)
-		}
+	var cas []pki.Fingerprint
+	for _, issuer := range s.Authority.WorkloadIssuers() {
+		cas = append(cas, issuer.Chain.Pin())
 	}
-	n.trust = trust
+	retired := slices.ContainsFunc(n.cas, func(ca pki.Fingerprint) bool { return !slices.Contains(cas, ca) })
+	for id, h := range n.hosts {
+		if h.identities == 0 {
+			continue
+		}
+		requests := s.crls.latest.Load().requests()
+		if retired { // the host replaces each certificate from that CA at once
+			requests += h.identities
+		}
+		h.owed = max(h.owed, requests)
+		n.set(id, h)
+	}
+	n.trust, n.cas = trust, cas
 }
 
 // send waits for the first bundle and CRL, without which a host could use no certificate.

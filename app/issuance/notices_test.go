@@ -14,10 +14,13 @@ import (
 	"testing/synctest"
 	"time"
 
+	"cyphers.example/scout/app/ca"
 	"cyphers.example/scout/app/issuance"
+	"cyphers.example/scout/app/setup"
 	"cyphers.example/scout/domain/identity"
 	"cyphers.example/scout/domain/lineage"
 	"cyphers.example/scout/domain/message"
+	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/workload"
 	"cyphers.example/scout/test/rig"
 	"cyphers.example/scout/test/rig/hubtest"
@@ -156,6 +159,33 @@ func TestABacklogSlowsNoticesAndRepliesButDoesNotStopThem(t *testing.T) {
 		}
 		if len(sent) != len(ids) {
 			t.Fatalf("only %d hosts were told in the end", len(sent))
+		}
+	})
+}
+
+func TestThePaceCountsTheRenewalsThatARetiredCACauses(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		h := hubtest.Start(t)
+		var ids []identity.AgentID
+		for i := range 6 {
+			ids = append(ids, enroll(t, h, fmt.Sprint("web-", i), "web").AgentID)
+		}
+		for i := range workload.MaxIdentities - 1 {
+			rule := logs
+			rule.Name = workload.Name(fmt.Sprint("logs-", i))
+			h.AddWorkload(rule)
+		}
+		round := connect(t, h, ids...)
+		rig.OK(t, h.PrepareKey(t.Context(), setup.Operator, ca.ForWorkloadCA, ca.NextKey{}))
+		h.NoteBackup()
+		rig.OK(t, h.SwitchKey(t.Context(), setup.Operator, ca.ForWorkloadCA, true))
+		for len(round()) > 0 {
+			time.Sleep(time.Minute)
+		}
+		rig.OK(t, h.RetireKey(t.Context(), setup.Operator, ca.ForWorkloadCA, pki.Fingerprint{}, true))
+		if sent := round(); len(sent) != 4 {
+			t.Fatalf("of hosts that each make 64 requests, %d got a notice at once", len(sent))
 		}
 	})
 }

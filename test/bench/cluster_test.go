@@ -125,12 +125,16 @@ func BenchmarkCluster(b *testing.B) {
 	}
 	c.shareKeys()
 	c.awaitKeys()
-	fleet, held := swarm.New(b, first.Invite("--uses", strconv.Itoa(size))), 0
+	fleet, held, failed := swarm.New(b, first.Invite("--uses", strconv.Itoa(size))), 0, 0
 	// step lasts until every Scout is connected, and has a status like this.
 	step := func(what string, start func(), like func(agent.Status) bool) {
-		began, failed := time.Now(), fleet.Warned(svids.UpdateFailed)
+		began, before := time.Now(), failed
 		start()
 		timeUntil(b, what, 3*time.Second, 30*time.Minute, func() bool {
+			if n, last := fleet.Warned(svids.UpdateFailed); n > failed {
+				fmt.Printf("after %s, %d more failed updates, such as: %s\n", time.Since(began).Round(time.Second), n-failed, last)
+				failed = n
+			}
 			return len(fleet.Scouts) == fleet.Count(func(status agent.Status) bool {
 				if certificates(status) < held {
 					b.Fatalf("during %s, a service lost its identity: %+v", what, status)
@@ -139,7 +143,8 @@ func BenchmarkCluster(b *testing.B) {
 			})
 		})
 		report(b, label+what, time.Since(began).Seconds(), "s", target{})
-		report(b, label+what+", failed updates of workloads", float64(fleet.Warned(svids.UpdateFailed)-failed), "", atMost(0))
+		failed, _ = fleet.Warned(svids.UpdateFailed)
+		report(b, label+what+", failed updates of workloads", float64(failed-before), "", atMost(0))
 		for _, h := range c.hubs {
 			if !h.Exited() {
 				c.peak = max(c.peak, peakResident.mebibytes(b, h.Process))

@@ -39,7 +39,7 @@ type Swarm struct {
 // New returns an empty swarm. The invitation needs a use for each Scout that is added.
 func New(t testing.TB, invitation programs.Invitation) *Swarm {
 	t.Helper()
-	s := &Swarm{t: t, dir: t.TempDir(), Settings: hosttest.Settings(t, invitation), warned: warnings{counts: map[string]int{}}}
+	s := &Swarm{t: t, dir: t.TempDir(), Settings: hosttest.Settings(t, invitation), warned: warnings{counts: map[string]int{}, last: map[string]string{}}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	t.Cleanup(s.Stop)
 	return s
@@ -116,17 +116,18 @@ func (s *Swarm) Stop() {
 	s.running.Wait()
 }
 
-// Warned returns how often a Scout has raised a warning, since the start.
-func (s *Swarm) Warned(code message.WarningCode) int {
+// Warned returns how often a Scout has raised a warning, since the start, and the last one's text.
+func (s *Swarm) Warned(code message.WarningCode) (n int, last string) {
 	s.warned.mu.Lock()
 	defer s.warned.mu.Unlock()
-	return s.warned.counts[string(code)]
+	return s.warned.counts[string(code)], s.warned.last[string(code)]
 }
 
 // warnings is a log that only counts warnings, by their codes.
 type warnings struct {
 	mu     sync.Mutex
 	counts map[string]int
+	last   map[string]string
 }
 
 func (*warnings) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }
@@ -139,6 +140,7 @@ func (w *warnings) Handle(_ context.Context, record slog.Record) error {
 	for attr := range record.Attrs {
 		if attr.Key == "code" {
 			w.counts[attr.Value.String()]++
+			w.last[attr.Value.String()] = record.Message
 		}
 	}
 	return nil
