@@ -73,7 +73,7 @@ faults:
 bench:
 	@test/install-tools.sh
 	go test -p 1 -run '^$$' -bench '$(BENCH)' $$(grep -rl --include='*_test.go' --exclude-dir=bench '^func Benchmark' . | xargs dirname | sort -u)
-	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 30m ./test/bench $(SIZES)
+	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 3h ./test/bench $(SIZES)
 
 lint: $(LINT_DIR)/golangci-lint
 	$< run --allow-serial-runners ./...
