@@ -53,7 +53,7 @@ func TestRotationsAndReconnectsLeaveBothProgramsLevel(t *testing.T) {
 	for name, addr := range addrs {
 		warm[name] = usageAt(t, addr)
 	}
-	rotations := size(60, 2000)
+	rotations := size(60, 790) // an agent may hold 1,000 unexpired certificates
 	rotate(rotations)
 	for name, addr := range addrs {
 		var after usage
