@@ -64,6 +64,22 @@ func heartbeat(h *hubtest.Hub, agent identity.AgentID, held workload.Versions, c
 	return reply.Workloads
 }
 
+func enrollMany(t *testing.T, h *hubtest.Hub, n int) (ids []identity.AgentID) {
+	for i := range n {
+		ids = append(ids, enroll(t, h, fmt.Sprint("web-", i), "web").AgentID)
+	}
+	return ids
+}
+
+// addManyRules has each host make 64 requests: the manifest, and 63 certificates.
+func addManyRules(h *hubtest.Hub) {
+	for i := range workload.MaxIdentities - 1 {
+		rule := logs
+		rule.Name = workload.Name(fmt.Sprint("logs-", i))
+		h.AddWorkload(rule)
+	}
+}
+
 func TestOnlyTheHostsThatAChangeTouchesAreTold(t *testing.T) {
 	h := start(t)
 	web, db, gone := enroll(t, h, "web-01", "web"), enroll(t, h, "db-01", "db"), enroll(t, h, "web-02", "web")
@@ -110,16 +126,9 @@ func TestNoticesAndRepliesArePaced(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		h := hubtest.Start(t)
-		var ids []identity.AgentID
-		for i := range 12 {
-			ids = append(ids, enroll(t, h, fmt.Sprint("web-", i), "web").AgentID)
-		}
+		ids := enrollMany(t, h, 12)
 		round := connect(t, h, ids...)
-		for i := range workload.MaxIdentities - 1 {
-			rule := logs
-			rule.Name = workload.Name(fmt.Sprint("logs-", i))
-			h.AddWorkload(rule)
-		}
+		addManyRules(h)
 		sent := round()
 		waiting := slices.DeleteFunc(slices.Clone(ids), func(id identity.AgentID) bool { return sent[id].Rules > 0 })
 		healed := slices.DeleteFunc(waiting, func(id identity.AgentID) bool { return heartbeat(h, id, workload.Versions{}, 0).Rules == 0 })
@@ -140,10 +149,7 @@ func TestABacklogSlowsNoticesAndRepliesButDoesNotStopThem(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		h := hubtest.Start(t)
-		var ids []identity.AgentID
-		for i := range 20 {
-			ids = append(ids, enroll(t, h, fmt.Sprint("web-", i), "web").AgentID)
-		}
+		ids := enrollMany(t, h, 20)
 		round := connect(t, h, ids...)
 		h.Issuance.Backlog = func() int { return 1 << 20 }
 		h.AddWorkload(shop)
@@ -167,15 +173,8 @@ func TestThePaceCountsTheRenewalsThatARetiredCACauses(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		h := hubtest.Start(t)
-		var ids []identity.AgentID
-		for i := range 6 {
-			ids = append(ids, enroll(t, h, fmt.Sprint("web-", i), "web").AgentID)
-		}
-		for i := range workload.MaxIdentities - 1 {
-			rule := logs
-			rule.Name = workload.Name(fmt.Sprint("logs-", i))
-			h.AddWorkload(rule)
-		}
+		ids := enrollMany(t, h, 6)
+		addManyRules(h)
 		round := connect(t, h, ids...)
 		rig.OK(t, h.PrepareKey(t.Context(), setup.Operator, ca.ForWorkloadCA, ca.NextKey{}))
 		h.NoteBackup()
