@@ -128,17 +128,16 @@ func (s *sockets) forgetReads() {
 	}
 }
 
-// closeSilent closes those that have read nothing since forgetReads.
-func (s *sockets) closeSilent() {
+// closeIf closes some of them. Their users get the error.
+func (s *sockets) closeIf(unwanted func(*socket) bool) {
 	for _, conn := range s.all() {
-		if !conn.hasRead.Load() {
-			_ = conn.Close() // its user gets the error
+		if unwanted(conn) {
+			_ = conn.Close()
 		}
 	}
 }
 
-func (s *sockets) closeAll() {
-	for _, conn := range s.all() {
-		_ = conn.Close() // its user gets the error
-	}
-}
+// closeSilent closes those that have read nothing since forgetReads.
+func (s *sockets) closeSilent() { s.closeIf(func(conn *socket) bool { return !conn.hasRead.Load() }) }
+
+func (s *sockets) closeAll() { s.closeIf(func(*socket) bool { return true }) }

@@ -106,8 +106,8 @@ func (s *Service) Notify(ctx context.Context) error {
 
 // noteTrust owes a new bundle or CRL to the hosts that have workloads.
 func (s *Service) noteTrust() {
-	n := s.notices
-	trust := workload.Versions{Bundle: s.Authority.BundleVersion(), CRL: s.crls.latest.Load().Number}
+	n, crls := s.notices, s.crls.latest.Load()
+	trust := workload.Versions{Bundle: s.Authority.BundleVersion(), CRL: crls.Number}
 	if trust == n.trust {
 		return
 	}
@@ -116,11 +116,12 @@ func (s *Service) noteTrust() {
 		cas = append(cas, issuer.Chain.Pin())
 	}
 	retired := slices.ContainsFunc(n.cas, func(ca pki.Fingerprint) bool { return !slices.Contains(cas, ca) })
+	forCRLs := crls.requests()
 	for id, h := range n.hosts {
 		if h.identities == 0 {
 			continue
 		}
-		requests := s.crls.latest.Load().requests()
+		requests := forCRLs
 		if retired { // the host replaces each certificate from that CA at once
 			requests += h.identities
 		}

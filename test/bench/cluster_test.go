@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"syscall"
@@ -40,7 +41,7 @@ type member struct {
 }
 
 // startCluster names its first few Hubs to the Scouts, by address records.
-func startCluster(b *testing.B, size, named int) *cluster {
+func startCluster(b *testing.B, size, named int, env ...string) *cluster {
 	c, database := &cluster{b: b}, postgres.Start(b).NewDatabase(b)
 	var ports [5]string
 	for i := range ports {
@@ -54,7 +55,7 @@ func startCluster(b *testing.B, size, named int) *cluster {
 	for _, ip := range ips {
 		h := &member{Hub: programs.NewHub(b), metricsAddr: ip + ":" + ports[3]}
 		h.EnrollAddr, h.NATSAddr, h.PKIAddr = ip+":"+ports[0], ip+":"+ports[1], ip+":"+ports[2]
-		h.Env = []string{"SCOUT_HUB_DATABASE=" + database, "SCOUT_HUB_CLUSTER_SECRET=" + secret}
+		h.Env = append([]string{"SCOUT_HUB_DATABASE=" + database, "SCOUT_HUB_CLUSTER_SECRET=" + secret}, env...)
 		h.serveArgs = []string{
 			"--metrics-addr", h.metricsAddr, "--cluster-addr", ip + ":" + ports[4], "--cluster-peer", ips[0] + ":" + ports[4],
 			"--cluster-peer", ips[1] + ":" + ports[4],
@@ -114,7 +115,8 @@ func BenchmarkOtherHubsScouts(b *testing.B) {
 
 // BenchmarkCluster fails if a service is ever without its identity.
 func BenchmarkCluster(b *testing.B) {
-	c, size := startCluster(b, 3, 3), *scouts*3/2
+	// A Hub sets its pace by its cores, and here it shares them with two others and the Scouts.
+	c, size := startCluster(b, 3, 3, "GOMAXPROCS="+strconv.Itoa(max(1, runtime.NumCPU()/4))), *scouts*3/2
 	// Real Scouts have processors of their own, so these must not be the ones that wait.
 	for _, h := range c.hubs {
 		rig.OK(b, syscall.Setpriority(syscall.PRIO_PGRP, h.PID(), 15))

@@ -79,6 +79,10 @@ func DecodeReply[T any](resp *http.Response, limit int64, mode Mode) (T, error) 
 }
 
 func decode[T any](body []byte, mode Mode) (value T, err error) {
+	// A Decoder finds more faults and names them better, but it copies the body, which in a reply can be megabytes.
+	if mode == Lenient && json.Unmarshal(body, &value) == nil {
+		return value, nil
+	}
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	if mode == Strict {
 		decoder.DisallowUnknownFields()
