@@ -83,8 +83,9 @@ type sockets struct {
 
 type socket struct {
 	net.Conn
-	of      *sockets
-	hasRead atomic.Bool
+	of *sockets
+	// silent is set from markSilent until the next read, so a connection dialled meanwhile is not.
+	silent atomic.Bool
 }
 
 func (s *sockets) record(dial pgconn.DialFunc) pgconn.DialFunc {
@@ -111,7 +112,7 @@ func (s *socket) Close() error {
 func (s *socket) Read(into []byte) (int, error) {
 	n, err := s.Conn.Read(into)
 	if n > 0 {
-		s.hasRead.Store(true)
+		s.silent.Store(false)
 	}
 	return n, err
 }
@@ -122,9 +123,9 @@ func (s *sockets) all() []*socket {
 	return slices.Collect(maps.Keys(s.open))
 }
 
-func (s *sockets) forgetReads() {
+func (s *sockets) markSilent() {
 	for _, conn := range s.all() {
-		conn.hasRead.Store(false)
+		conn.silent.Store(true)
 	}
 }
 
@@ -137,7 +138,6 @@ func (s *sockets) closeIf(unwanted func(*socket) bool) {
 	}
 }
 
-// closeSilent closes those that have read nothing since forgetReads.
-func (s *sockets) closeSilent() { s.closeIf(func(conn *socket) bool { return !conn.hasRead.Load() }) }
+func (s *sockets) closeSilent() { s.closeIf(func(conn *socket) bool { return conn.silent.Load() }) }
 
 func (s *sockets) closeAll() { s.closeIf(func(*socket) bool { return true }) }

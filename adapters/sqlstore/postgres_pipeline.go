@@ -21,37 +21,51 @@ func (s *Store) commitPipelined(batch []*write) (again []*write) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	err := s.transactLocked(ctx, s.lockWrite, func(tx *transaction) error {
-		var all []statement
-		for _, w := range batch {
-			if w.refused = s.explain(w.ctx.Err()); w.refused == nil {
-				all = append(all, w.statements...)
+	conn, err := s.writer.Conn(ctx)
+	if err != nil {
+		s.answer(batch, false, s.explain(err))
+		return nil
+	}
+	defer conn.Close()
+	stopWatching := s.watchHolder(ctx)
+	defer stopWatching()
+	var changed bool
+	// The transaction is pgx's. One of database/sql can close the connection under Raw, which then panics.
+	err = conn.Raw(func(raw any) error {
+		return pgx.BeginTxFunc(ctx, raw.(*stdlib.Conn).Conn(), pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) (err error) {
+			if _, err := tx.Exec(ctx, s.lockWrite); err != nil {
+				return err
 			}
-		}
-		err := s.explain(tx.pipeline(all))
-		if err != nil && fault.KindOf(err) == fault.Internal {
-			again = batch
-		}
-		return err
+			stopWatching()
+			if changed, err = s.pipeline(ctx, tx, batch); err != nil && fault.KindOf(err) == fault.Internal {
+				again = batch
+			}
+			return err
+		})
 	})
 	if again == nil {
-		s.answer(batch, err)
+		s.answer(batch, changed, s.explain(err))
 	}
 	return again
 }
 
-func (tx *transaction) pipeline(statements []statement) error {
-	var batch pgx.Batch
-	for _, next := range statements {
-		batch.Queue(tx.dialect.Replace(next.query), next.args...).Exec(func(result pgconn.CommandTag) error {
-			if next.ifNoRow != nil && result.RowsAffected() == 0 {
-				return errNoRow
-			}
-			return nil
-		})
+func (s *Store) pipeline(ctx context.Context, tx pgx.Tx, batch []*write) (changed bool, err error) {
+	var queue pgx.Batch
+	for _, w := range batch {
+		if w.refused = s.explain(w.ctx.Err()); w.refused != nil {
+			continue
+		}
+		for _, next := range w.statements {
+			queue.Queue(s.dialect.Replace(next.query), next.args...).Exec(func(result pgconn.CommandTag) error {
+				if result.RowsAffected() > 0 {
+					changed = true
+				} else if next.ifNoRow != nil {
+					return errNoRow
+				}
+				return nil
+			})
+		}
 	}
-	if err := tx.ctx.Err(); err != nil { // database/sql is then ending the transaction, and closing the connection
-		return err
-	}
-	return tx.conn.Raw(func(conn any) error { return conn.(*stdlib.Conn).Conn().SendBatch(tx.ctx, &batch).Close() })
+	err = tx.SendBatch(ctx, &queue).Close()
+	return changed, s.explain(err)
 }

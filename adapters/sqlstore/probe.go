@@ -71,9 +71,9 @@ func (s *Store) within(ctx context.Context, step func(context.Context) error) (l
 	return err != nil && ctx.Err() == nil && (time.Since(began) >= probeTimeout || errors.Is(err, errNoAnswer) || isBusy(err)), err
 }
 
-// probeWrite closes the gate for writes while none finishes. A database that is only busy still commits others.
-func (s *Store) probeWrite(ctx context.Context, write func(context.Context) error) error {
-	commits := s.condition.commits.Load()
+// probeWrite closes the gate for writes while none finishes. A database that is only busy has committed others since
+// the probe began, when they numbered commits.
+func (s *Store) probeWrite(ctx context.Context, commits int64, write func(context.Context) error) error {
 	late, err := s.within(ctx, write)
 	switch {
 	case !late:
@@ -93,8 +93,8 @@ func (s *Store) probeWrite(ctx context.Context, write func(context.Context) erro
 const probeStatement = `SET TRANSACTION ISOLATION LEVEL READ COMMITTED; UPDATE migrations SET version = version WHERE version = 1`
 
 func (s *Store) probePostgres(ctx context.Context) error {
-	answered := s.condition.reads.succeeded.Load()
-	s.sockets.forgetReads()
+	answered, commits := s.condition.reads.succeeded.Load(), s.condition.commits.Load()
+	s.sockets.markSilent()
 	late, err := s.within(ctx, func(ctx context.Context) error {
 		_, err := schemaVersion(ctx, s.probes)
 		return err
@@ -115,7 +115,7 @@ func (s *Store) probePostgres(ctx context.Context) error {
 		s.condition.writes.set(nil)
 		return err
 	}
-	err = s.probeWrite(ctx, func(ctx context.Context) error {
+	err = s.probeWrite(ctx, commits, func(ctx context.Context) error {
 		_, err := s.probes.ExecContext(ctx, probeStatement)
 		return err
 	})
@@ -136,7 +136,9 @@ func (s *Store) probeSQLite(ctx context.Context) error {
 	if err := s.probeDamage(ctx); err != nil {
 		return err
 	}
-	return s.probeWrite(ctx, func(ctx context.Context) error { return s.enqueue(ctx, &write{apply: (*transaction).stamp}) })
+	return s.probeWrite(ctx, s.condition.commits.Load(), func(ctx context.Context) error {
+		return s.enqueue(ctx, &write{apply: (*transaction).stamp})
+	})
 }
 
 // probeDamage reads the start of each table on a new connection, which has nothing cached. Once any

@@ -1,7 +1,9 @@
 package sqlstore
 
 import (
+	"context"
 	"errors"
+	"net"
 	"path/filepath"
 	"testing"
 	"time"
@@ -42,12 +44,46 @@ func TestALateProbeClosesOnlySilentConnectionsWhileOthersAreAnswered(t *testing.
 
 	probed := make(chan error, 1)
 	go func() { probed <- s.Probe(t.Context()) }()
+	rig.Eventually(t, "the probe to wait", func() (waits bool) {
+		rig.OK(t, other.QueryRow(t.Context(), "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)").Scan(&waits))
+		return waits
+	})
+	// The only write comes before the probe's own, which is late too.
+	rig.OK(t, s.writeAll(t.Context(), countChange))
+	dialled := rig.Must(s.sockets.record(func(context.Context, string, string) (net.Conn, error) {
+		conn, _ := net.Pipe()
+		return conn, nil
+	})(t.Context(), "", ""))
 	for ; len(probed) == 0; time.Sleep(10 * time.Millisecond) {
 		rig.Must(s.Changes(t.Context()))
-		rig.OK(t, s.writeAll(t.Context(), countChange))
 	}
 	rig.OK(t, <-probed)
 	if silent.PingContext(t.Context()) == nil {
 		t.Error("a connection that had no answer meanwhile is still open")
+	}
+	if dialled.SetDeadline(time.Time{}) != nil {
+		t.Error("a connection that was dialled meanwhile is closed")
+	}
+}
+
+func TestACommitThatChangesNothingDoesNotShowThatWritesWork(t *testing.T) {
+	t.Parallel()
+	server := postgres.Start(t)
+	s := rig.Must(Open(t.Context(), server.NewDatabase(t)))
+	defer s.Close()
+	server.Set("synchronous_standby_names", "absent")
+	rig.Eventually(t, "writes to stall", func() bool { return s.Probe(t.Context()) != nil })
+	s.condition.writes.set(nil)
+
+	probed, nothing := make(chan error, 1), do("DELETE FROM migrations WHERE version = 0")
+	go func() { probed <- s.Probe(t.Context()) }()
+	commits := 0
+	for ; len(probed) == 0; time.Sleep(10 * time.Millisecond) {
+		if s.writeAll(t.Context(), nothing) == nil && s.write(t.Context(), func(tx *transaction) error { return tx.execAll(nothing) }) == nil {
+			commits++
+		}
+	}
+	if err := <-probed; err == nil || commits == 0 {
+		t.Errorf("beside %d empty commits of each kind, the probe gives %v", commits, err)
 	}
 }

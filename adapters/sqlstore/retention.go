@@ -155,12 +155,3 @@ func (s *Store) DeleteCertificates(ctx context.Context, deletions []ports.Certif
 		return tx.tallyDeleted(event, deleted)
 	})
 }
-
-// changed runs a statement, and returns how many rows it changed.
-func (tx *transaction) changed(s statement) (int64, error) {
-	result, err := tx.run(s)
-	if err != nil {
-		return 0, err
-	}
-	return result.RowsAffected()
-}

@@ -1,7 +1,6 @@
 package sqlstore
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 )
@@ -9,9 +8,10 @@ import (
 // transaction runs this package's SQL in one sql.Tx.
 type transaction struct {
 	*database
-	ctx  context.Context
-	conn *sql.Conn
-	sql  *sql.Tx
+	ctx context.Context
+	sql *sql.Tx
+	// wrote is set once a statement has changed a row.
+	wrote bool
 }
 
 // The isolation levels matter only to PostgreSQL. A writer must see what was committed while it waited for the lock.
@@ -30,19 +30,14 @@ func (d *database) transact(ctx context.Context, db *sql.DB, options *sql.TxOpti
 	if err := checkFiles(); err != nil {
 		return err
 	}
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return d.explain(err)
-	}
-	defer conn.Close()
-	begun, err := conn.BeginTx(ctx, options)
+	begun, err := db.BeginTx(ctx, options)
 	if err != nil {
 		return d.explain(err)
 	}
 	defer func() { _ = begun.Rollback() }() // does nothing after a commit
-	tx := &transaction{d, ctx, conn, begun}
+	tx := &transaction{database: d, ctx: ctx, sql: begun}
 	if lock != "" {
-		err = tx.exec(lock)
+		_, err = tx.run(do(lock))
 	}
 	if err == nil {
 		err = work(tx)
@@ -63,18 +58,26 @@ func (tx *transaction) exec(query string, args ...any) error {
 // execAll runs statements in order, and stops at the first that fails.
 func (tx *transaction) execAll(statements ...statement) error {
 	for _, next := range statements {
-		result, err := tx.run(next)
+		rows, err := tx.changed(next)
 		if err != nil {
 			return err
 		}
-		if next.ifNoRow == nil {
-			continue
-		}
-		if changed, err := result.RowsAffected(); changed == 0 {
-			return cmp.Or(err, next.ifNoRow)
+		if rows == 0 && next.ifNoRow != nil {
+			return next.ifNoRow
 		}
 	}
 	return nil
+}
+
+// changed runs a statement, and returns how many rows it changed.
+func (tx *transaction) changed(s statement) (int64, error) {
+	result, err := tx.run(s)
+	if err != nil {
+		return 0, err
+	}
+	rows, err := result.RowsAffected()
+	tx.wrote = tx.wrote || rows > 0
+	return rows, err
 }
 
 func (tx *transaction) run(s statement) (sql.Result, error) {

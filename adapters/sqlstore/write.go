@@ -109,7 +109,7 @@ func (s *Store) commitWrites(ctx context.Context) {
 func (s *Store) commit(batch []*write) (again []*write) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	failed := -1
+	failed, changed := -1, false
 	err := s.transactLocked(ctx, s.lockWrite, func(tx *transaction) error {
 		for i, w := range batch {
 			if w.refused = s.explain(w.ctx.Err()); w.refused != nil {
@@ -123,19 +123,21 @@ func (s *Store) commit(batch []*write) (again []*write) {
 				return err
 			}
 		}
+		changed = tx.wrote
 		return nil
 	})
 	if failed >= 0 && fault.KindOf(err) == fault.Internal {
 		batch[failed].done <- err
 		return slices.Delete(batch, failed, failed+1)
 	}
-	s.answer(batch, err)
+	s.answer(batch, changed, err)
 	return nil
 }
 
 // answer tells the callers how their transaction ended.
-func (s *Store) answer(batch []*write, err error) {
-	if err == nil {
+func (s *Store) answer(batch []*write, changed bool, err error) {
+	// A commit that changed nothing waits for no disk or standby, so it does not show that writes work.
+	if changed && err == nil {
 		s.condition.commits.Add(1)
 	}
 	for _, w := range batch {
