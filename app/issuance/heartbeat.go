@@ -18,7 +18,11 @@ func (s *Service) Versions(agent identity.AgentID, beat message.Heartbeat) workl
 		own.Bundle, own.CRL = 0, 0 // it has no use for them
 	}
 	behind := held.Rules < own.Rules || held.Assignments < own.Assignments || held.Bundle < own.Bundle || held.CRL < own.CRL
-	if behind && s.limits.of(agent).heals.Allow() && !s.allow(n.healed, max(h.owed, 1)) {
+	requests := max(h.owed, 1)
+	if held.Bundle < own.Bundle { // it may renew all, and only the Hub that it is connected to knows whether it will
+		requests = max(requests, 1+min(beat.WorkloadCount, workload.MaxIdentities))
+	}
+	if behind && s.limits.of(agent).heals.Allow() && !s.allow(n.healed, requests) {
 		return workload.Versions{}
 	}
 	return own

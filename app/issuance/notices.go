@@ -32,10 +32,11 @@ func (s *Service) allow(pace *rate.Limiter, requests int) bool {
 	if s.Backlog()-int(s.awaitingOwnTurn.Load()) >= backlogPerCore*runtime.GOMAXPROCS(0) {
 		requests *= slowdown
 	}
+	// One token is enough and the rest is owed, or hosts that need few would always go before one that needs many.
 	now := time.Now()
-	allowed := pace.AllowN(now, min(requests, burst))
-	for ; allowed && requests > burst; requests -= burst { // a limiter takes no more than its burst at once
-		pace.ReserveN(now, min(requests-burst, burst))
+	allowed := pace.AllowN(now, 1)
+	for owed := requests - 1; allowed && owed > 0; owed -= burst { // a limiter takes no more than its burst at once
+		pace.ReserveN(now, min(owed, burst))
 	}
 	return allowed
 }

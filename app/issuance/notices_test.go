@@ -189,6 +189,46 @@ func TestThePaceCountsTheRenewalsThatARetiredCACauses(t *testing.T) {
 	})
 }
 
+func TestTheRepliesToAnotherHubsHostsCountTheirRenewals(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		h := hubtest.Start(t)
+		ids := enrollMany(t, h, 6)
+		addManyRules(h)
+		connect(t, h)()
+		healed := slices.DeleteFunc(ids, func(id identity.AgentID) bool { return heartbeat(h, id, workload.Versions{}, 63).Rules == 0 })
+		if len(healed) != 4 {
+			t.Fatalf("of hosts that may each make 64 requests, %d got a reply at once", len(healed))
+		}
+	})
+}
+
+func TestAHostThatMakesManyRequestsWaitsNoLongerThanOthers(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		h := hubtest.Start(t)
+		ids := enrollMany(t, h, 9)
+		addManyRules(h)
+		connect(t, h)()
+		h.Issuance.Backlog = func() int { return 1 << 20 }
+		healed := func(id identity.AgentID, count int) bool {
+			return heartbeat(h, id, workload.Versions{}, count).Rules > 0
+		}
+		// Seven hosts without identities leave room for just one more like them.
+		for _, id := range ids[:7] {
+			if !healed(id, 0) {
+				t.Fatal("a host within the burst got no reply")
+			}
+		}
+		if !healed(ids[7], 63) {
+			t.Error("the host with many identities must wait for more room")
+		}
+		if healed(ids[8], 0) {
+			t.Error("its requests were not counted")
+		}
+	})
+}
+
 // stalledStore records no certificate until it is released.
 type stalledStore struct {
 	issuance.Store
