@@ -47,9 +47,10 @@ scout:
 quick:
 	go test -tags quick ./domain/... ./app/... ./test/deps
 
+# Many tests mostly wait, so two packages run for each core. `make lint` does vet's work.
 test:
 	@test/install-tools.sh
-	go run ./test/run -race $(UNWATCHED) -count=1 -tags man -timeout 30m $(TESTS)
+	go run ./test/run -race $(UNWATCHED) -p $$(($$(nproc) * 2)) -vet=off -count=1 -tags man -timeout 30m $(TESTS)
 
 # It needs the git history, from which it builds each commit in test/compat/releases.txt.
 compat:

@@ -34,7 +34,7 @@ func (u usage) levelWith(warm usage) bool {
 func TestRotationsAndReconnectsLeaveBothProgramsLevel(t *testing.T) {
 	t.Parallel()
 	addrs := map[string]string{"the Hub": rig.FreeAddr(t), "Scout": rig.FreeAddr(t)}
-	hub := programs.StartHub(t, "--metrics-addr", addrs["the Hub"])
+	hub := programs.StartHub(t, "--metrics-addr", addrs["the Hub"], "--max-certificates", "10000")
 	scout := hub.Enroll().Run("--metrics-addr", addrs["Scout"])
 	connections := 0
 	awaitConnection := func() {
@@ -53,7 +53,7 @@ func TestRotationsAndReconnectsLeaveBothProgramsLevel(t *testing.T) {
 	for name, addr := range addrs {
 		warm[name] = usageAt(t, addr)
 	}
-	rotations := size(60, 790) // an agent may hold 1,000 unexpired certificates
+	rotations := size(60, 2000)
 	rotate(rotations)
 	for name, addr := range addrs {
 		var after usage

@@ -1,14 +1,12 @@
-//go:build !quick
+//go:build compat
 
-// This test compiles the whole module, so `make quick` leaves it out.
-
-package deps
+package compat
 
 import (
 	"bytes"
 	"encoding/json"
 	"go/ast"
-	"go/importer"
+	goimporter "go/importer"
 	"go/parser"
 	"go/token"
 	"go/types"
@@ -32,8 +30,7 @@ type compiled struct {
 
 // Staticcheck finds such uses too, but not those within a package and its tests.
 func TestNothingUsesADeprecatedName(t *testing.T) {
-	packages(t) // for `go test` to notice a changed file
-	for _, use := range deprecatedUses(t, "../..", module) {
+	for _, use := range deprecatedUses(t, "../..", "cyphers.example/scout/") {
 		t.Error(use)
 	}
 }
@@ -101,7 +98,7 @@ func (p compiled) uses(t *testing.T, fset *token.FileSet, all map[string]compile
 	for _, name := range p.GoFiles {
 		files = append(files, rig.Must(parser.ParseFile(fset, filepath.Join(p.Dir, name), nil, parser.SkipObjectResolution)))
 	}
-	config := types.Config{Importer: importer.ForCompiler(fset, "gc", func(path string) (io.ReadCloser, error) {
+	config := types.Config{Importer: goimporter.ForCompiler(fset, "gc", func(path string) (io.ReadCloser, error) {
 		if variant, ok := p.ImportMap[path]; ok {
 			path = variant
 		}
