@@ -65,7 +65,7 @@ func (h *hosts) Connect(ctx context.Context) (driver.Conn, error) {
 		conn, err := h.each[at].Connect(ctx)
 		if err == nil {
 			h.start.Store(at)
-			return conn, nil
+			return pooledConn{conn.(*stdlib.Conn)}, nil
 		}
 		h.start.CompareAndSwap(at, (at+1)%count)
 		if errs = append(errs, err); ctx.Err() != nil {
@@ -74,6 +74,16 @@ func (h *hosts) Connect(ctx context.Context) (driver.Conn, error) {
 	}
 	return nil, errors.Join(errs...)
 }
+
+// pooledConn has the pool drop a connection that an error closed. database/sql would offer it to the next
+// caller, and fails one that gets three such in a row.
+type pooledConn struct{ *stdlib.Conn }
+
+var _ driver.Validator = pooledConn{}
+
+func (c pooledConn) IsValid() bool { return !c.pgx().IsClosed() && c.pgx().PgConn().TxStatus() == 'I' }
+
+func (c pooledConn) pgx() *pgx.Conn { return c.Conn.Conn() }
 
 // sockets are the open connections. database/sql cannot close one that is in use, and waits for a silent one.
 type sockets struct {

@@ -6,7 +6,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/stdlib"
 
 	"cyphers.example/scout/domain/fault"
 )
@@ -32,7 +31,7 @@ func (s *Store) commitPipelined(batch []*write) (again []*write) {
 	var changed bool
 	// The transaction is pgx's. One of database/sql can close the connection under Raw, which then panics.
 	err = conn.Raw(func(raw any) error {
-		return pgx.BeginTxFunc(ctx, raw.(*stdlib.Conn).Conn(), pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) (err error) {
+		return pgx.BeginTxFunc(ctx, raw.(pooledConn).pgx(), pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) (err error) {
 			if _, err := tx.Exec(ctx, s.lockWrite); err != nil {
 				return err
 			}

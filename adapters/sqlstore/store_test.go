@@ -28,6 +28,20 @@ func TestAConnectionThatAFailoverMadeReadOnlyIsReplaced(t *testing.T) {
 	rig.OK(t, s.writeAll(t.Context(), countChange))
 }
 
+func TestAConnectionThatAnErrorClosedIsNotOfferedToTheNextCaller(t *testing.T) {
+	t.Parallel()
+	s := rig.Must(Open(t.Context(), postgres.Start(t).NewDatabase(t)))
+	defer s.Close()
+	rig.OK(t, s.writeAll(t.Context(), countChange))
+	if idle := s.writer.Stats().Idle; idle != 1 {
+		t.Errorf("after a good write the pool offers %d connections", idle)
+	}
+	err := s.writeAll(t.Context(), do(`INSERT INTO tokens DEFAULT VALUES`))
+	if idle := s.writer.Stats().Idle; err == nil || idle != 0 {
+		t.Errorf("after a rejected write (%v) the pool offers %d connections", err, idle)
+	}
+}
+
 func TestProbesLeaveNothingBehind(t *testing.T) {
 	t.Parallel()
 	for location, size := range map[string]string{
