@@ -48,9 +48,10 @@ quick:
 	go test -tags quick ./domain/... ./app/... ./test/deps
 
 # Many tests mostly wait, so two packages run for each core. `make lint` does vet's work.
+# The timeout only ends a hang: on a busy machine the emulator of test/boot takes many times as long.
 test:
 	@test/install-tools.sh
-	go run ./test/run -race $(UNWATCHED) -p $$(($$(nproc) * 2)) -vet=off -count=1 -tags man -timeout 30m $(TESTS)
+	go run ./test/run -race $(UNWATCHED) -p $$(($$(nproc) * 2)) -vet=off -count=1 -tags man -timeout 1h $(TESTS)
 
 # It needs the git history, from which it builds each commit in test/compat/releases.txt.
 compat:
