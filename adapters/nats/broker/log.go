@@ -33,9 +33,13 @@ func newLogLimit() *rate.Limiter { return rate.NewLimiter(rate.Every(10*time.Sec
 
 func (l *logger) Warnf(format string, args ...any) {
 	line := fmt.Sprintf(format, args...)
-	switch client := aboutClient.FindStringSubmatch(line); {
+	switch {
 	case strings.Contains(line, "cid:"):
-		if problem := clientProblem.FindString(line); client != nil && problem != "" && l.clients.Allow() {
+		if l.clients.Tokens() < 1 { // matching lines that are then dropped would be most of what a flood costs
+			return
+		}
+		client, problem := aboutClient.FindStringSubmatch(line), clientProblem.FindString(line)
+		if client != nil && problem != "" && l.clients.Allow() {
 			slog.Warn("trouble with a NATS client", "from", client[1], "what", problem)
 		}
 	case strings.Contains(line, "solicited routes will not be verified"): // they are, by their key
