@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"crypto/x509"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -23,7 +22,6 @@ import (
 	"cyphers.example/scout/domain/pki"
 	"cyphers.example/scout/domain/span"
 	"cyphers.example/scout/domain/workload"
-	"cyphers.example/scout/ports"
 	"cyphers.example/scout/test/rig"
 )
 
@@ -81,11 +79,8 @@ func (w *world) redeem(h *host, tellOracle func(identity.AgentID)) {
 // listed reports whether an operator can act on a host's agent. After a restore, it may have yet to come back.
 func (w *world) listed(h *host) bool {
 	record, err := w.hub.Store.Family(w.ctx, h.id, pki.Serial{})
-	if errors.Is(err, ports.ErrNotFound) {
-		return false
-	}
 	w.must(err)
-	return record.Agent.ID == h.id && !w.known.barred[h.id]
+	return record.Agent.Revision > 0 && !w.known.barred[h.id]
 }
 
 func (w *world) assign(h *host, name, role string) {
