@@ -77,13 +77,19 @@ func TestRetiringOneCALeavesTheOthersServed(t *testing.T) {
 
 func TestRetiringByForceCutsOffAHostThatIsConnected(t *testing.T) {
 	t.Parallel()
-	hub := programs.StartHub(t)
-	host := hub.Connect()
+	// Neither its own address for the enrollment port nor the one that the Hub announces works, so the host never
+	// learns of the switch.
+	nowhere := "https://" + rig.FreeAddr(t)
+	hub := programs.StartHub(t, "--public-url", nowhere)
+	invite := func() programs.Invitation {
+		invitation := hub.Invite()
+		invitation.HubURL = "https://" + hub.EnrollAddr
+		return invitation
+	}
+	host := programs.NewScout(t)
+	host.Enroll(invite()).OK()
 	id := host.Status().AgentID
-	// It cannot reach the enrollment port, so it never learns of the switch.
-	host.Stop().OK()
-	hub.AwaitConnected(id, false)
-	host.Run("--hub-url", "https://"+rig.FreeAddr(t))
+	host.Run("--hub-url", nowhere)
 	ping(hub, id)
 	switchCA(hub)
 	ping(hub, id)
@@ -93,7 +99,7 @@ func TestRetiringByForceCutsOffAHostThatIsConnected(t *testing.T) {
 	host.Stop().OK()
 
 	// Naming the new CA does not make its certificate count again.
-	host.Env = []string{configFor(t, hub.Invite())}
+	host.Env = []string{configFor(t, invite())}
 	defer watchFiles(t, host)()
 	host.Do("run").Fails(fault.Trust, "CA was retired")
 }
