@@ -32,12 +32,17 @@ func TestAConnectionThatAnErrorClosedIsNotOfferedToTheNextCaller(t *testing.T) {
 	t.Parallel()
 	s := rig.Must(Open(t.Context(), postgres.Start(t).NewDatabase(t)))
 	defer s.Close()
+	// A write is answered before its connection goes back to the pool.
+	offered := func() int {
+		rig.Eventually(t, "the writer to let go of its connection", func() bool { return s.writer.Stats().InUse == 0 })
+		return s.writer.Stats().Idle
+	}
 	rig.OK(t, s.writeAll(t.Context(), countChange))
-	if idle := s.writer.Stats().Idle; idle != 1 {
+	if idle := offered(); idle != 1 {
 		t.Errorf("after a good write the pool offers %d connections", idle)
 	}
 	err := s.writeAll(t.Context(), do(`INSERT INTO tokens DEFAULT VALUES`))
-	if idle := s.writer.Stats().Idle; err == nil || idle != 0 {
+	if idle := offered(); err == nil || idle != 0 {
 		t.Errorf("after a rejected write (%v) the pool offers %d connections", err, idle)
 	}
 }
