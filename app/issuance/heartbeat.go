@@ -22,10 +22,24 @@ func (s *Service) Versions(agent identity.AgentID, beat message.Heartbeat) workl
 	if held.Bundle < own.Bundle { // it may renew all, and only the Hub that it is connected to knows whether it will
 		requests = max(requests, 1+min(beat.WorkloadCount, workload.MaxIdentities))
 	}
-	if behind && s.limits.of(agent).heals.Allow() && !s.allow(n.healed, requests) {
+	if behind && !s.mayHeal(agent, requests) {
 		return workload.Versions{}
 	}
 	return own
+}
+
+// mayHeal counts requests against the shared pace and the agent's share of it. An agent that is past its
+// share costs the others nothing, since its own word decides how often it is behind, and by how much.
+func (s *Service) mayHeal(agent identity.AgentID, requests int) bool {
+	share := s.limits.of(agent).heals
+	if !share.Allow() {
+		return true
+	}
+	allowed := s.allow(s.notices.healed, requests)
+	if allowed {
+		owe(share, requests-1)
+	}
+	return allowed
 }
 
 // Heard heals a lost notice of an assignment. Only the Hub that a host is connected

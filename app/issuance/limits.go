@@ -26,7 +26,7 @@ type agentLimits struct {
 	// mayBeAtBound is set once the store has refused a certificate. It is guarded by turn.
 	mayBeAtBound bool
 	tokens       *rate.Limiter
-	// heals limits how much of the pace that all heartbeats share one agent can use up.
+	// heals is the agent's share of the pace of heartbeats' replies, in requests.
 	heals *rate.Limiter
 	used  time.Time // guarded by limits.mu
 }

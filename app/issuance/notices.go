@@ -33,12 +33,18 @@ func (s *Service) allow(pace *rate.Limiter, requests int) bool {
 		requests *= slowdown
 	}
 	// One token is enough and the rest is owed, or hosts that need few would always go before one that needs many.
-	now := time.Now()
-	allowed := pace.AllowN(now, 1)
-	for owed := requests - 1; allowed && owed > 0; owed -= burst { // a limiter takes no more than its burst at once
-		pace.ReserveN(now, min(owed, burst))
+	allowed := pace.Allow()
+	if allowed {
+		owe(pace, requests-1)
 	}
 	return allowed
+}
+
+// owe takes tokens that a limiter may not have yet. It gives no more than its burst at once.
+func owe(limiter *rate.Limiter, tokens int) {
+	for ; tokens > 0; tokens -= limiter.Burst() {
+		limiter.ReserveN(time.Now(), min(tokens, limiter.Burst()))
+	}
 }
 
 // host is what a Hub remembers of a host that is connected to it.

@@ -229,6 +229,24 @@ func TestAHostThatMakesManyRequestsWaitsNoLongerThanOthers(t *testing.T) {
 	})
 }
 
+func TestOneHostsHeartbeatsCannotUseUpThePace(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		h := hubtest.Start(t)
+		ids := enrollMany(t, h, 2)
+		h.AddWorkload(shop)
+		connect(t, h)()
+		h.Issuance.Backlog = func() int { return 1 << 20 }
+		for range 60 {
+			time.Sleep(time.Second)
+			heartbeat(h, ids[0], workload.Versions{}, workload.MaxIdentities)
+		}
+		if heartbeat(h, ids[1], workload.Versions{}, 1).Rules == 0 {
+			t.Error("a host that keeps claiming many renewals left no room for another")
+		}
+	})
+}
+
 // stalledStore records no certificate until it is released.
 type stalledStore struct {
 	issuance.Store
