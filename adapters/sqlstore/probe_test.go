@@ -34,7 +34,9 @@ func TestAProbeThatGetsThroughStillReportsThePoolerThatAnotherCallMet(t *testing
 // A lock on the probe's own table stands in for a Hub that is too busy to read the answer in time.
 func TestALateProbeClosesOnlySilentConnectionsWhileOthersAreAnswered(t *testing.T) {
 	t.Parallel()
-	database := postgres.Start(t).NewDatabase(t)
+	server := postgres.Start(t)
+	server.Set("fsync", "off") // a write must finish within the probe's time, however busy the disk is
+	database := server.NewDatabase(t)
 	s, other := rig.Must(Open(t.Context(), database)), rig.Must(pgx.Connect(t.Context(), database))
 	defer s.Close()
 	defer other.Close(t.Context())
@@ -48,12 +50,12 @@ func TestALateProbeClosesOnlySilentConnectionsWhileOthersAreAnswered(t *testing.
 		rig.OK(t, other.QueryRow(t.Context(), "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)").Scan(&waits))
 		return waits
 	})
-	// The only write comes before the probe's own, which is late too.
-	rig.OK(t, s.writeAll(t.Context(), countChange))
 	dialled := rig.Must(s.sockets.record(func(context.Context, string, string) (net.Conn, error) {
 		conn, _ := net.Pipe()
 		return conn, nil
 	})(t.Context(), "", ""))
+	// The only write comes before the probe's own, which is late too.
+	rig.OK(t, s.writeAll(t.Context(), countChange))
 	for ; len(probed) == 0; time.Sleep(10 * time.Millisecond) {
 		rig.Must(s.Changes(t.Context()))
 	}
