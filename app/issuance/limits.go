@@ -50,5 +50,5 @@ func (l *limits) of(agent identity.AgentID) *agentLimits {
 func (l *limits) forgetIdle() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	maps.DeleteFunc(l.byAgent, func(_ identity.AgentID, own *agentLimits) bool { return time.Since(own.used) > time.Minute })
+	maps.DeleteFunc(l.byAgent, func(_ identity.AgentID, own *agentLimits) bool { return time.Since(own.used) > 2*time.Minute })
 }
